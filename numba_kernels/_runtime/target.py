@@ -1,0 +1,40 @@
+"""What the processor that Numba compiles for can do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from llvmlite import binding
+
+from . import internals
+
+
+@dataclass(frozen=True)
+class Target:
+    """The facts that shape the generated vector code."""
+
+    name: str
+    is_x86: bool
+    register_bytes: int
+    converts_float16: bool
+    #: The narrowest element, in bytes, that has masked loads and stores; None without any.
+    masked_bytes: int | None
+
+
+def describe(triple: str, features: str) -> Target:
+    """Read an LLVM target triple and feature string."""
+    enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    if triple.startswith(("aarch64", "arm64")):
+        return Target("NEON", False, 16, True, None)
+    if {"avx512f", "avx512bw", "avx512vl"} <= enabled:
+        return Target("AVX-512", True, 64, True, 1)
+    if "avx" in enabled:
+        return Target("AVX2" if "avx2" in enabled else "AVX", True, 32, "f16c" in enabled, 4)
+    return Target("128-bit baseline", triple.startswith("x86_64"), 16, False, None)
+
+
+@cache
+def current() -> Target:
+    """The target of this process, which `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` can override."""
+    return describe(binding.get_process_triple(), internals.cpu_features())

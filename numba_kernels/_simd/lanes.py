@@ -1,0 +1,107 @@
+"""Stepping through a span of elements a vector at a time: `for lanes in vectors(p, count)`."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
+from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, models, register_model
+
+from .._runtime import target
+from .pointer import INT, width_of
+
+#: Annotates one step of `vectors` in jitted code.
+Lanes: TypeAlias = Any
+
+
+class LanesType(types.Type):  # type: ignore[misc]
+    """The elements from `start` that one vector covers: `width`, or `room` if that is less."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"lanes({width})")
+
+
+@register_model(LanesType)
+class _LanesModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: LanesType) -> None:
+        super().__init__(manager, lanes, [("start", types.int64), ("room", types.int64)])
+
+
+make_attribute_wrapper(LanesType, "start", "start")
+
+
+class _StepsType(types.SimpleIteratorType):  # type: ignore[misc]
+    def __init__(self, width: int, has_head: bool) -> None:
+        self.has_head = has_head
+        super().__init__(f"steps({width}, {has_head})", LanesType(width))
+
+
+@register_model(_StepsType)
+class _StepsModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, steps: _StepsType) -> None:
+        cursor = types.EphemeralPointer(types.int64)
+        super().__init__(manager, steps, [("start", cursor), ("end", cursor), ("count", types.int64)])
+
+
+@lower_builtin("iternext", _StepsType)
+@iternext_impl(RefType.UNTRACKED)
+def _next_step(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    (steps,) = signature.args
+    start_at, end_at, count = cgutils.unpack_tuple(builder, args[0], 3)
+    start, width = builder.load(start_at), INT(steps.yield_type.width)
+    if steps.has_head:
+        end = builder.load(end_at)
+        builder.store(builder.add(end, width), end_at)
+        limit = builder.select(builder.icmp_signed("<", end, count), end, count)
+    else:
+        end, limit = builder.add(start, width), count
+    builder.store(end, start_at)
+    result.set_valid(builder.icmp_signed("<", start, count))
+    result.yield_(cgutils.make_anonymous_struct(builder, [start, builder.sub(limit, start)]))
+
+
+def _steps(builder: Any, first_end: Any, count: Any) -> Any:
+    cursors = [cgutils.alloca_once_value(builder, value) for value in (INT(0), first_end)]
+    return cgutils.make_anonymous_struct(builder, [*cursors, count])
+
+
+@intrinsic
+def vectors(typing: Any, pointer: Any, count: Any) -> Any:
+    """Steps over elements 0 to `count`, in vectors as wide as `pointer`'s. The last may be partial."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _steps(builder, INT(0), args[1])
+
+    return _StepsType(width_of(pointer), False)(pointer, types.int64), build
+
+
+@intrinsic
+def aligned_vectors(typing: Any, pointer: Any, count: Any) -> Any:
+    """`vectors`, with a short first step so that `pointer`'s full vectors split no cache line.
+
+    Which lane an element falls in depends on the address, so this is not for sums.
+    """
+    width = width_of(pointer)
+    boundary = min(target.current().register_bytes, width * pointer.itemsize)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.ptrtoint(builder.extract_value(args[0], 0), INT)
+        past = builder.udiv(builder.and_(address, INT(boundary - 1)), INT(pointer.itemsize))
+        is_long = builder.icmp_signed(">=", args[1], INT(8 * width))
+        first_end = builder.sub(INT(width), builder.select(is_long, past, INT(0)))
+        return _steps(builder, first_end, args[1])
+
+    return _StepsType(width, True)(pointer, types.int64), build
+
+
+@intrinsic
+def vector_width(typing: Any, pointer: Any) -> Any:
+    """The lanes in each of `pointer`'s vectors."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return INT(width_of(pointer))
+
+    return types.int64(pointer), build
