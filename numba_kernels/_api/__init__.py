@@ -1,0 +1,1 @@
+"""The public functions: each checks, normalises, allocates and launches."""

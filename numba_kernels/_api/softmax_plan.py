@@ -1,0 +1,119 @@
+"""Which softmax kernel runs, and how it is cut into tasks.
+
+The choice fixes the order of every sum, so it depends on shapes and input strides alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels.masks import WINDOW
+from .._kernels.panels import LINE
+from .._kernels.softmax_panels import FINISH, REDUCE, merge_blocks, softmax_panels
+from .._kernels.softmax_rows import softmax_rows
+from .._runtime.launch import launch
+from .dtypes import Array, DType, is_float, working_dtype
+from .layout import Shape, walk
+from .slabs import panel_fold, row_registers
+
+Extents = tuple[int, int, int]
+
+# With fewer independent rows or panels than this, threads need the axis itself cut into blocks.
+_ENOUGH_TASKS = 16
+# The elements in such a block, which stay in the second-level cache between its passes.
+_BLOCK = 1 << 17
+# A longer row would leave the cache between passes.
+_LONGEST_ROW = 1 << 20
+# `run_small` takes no more elements than this: far too few for threads.
+_SMALL = 1 << 14
+
+
+def _work(out: Array, rows: int) -> int:
+    return 6 * max(out.itemsize, 4) * out.size + 256 * rows
+
+
+def _mask_walk(mask: Array | None) -> Array | None:
+    return None if mask is None else walk(mask.shape, (mask.strides,), tuple(range(mask.ndim)))
+
+
+class Rows(NamedTuple):
+    """Lanes along each contiguous row."""
+
+    registers: int
+
+    def run(
+        self, op: int, extents: Extents, out: Array, inputs: Sequence[Array], mask: Array | None,
+        streaming: bool,
+    ) -> None:  # fmt: skip
+        rows, n, _ = extents
+        arrays = (out, inputs[0], inputs[-1], mask, _mask_walk(mask))
+        launch(softmax_rows, rows, _work(out, rows), op, self.registers, *arrays, n, streaming)
+
+
+class Panels(NamedTuple):
+    """Lanes across `inner`, with `fold` rows in a line and `block` rows in a task."""
+
+    fold: int
+    block: int
+
+    def run(
+        self, op: int, extents: Extents, out: Array, inputs: Sequence[Array], mask: Array | None,
+        streaming: bool,
+    ) -> None:  # fmt: skip
+        outer, n, inner = extents
+        blocks = -(-n // self.block)
+        partials = np.empty((outer, blocks, 2, inner) if blocks > 1 else 0, working_dtype(out.dtype))
+        tasks, work = outer * blocks * -(-inner // LINE), _work(out, outer)
+        args = (op, out, inputs[0], inputs[-1], mask, _mask_walk(mask), partials, n, inner, *self)
+        if blocks == 1:
+            launch(softmax_panels, tasks, work, *args, REDUCE | FINISH, streaming)
+            return
+        launch(softmax_panels, tasks, work, *args, REDUCE, False)
+        launch(merge_blocks, outer, partials.nbytes, partials, blocks, inner)
+        launch(softmax_panels, tasks, work, *args, FINISH, streaming)
+
+
+def choose_strategy(extents: Extents, dtype: DType, mask: Array | None) -> Rows | Panels:
+    outer, n, inner = extents
+    is_few = outer * -(-inner // LINE) < _ENOUGH_TASKS
+    if inner == 1 and n <= (_BLOCK if is_few else _LONGEST_ROW):
+        table = _mask_walk(mask)
+        # A row's mask is read in place, or else has to fit the buffer that it is assembled in.
+        if table is None or n <= WINDOW or (table[2] == 1 and table[1] % n == 0):
+            return Rows(row_registers(n, dtype))
+    block = min(n, _BLOCK // min(inner, LINE)) if is_few or inner == 1 else n
+    return Panels(panel_fold(block, inner), block)
+
+
+@lru_cache(maxsize=256)
+def _small_call(op: int, shape: Shape, dtype: DType) -> tuple[Callable[..., None], int, int, int] | None:
+    size = int(np.prod(shape))
+    if not (shape and 0 < size <= _SMALL and shape[-1] > 1 and is_float(dtype) and dtype.isnative):
+        return None
+    registers = row_registers(shape[-1], dtype)
+    compiled = softmax_rows[op, registers, dtype, dtype, dtype, None, None]
+    return compiled.call, size // shape[-1], registers, shape[-1]
+
+
+def run_small(op: int, a: Any, b: Any, axis: Any) -> Array | None:
+    """The result for small C-contiguous float arrays along their last axis, and None for all else.
+
+    This is what `Rows` would run, without the planning that would take longer than the kernel.
+    """
+    if not (type(a) is np.ndarray is type(b) and type(axis) is int and a.flags.c_contiguous):
+        return None
+    shape, dtype = a.shape, a.dtype
+    if axis != -1 and axis != len(shape) - 1:
+        return None
+    if b is not a and not (b.dtype is dtype and b.shape == shape and b.flags.c_contiguous):
+        return None
+    if (planned := _small_call(op, shape, dtype)) is None:
+        return None
+    call, rows, registers, n = planned
+    out = np.empty(shape, dtype)
+    call(0, rows, op, registers, out, a, b, None, None, n, 0)
+    return out

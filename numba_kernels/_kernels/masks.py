@@ -1,0 +1,67 @@
+"""Reading a broadcast `where` mask without expanding it. With None for a mask, all this compiles away."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import types
+from numba.extending import overload
+
+from .._runtime.jit import Pointer, inline
+from .._simd import Lanes, Vector, load, select, skip_bytes
+from .move import copy_span
+from .walk import along_run, first_stretch, next_stretch, run_offsets
+
+#: The most elements that `window` assembles.
+WINDOW = 1 << 14
+_INLINE = {"forceinline": True, "error_model": "numpy"}
+
+
+@inline
+def _window(mask: Pointer, walk: Pointer, start: int, size: int, buffer: Pointer) -> Pointer:
+    run, column, count, left = first_stretch(walk, start, start + size)
+    if left == 0 and walk[2] == 1:
+        return skip_bytes(mask, run_offsets(walk, run)[0] + column)
+    while count > 0:
+        stretch = along_run(walk, 0, mask, run_offsets(walk, run)[0], column)
+        copy_span(buffer + (size - left - count), stretch, count, False)
+        run, column, count, left = next_stretch(walk, run, left)
+    return buffer
+
+
+def window(mask: Pointer, walk: Pointer, start: int, size: int, buffer: Pointer) -> Pointer:
+    """The mask for `size` elements from flat position `start`, as contiguous bytes.
+
+    That is the mask's own memory where it is contiguous, and otherwise a copy in `buffer`.
+    """
+    raise NotImplementedError
+
+
+def shifted(keep: Pointer, offset: int) -> Pointer:
+    """`keep + offset`."""
+    raise NotImplementedError
+
+
+def kept(keep: Pointer, lanes: Lanes, values: Vector, otherwise: float) -> Vector:
+    """`values`, with `otherwise` in the lanes that are masked out."""
+    raise NotImplementedError
+
+
+def _implement(function: Any, masked: Any, unmasked: Any) -> None:
+    def choose(*args: Any) -> Any:
+        return unmasked if args[0] == types.none else masked
+
+    overload(function, jit_options=_INLINE, strict=False)(choose)
+
+
+_implement(
+    window,
+    lambda mask, walk, start, size, buffer: _window(mask, walk, start, size, buffer),
+    lambda mask, walk, start, size, buffer: None,
+)
+_implement(shifted, lambda keep, offset: keep + offset, lambda keep, offset: None)
+_implement(
+    kept,
+    lambda keep, lanes, values, otherwise: select(load(keep, lanes) != 0, values, otherwise),
+    lambda keep, lanes, values, otherwise: values,
+)

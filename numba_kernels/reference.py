@@ -1,0 +1,343 @@
+"""A plain NumPy twin of every op, with the same names and arguments.
+
+The twins are written to be read and checked against, not to be fast, and they do not validate. They
+compute in float64 and return it; those that only move data or signs, and sums of integers or complex
+numbers, stay exact in their own kind. `out`, if given, receives the result rounded to its dtype.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = [
+    "copysign",
+    "copysign_grad",
+    "cross_entropy",
+    "cross_entropy_and_grad",
+    "index_select",
+    "index_select_grad",
+    "index_select_strided",
+    "index_select_strided_grad",
+    "log_softmax",
+    "log_softmax_grad",
+    "rnnt_align",
+    "rnnt_grad",
+    "rnnt_loss",
+    "rnnt_loss_and_grad",
+    "softmax",
+    "softmax_grad",
+]
+
+_Array = NDArray[Any]
+_Axes = int | tuple[int, ...] | None
+_Shape = int | tuple[int, ...] | list[int]
+_quiet = np.errstate(all="ignore")
+
+
+def _float64(values: ArrayLike) -> _Array:
+    return np.asarray(values).astype(np.float64)
+
+
+def _is_integral(values: Any) -> bool:
+    return isinstance(values, int) or np.asarray(values).dtype.kind in "biu"
+
+
+def _is_negative(values: Any) -> Any:
+    return np.less(values, 0) if _is_integral(values) else np.signbit(_float64(values))
+
+
+def _result(values: Any, out: _Array | None) -> _Array:
+    if out is None:
+        return np.asarray(values)
+    out[...] = values
+    return out
+
+
+def _reduced(losses: _Array, reduction: str, count: int) -> Any:
+    return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / np.float64(count)}[reduction]
+
+
+@_quiet
+def copysign(x: Any, y: Any, /, out: _Array | None = None, **ufunc_options: Any) -> Any:
+    """The magnitude of `x` with the sign of `y`. Of the ufunc options, only `where` has an effect."""
+    if _is_integral(x) and _is_integral(y):
+        x = np.asarray(x)
+        flipped = -x if x.dtype.kind == "i" else x
+        values = np.where((x < 0) != _is_negative(y), flipped, x)
+    else:
+        values = np.copysign(_float64(x), np.where(_is_negative(y), -1.0, 1.0))
+    if out is None:
+        return values[()]
+    return _result(np.where(ufunc_options.get("where", True), values, out), out)
+
+
+@_quiet
+def copysign_grad(
+    x: ArrayLike, y: ArrayLike, out_grad: ArrayLike, *, out: _Array | None = None
+) -> tuple[_Array, _Array]:
+    """`out_grad`, negated where the signs differ and summed to `x`'s shape; and zeros for `y`."""
+    x, given = np.asarray(x), np.asarray(out_grad)
+    g = given if _is_integral(given) else _float64(given)
+    if not (x.dtype.kind in "bu" and _is_integral(y)) and g.dtype != bool:
+        g = np.where(_is_negative(x) != _is_negative(y), -g, g)
+    g = np.where(x == 0, np.zeros_like(g), g)
+    if not _is_integral(g):
+        g = np.where(np.isfinite(_float64(x)), g, np.nan)
+    padded = (1,) * (g.ndim - x.ndim) + x.shape
+    if axes := tuple(axis for axis in range(g.ndim) if padded[axis] != g.shape[axis]):
+        g = g.sum(axes, g.dtype)
+    return _result(g.reshape(x.shape), out), np.zeros(np.shape(y), g.dtype)
+
+
+def index_select_strided(x: ArrayLike, index: int, axis: int = 0) -> _Array:
+    """The view of `x` at `index` along `axis`."""
+    return np.moveaxis(np.asarray(x), axis, 0)[index, ...]
+
+
+def index_select_strided_grad(
+    x_shape: _Shape, index: int, out_grad: ArrayLike, axis: int = 0, *, out: _Array | None = None
+) -> _Array:
+    """Zeros, with `out_grad` at `index` along `axis`."""
+    grad = np.zeros(x_shape, np.asarray(out_grad).dtype.newbyteorder("="))
+    index_select_strided(grad, index, axis)[...] = out_grad
+    return _result(grad, out)
+
+
+def index_select(
+    x: ArrayLike, index: ArrayLike, axis: int | None = 0, *, out: _Array | None = None
+) -> _Array:
+    """`numpy.take`."""
+    return _result(np.take(x, np.asarray(index).astype(np.intp), axis), out)
+
+
+@_quiet
+def index_select_grad(
+    x_shape: _Shape,
+    index: ArrayLike,
+    out_grad: ArrayLike,
+    axis: int | None = 0,
+    *,
+    out: _Array | None = None,
+    accumulate: bool = False,
+) -> _Array:
+    """`numpy.add.at`."""
+    g = np.asarray(out_grad)
+    g = g if _is_integral(g) else g.astype(np.complex128 if g.dtype.kind == "c" else np.float64)
+    grad = np.array(out, g.dtype, order="C") if accumulate else np.zeros(x_shape, g.dtype)
+    before = () if axis is None else (slice(None),) * (axis % grad.ndim)
+    place: Any = (*before, np.asarray(index).astype(np.intp))
+    np.add.at(grad.reshape(-1) if axis is None else grad, place, g)
+    return _result(grad, out)
+
+
+def _keep(values: _Array, where: ArrayLike | None, otherwise: float) -> _Array:
+    return values if where is None else np.where(where, values, otherwise)
+
+
+def _sum(values: _Array, axis: _Axes) -> Any:
+    return values.sum(axis if values.ndim else None, keepdims=True)
+
+
+@_quiet
+def log_softmax(
+    x: ArrayLike, axis: _Axes = -1, *, where: ArrayLike | None = None, out: _Array | None = None
+) -> _Array:
+    """``x - log(sum(exp(x)))``."""
+    x = _keep(_float64(x), where, -np.inf)
+    shifted = x - x.max(axis if x.ndim else None, keepdims=True, initial=-np.inf)
+    return _result(_keep(shifted - np.log(_sum(np.exp(shifted), axis)), where, -np.inf), out)
+
+
+@_quiet
+def softmax(
+    x: ArrayLike, axis: _Axes = -1, *, where: ArrayLike | None = None, out: _Array | None = None
+) -> _Array:
+    """``exp(x) / sum(exp(x))``."""
+    x = _keep(_float64(x), where, -np.inf)
+    weights = np.exp(x - x.max(axis if x.ndim else None, keepdims=True, initial=-np.inf))
+    return _result(_keep(weights / _sum(weights, axis), where, 0.0), out)
+
+
+@_quiet
+def softmax_grad(
+    y: ArrayLike,
+    out_grad: ArrayLike,
+    axis: _Axes = -1,
+    *,
+    where: ArrayLike | None = None,
+    out: _Array | None = None,
+) -> _Array:
+    """``y * (g - sum(g * y))``."""
+    y, g = _float64(y), _float64(out_grad)
+    return _result(_keep(y * (g - _sum(_keep(g * y, where, 0.0), axis)), where, 0.0), out)
+
+
+@_quiet
+def log_softmax_grad(
+    y: ArrayLike,
+    out_grad: ArrayLike,
+    axis: _Axes = -1,
+    *,
+    where: ArrayLike | None = None,
+    out: _Array | None = None,
+) -> _Array:
+    """``g - exp(y) * sum(g)``."""
+    y, g = _float64(y), _float64(out_grad)
+    return _result(_keep(g - np.exp(y) * _sum(_keep(g, where, 0.0), axis), where, 0.0), out)
+
+
+def cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    axis: int = -1,
+    *,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Any:
+    """The loss of `cross_entropy_and_grad`."""
+    return cross_entropy_and_grad(
+        logits, labels, axis,
+        ignore_index=ignore_index, label_smoothing=label_smoothing, reduction=reduction,
+    )[0]  # fmt: skip
+
+
+@_quiet
+def cross_entropy_and_grad(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    axis: int = -1,
+    *,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    out: _Array | None = None,
+) -> tuple[Any, _Array]:
+    """``-sum(target * log_softmax(logits))`` and ``softmax(logits) - target``."""
+    x, labels = np.moveaxis(_float64(logits), axis, -1), np.asarray(labels)[..., None]
+    classes, counted = x.shape[-1], labels != ignore_index
+    target = (np.arange(classes) == labels) * (1 - label_smoothing) + label_smoothing / max(classes, 1)
+    losses = -np.where(counted & (target > 0), target * log_softmax(x), 0.0).sum(-1)
+    grad = (softmax(x) - target) / (counted.sum() if reduction == "mean" else 1)
+    grad = np.moveaxis(np.where(counted, grad, 0.0), -1, axis)
+    return _reduced(np.asarray(losses), reduction, int(counted.sum())), _result(grad, out)
+
+
+@_quiet
+def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: _Array | None = None) -> _Array:
+    """``saved_grad * loss_grad[:, None, None, None]``."""
+    factors = np.asarray(loss_grad).astype("f8" if np.asarray(saved_grad).itemsize == 8 else "f4")
+    return _result(_float64(saved_grad) * _float64(factors).reshape(-1, 1, 1, 1), out)
+
+
+def _samples(
+    logits: Any, labels: Any, input_lengths: Any, label_lengths: Any, blank: int, from_logits: bool
+) -> list[tuple[_Array, _Array, _Array, _Array]]:
+    """For each sample, unpadded: (log-probabilities, labels, blank edges, label edges)."""
+    samples = []
+    for x, y, frames, count in zip(logits, labels, input_lengths, label_lengths, strict=True):
+        lp, y = _float64(x)[:frames, : int(count) + 1], np.asarray(y)[:count].astype(np.intp)
+        if from_logits:
+            lp = np.where((lp == -np.inf).all(-1, keepdims=True), -np.inf, log_softmax(lp))
+        samples.append((lp, y, lp[:, :, blank], lp[:, np.arange(len(y)), y]))
+    return samples
+
+
+def _alpha(stay: _Array, move: _Array, combine: np.ufunc) -> _Array:
+    alpha = np.zeros(stay.shape)
+    for t, u in list(np.ndindex(stay.shape))[1:]:
+        by_blank = alpha[t - 1, u] + stay[t - 1, u] if t else -np.inf
+        alpha[t, u] = combine(by_blank, alpha[t, u - 1] + move[t, u - 1] if u else -np.inf)
+    return alpha
+
+
+def _beta(stay: _Array, move: _Array) -> _Array:
+    """With one more row than the lattice, which is 0 after the final blank."""
+    frames, cells = stay.shape
+    beta = np.full((frames + 1, cells), -np.inf)
+    beta[frames, -1] = 0.0
+    for t, u in reversed(list(np.ndindex(stay.shape))):
+        by_blank = stay[t, u] + beta[t + 1, u] if t + 1 < frames or u + 1 == cells else -np.inf
+        beta[t, u] = np.logaddexp(by_blank, move[t, u] + beta[t, u + 1] if u + 1 < cells else -np.inf)
+    return beta
+
+
+def rnnt_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+) -> Any:
+    """The loss of `rnnt_loss_and_grad`."""
+    return rnnt_loss_and_grad(
+        logits, labels, input_lengths, label_lengths,
+        blank=blank, from_logits=from_logits, reduction=reduction,
+    )[0]  # fmt: skip
+
+
+@_quiet
+def rnnt_loss_and_grad(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+    fastemit_lambda: float = 0.0,
+    clamp: float | None = None,
+    out: _Array | None = None,
+) -> tuple[Any, _Array]:
+    """The forward-backward algorithm, one cell at a time."""
+    samples = _samples(logits, labels, input_lengths, label_lengths, blank, from_logits)
+    losses, grads = np.zeros(len(samples)), np.zeros(np.shape(logits))
+    for sample, (lp, y, stay, move) in enumerate(samples):
+        alpha, beta = _alpha(stay, move, np.logaddexp), _beta(stay, move)
+        losses[sample] = -(log_likelihood := beta[0, 0])
+        if log_likelihood == -np.inf:
+            continue
+        grad = grads[sample, : lp.shape[0], : lp.shape[1]]
+        grad[:, :, blank] = -np.exp(alpha + stay + beta[1:] - log_likelihood)
+        by_label = np.exp(alpha[:, :-1] + move + beta[:-1, 1:] - log_likelihood)
+        grad[:, np.arange(len(y)), y] = -(1 + fastemit_lambda) * by_label
+        if from_logits:
+            grad -= np.exp(lp) * grad.sum(-1, keepdims=True)
+    if clamp is not None:
+        grads = grads.clip(-clamp, clamp)
+    grads /= len(samples) if reduction == "mean" else 1
+    return _reduced(losses, reduction, len(samples)), _result(grads, out)
+
+
+@_quiet
+def rnnt_align(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+) -> tuple[_Array, _Array]:
+    """The Viterbi algorithm. Scores that differ only by their rounding tie."""
+    samples = _samples(logits, labels, input_lengths, label_lengths, blank, from_logits)
+    frames, log_prob = np.full(np.shape(labels), -1, np.int64), np.zeros(len(samples))
+    for sample, (_, y, stay, move) in enumerate(samples):
+        best = _alpha(stay, move, np.maximum)
+        log_prob[sample] = best[-1, -1] + stay[-1, -1]
+        t, u = len(stay) - 1, len(y)
+        while u and log_prob[sample] > -np.inf:
+            slack = min(abs(best[t, u]) * (t + u) * np.finfo(float).eps, 1.0)
+            if t and best[t - 1, u] + stay[t - 1, u] >= best[t, u] - slack:
+                t -= 1
+            else:
+                u -= 1
+                frames[sample, u] = t
+    return frames, log_prob
