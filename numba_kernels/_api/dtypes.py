@@ -29,8 +29,8 @@ def is_real(dtype: DType) -> bool:
 
 def is_plain_data(dtype: DType) -> bool:
     """Whether a kernel may move values of this dtype as bytes, with all-zero bytes for zero."""
-    return (
-        issubclass(dtype.type, np.bool_ | np.integer | np.inexact) and dtype.kind != "m" or is_bfloat16(dtype)
+    return (issubclass(dtype.type, np.bool_ | np.integer | np.inexact) and dtype.kind != "m") or is_bfloat16(
+        dtype
     )
 
 
