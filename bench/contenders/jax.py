@@ -1,0 +1,75 @@
+"""JAX, jitted, with its inputs on the device already."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+load, unload = jax.device_put, np.asarray
+
+jax.config.update("jax_enable_x64", True)
+
+
+def use_threads(count):
+    """XLA sizes its pool by the cores that the process may run on."""
+
+
+def _jitted(function, *arrays):
+    compiled = jax.jit(function)
+    return lambda: compiled(*arrays).block_until_ready()
+
+
+def _pull_back(function, x, g):
+    return jax.vjp(function, x)[1](g)[0]
+
+
+def copysign(x, y):
+    return _jitted(jnp.copysign, x, y)
+
+
+def copysign_grad(x, y, g):
+    return _jitted(lambda x, y, g: _pull_back(lambda x: jnp.copysign(x, y), x, g), x, y, g)
+
+
+def index_select_strided_grad(shape, index, g, axis):
+    def select(x):
+        return jax.lax.index_in_dim(x, index, axis, keepdims=False)
+
+    return _jitted(lambda g: _pull_back(select, jnp.zeros(shape, g.dtype), g), g)
+
+
+def index_select(x, index, axis):
+    return _jitted(lambda x, index: jnp.take(x, index, axis, mode="clip"), x, index)
+
+
+def index_select_grad(shape, index, g, axis):
+    before = (slice(None),) * axis
+    return _jitted(lambda index, g: jnp.zeros(shape, g.dtype).at[(*before, index)].add(g), index, g)
+
+
+def softmax(x, axis, where=None):
+    return _jitted(lambda x, where: jax.nn.softmax(x, axis, where=where), x, where)
+
+
+def log_softmax(x, axis):
+    return _jitted(lambda x: jax.nn.log_softmax(x, axis), x)
+
+
+def softmax_grad(y, g, axis):
+    return _jitted(lambda y, g: y * (g - (y * g).sum(axis, keepdims=True)), y, g)
+
+
+def log_softmax_grad(y, g, axis):
+    return _jitted(lambda y, g: g - jnp.exp(y) * g.sum(axis, keepdims=True), y, g)
+
+
+def cross_entropy_and_grad(x, labels, axis):
+    def loss(x, labels):
+        picked = jnp.take_along_axis(x, jnp.expand_dims(labels, axis), axis)
+        return (jax.nn.logsumexp(x, axis, keepdims=True) - picked).mean()
+
+    compiled = jax.jit(jax.value_and_grad(loss))
+    return lambda: compiled(x, labels)[1].block_until_ready()
+
+
+def rnnt_grad(saved, factors):
+    return _jitted(lambda saved, factors: saved * factors[:, None, None, None], saved, factors)
