@@ -1,0 +1,46 @@
+PYTHON ?= python3
+KERNEL_TESTS = $(patsubst %,tests/test_%.py,simd copysign index_select softmax cross_entropy rnnt)
+
+.PHONY: demo test lint test-generic test-huge test-long notebooks bench bench-smoke report
+
+# Each environment is made on first use, and again when the dependencies change.
+.venv-demo/ready: INSTALL = -e .
+.venv/ready: INSTALL = -e ".[dev]"
+.venv-bench/ready: INSTALL = -e ".[bench]"
+%/ready: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet $(INSTALL)
+	touch $@
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/demo.py
+
+# Passive waiting keeps the test processes' idle threads from taking each other's cores.
+test: .venv/ready
+	OMP_WAIT_POLICY=passive .venv/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+test-generic: .venv/ready
+	NUMBA_CPU_NAME=generic OMP_WAIT_POLICY=passive .venv/bin/python -m pytest -q -n auto --maxprocesses 8 $(KERNEL_TESTS)
+
+test-huge: .venv/ready
+	.venv/bin/python -m pytest -m huge tests/test_huge.py
+
+test-long: .venv/ready
+	HYPOTHESIS_PROFILE=long .venv/bin/python -m pytest -q tests/test_properties.py
+
+notebooks: .venv/ready
+	PATH="$(CURDIR)/.venv/bin:$$PATH" jupyter execute --inplace examples/*.ipynb
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m bench $(if $(OP),--op $(OP))
+
+bench-smoke: .venv/ready
+	.venv/bin/python -m bench --smoke --quick
+
+report: .venv-bench/ready
+	.venv-bench/bin/python -m bench.report

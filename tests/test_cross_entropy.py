@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+import numba_kernels as nk
+
+from .support.numerics import (
+    FLOATS,
+    LENGTHS,
+    assert_close,
+    assert_is_gradient,
+    assert_same_bits,
+    peak_bytes,
+    random_values,
+    working,
+)  # fmt: skip
+
+
+def check(logits, labels, axis=-1, **options):
+    loss, grad = nk.cross_entropy_and_grad(logits, labels, axis, **options)
+    expected_loss, expected_grad = nk.reference.cross_entropy_and_grad(logits, labels, axis, **options)
+    assert (loss.dtype, grad.dtype) == (working(logits.dtype), logits.dtype)
+    assert_close(loss, expected_loss, "softmax", np.maximum(1, np.abs(expected_loss)))
+    mean_over = max(np.sum(labels != -100), 1) if options.get("reduction", "mean") == "mean" else 1
+    assert_close(grad, expected_grad, "softmax", 1 / mean_over)
+    assert_same_bits(nk.cross_entropy(logits, labels, axis, **options), loss)
+    return loss, grad
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize(("reduction", "smoothing"), [("mean", 0.0), ("sum", 1.0), ("none", 0.2)])
+def test_against_the_twin(dtype, axis, reduction, smoothing, rng, either_path):
+    for n in LENGTHS:
+        logits = random_values(rng, (5, 70, n) if n < 200 else (2, 3, n), dtype)
+        labels = rng.integers(0, logits.shape[axis], np.delete(logits.shape, axis))
+        labels.flat[1::3] = -100
+        np.moveaxis(logits, axis, -1)[labels == -100] = np.nan
+        _, grad = check(logits, labels, axis, reduction=reduction, label_smoothing=smoothing)
+        assert not np.moveaxis(grad, axis, -1)[labels == -100].any()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_special_values(axis):
+    logits = np.float32([[0, -np.inf, 1], [0, -np.inf, 1], [np.nan, 0, 0], [-np.inf] * 3, [-1e7] * 3])
+    loss, _ = check(logits if axis else logits.T.copy(), np.array([0, 1, 1, 1, 1]), axis, reduction="none")
+    np.testing.assert_array_equal(loss[1:4], [np.inf, np.nan, np.nan])
+
+
+def test_a_mean_over_no_rows_is_nan():
+    loss, grad = nk.cross_entropy_and_grad(np.ones((2, 3)), [1, 1], ignore_index=1)
+    assert np.isnan(loss)
+    assert not grad.any()
+    assert np.isnan(nk.cross_entropy(np.ones((0, 3)), []))
+    assert nk.cross_entropy(np.ones((0, 3)), [], reduction="sum") == 0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ignored"), [("u1", 255), (">i2", -1), ("u8", 2**64 - 1), ("i8", -(2**63))]
+)
+def test_label_dtypes(dtype, ignored):
+    losses = nk.cross_entropy(
+        np.zeros((2, 4)), np.array([3, ignored], dtype), ignore_index=ignored, reduction="none"
+    )
+    assert_close(losses, [np.log(4), 0], "softmax")
+
+
+def test_one_row_gives_a_scalar():
+    assert type(nk.cross_entropy([1, 2, 3], 0)) is np.float64
+
+
+def test_the_twin_matches_finite_differences(rng):
+    logits, labels, options = rng.standard_normal((4, 3)), [0, -100, 3], {"axis": 0, "label_smoothing": 0.3}
+    grad = nk.reference.cross_entropy_and_grad(logits, labels, **options)[1]
+    assert_is_gradient(grad, lambda x: nk.reference.cross_entropy(x, labels, **options), logits)
+
+
+def test_the_loss_allocates_nothing_of_the_logits_size():
+    logits = np.zeros((256, 2000), np.float16)
+    assert peak_bytes(lambda: nk.cross_entropy(logits, np.zeros(256, int))) < 0.05 * logits.nbytes
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "error", "message"),
+    [
+        ([0, 3], {}, IndexError, r"labels must be in \[0, 3\).* got 3 at \(1,\)"),
+        ([-1, 0], {}, IndexError, "got -1"),
+        ([0, 2**70], {}, IndexError, "labels must be in"),
+        ([0.0, 1.0], {}, TypeError, "labels must hold integers"),
+        ([0], {}, ValueError, r"labels must have shape \(2,\)"),
+        ([0, 0], {"label_smoothing": 1.5}, ValueError, "label_smoothing"),
+        ([0, 0], {"reduction": "max"}, ValueError, "reduction"),
+        ([0, 0], {"axis": None}, TypeError, "axis"),
+    ],
+)
+def test_errors_leave_out_intact(labels, options, error, message):
+    logits = np.full((2, 3), 7.0)
+    with pytest.raises(error, match=message):
+        nk.cross_entropy_and_grad(logits, labels, out=logits, **options)
+    assert (logits == 7).all()

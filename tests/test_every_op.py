@@ -1,0 +1,168 @@
+"""What every function promises: the table of ops, crossed with awkward arrays."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import numba_kernels as nk
+from numba_kernels._api import outputs, slabs
+
+from .support import awkward
+from .support.numerics import FLOATS, assert_same_bits, peak_bytes
+from .support.ops import OPS, OPS_WITH_OUT, array_names, parts
+
+every_op = pytest.mark.parametrize("op", OPS, ids=str)
+every_op_with_out = pytest.mark.parametrize("op", OPS_WITH_OUT, ids=str)
+every_in_place = pytest.mark.parametrize(
+    ("op", "name"), [(op, name) for op in OPS for name in op.in_place], ids=str
+)
+
+
+@pytest.fixture
+def small_slabs(monkeypatch):
+    monkeypatch.setattr(slabs, "_SMALLEST_SLAB", 20)
+
+
+def assert_all_same_bits(actual, expected):
+    for got, wanted in zip(parts(actual), parts(expected), strict=True):
+        assert_same_bits(got, wanted)
+
+
+def test_every_export_has_a_row_in_the_table_and_a_twin():
+    assert {op.name for op in OPS} == set(nk.__all__) == set(nk.reference.__all__)
+    for name in nk.__all__:
+        ours, twin = (inspect.signature(getattr(module, name)).parameters for module in (nk, nk.reference))
+        assert [(p.name, p.kind, p.default) for p in ours.values()] == [
+            (p.name, p.kind, p.default) for p in twin.values()
+        ]
+    assert all(op.has_out == ("out" in inspect.signature(getattr(nk, op.name)).parameters) for op in OPS)
+
+
+@every_op
+@pytest.mark.parametrize("form", awkward.INPUT_FORMS, ids=lambda form: form.__name__)
+def test_awkward_inputs(op, form, rng, small_slabs):
+    clean = op.arguments(rng)
+    names = array_names(clean)
+    for changed in [names, *([name] for name in names)]:
+        arguments = clean | {name: form(clean[name]) for name in changed}
+        before = [arguments[name].tobytes() for name in names]
+        results = op.call(arguments)
+        op.check(results, arguments)
+        assert all(type(part) is np.ndarray or isinstance(part, np.generic) for part in parts(results))
+        assert [arguments[name].tobytes() for name in names] == before
+
+
+@every_op
+def test_lists(op, rng):
+    arguments = op.arguments(rng, "float64")
+    assert_all_same_bits(
+        op.call(arguments | {name: arguments[name].tolist() for name in array_names(arguments)}),
+        op.call(arguments),
+    )
+
+
+@every_op
+def test_masked_arrays_are_refused_with_advice(op, rng):
+    arguments = op.arguments(rng)
+    for name in array_names(arguments):
+        masked = arguments | {name: np.ma.array(arguments[name])}
+        if op.name == "copysign":
+            assert isinstance(op.call(masked), np.ma.MaskedArray)
+        else:
+            with pytest.raises(TypeError, match=rf"{name}\.filled"):
+                op.call(masked)
+
+
+@every_op
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_no_floating_point_warning(op, dtype, rng):
+    arguments = op.arguments(rng, dtype)
+    for name in array_names(arguments):
+        if arguments[name].dtype == dtype:
+            arguments[name].flat[::3] = [np.inf, -np.inf, np.nan, 6e4, 0, 1e-7]
+    with np.errstate(all="raise"):
+        assert parts(op.call(arguments))
+
+
+@every_op_with_out
+@pytest.mark.parametrize("form", [np.copy, *awkward.WRITABLE_FORMS], ids=lambda form: form.__name__)
+def test_any_out_gets_the_same_bits(op, form, rng, small_slabs, either_path):
+    arguments = op.arguments(rng, rows=40)
+    expected = op.call(arguments)
+    out = form(np.full_like(op.main(expected), np.nan))
+    results = op.call(arguments, out=out)
+    assert op.main(results) is out
+    assert_all_same_bits(results, expected)
+
+
+@every_op_with_out
+@pytest.mark.parametrize("form", [np.copy, awkward.unaligned], ids=lambda form: form.__name__)
+def test_streaming_stores_get_the_same_bits(op, form, rng, monkeypatch, either_path):
+    arguments = op.arguments(rng, n=1031)
+    expected = op.call(arguments)
+    out = form(np.full_like(op.main(expected), np.nan))
+    monkeypatch.setattr(outputs, "LARGE_BYTES", 1)
+    assert outputs.should_stream(out)
+    assert_all_same_bits(op.call(arguments, out=out), expected)
+
+
+@every_in_place
+@pytest.mark.parametrize(
+    "form", [np.copy, awkward.every_other, awkward.fortran], ids=lambda form: form.__name__
+)
+def test_in_place_with_no_full_size_temporary(op, name, form, rng):
+    arguments = op.arguments(rng, rows=700, n=1031)
+    out = arguments[name] = form(arguments[name])
+    expected = op.call(arguments)
+    assert_all_same_bits(op.call(arguments, out=out[...]), expected)
+    assert peak_bytes(lambda: op.call(arguments, out=out)) < 0.05 * out.nbytes
+
+
+@every_op
+@pytest.mark.parametrize("form", [awkward.read_only, awkward.fortran], ids=lambda form: form.__name__)
+def test_dense_inputs_are_not_copied(op, form, rng):
+    arguments = op.arguments(rng, rows=700, n=1031)
+    name = max(array_names(arguments), key=lambda name: arguments[name].nbytes)
+    arguments[name] = form(arguments[name])
+    if op.name == "index_select_grad":  # the index's own axes have to stay in C order
+        arguments["index"] = arguments["index"][0]
+        arguments[name] = form(arguments[name].take(0, arguments["axis"]))
+    result = max(
+        np.asarray(part).nbytes for part in parts(op.call(arguments)) if all(np.asarray(part).strides)
+    )
+    assert peak_bytes(lambda: op.call(arguments)) < result + 0.05 * max(result, arguments[name].nbytes)
+
+
+@every_op_with_out
+@pytest.mark.parametrize("shift", [-8, 8])
+def test_any_other_overlap_changes_nothing(op, shift, rng):
+    arguments = op.arguments(rng)
+    expected = op.call(arguments)
+    like = op.main(expected)
+    for name in array_names(arguments):
+        memory = bytearray(max(like.nbytes, arguments[name].nbytes) + 16)
+        shared = np.ndarray(arguments[name].shape, arguments[name].dtype, memory, 8)
+        shared[...] = arguments[name]
+        out = np.ndarray(like.shape, like.dtype, memory, 8 + shift)
+        assert_all_same_bits(op.call(arguments | {name: shared}, out=out), expected)
+
+
+@every_op_with_out
+def test_a_bad_out_is_refused(op, rng):
+    arguments = op.arguments(rng)
+    like = np.full_like(op.main(op.call(arguments)), 7)
+    repeated = np.lib.stride_tricks.as_strided(like, strides=(0,) * like.ndim)
+    cases = [
+        (like.astype("f8"), TypeError),
+        (awkward.byte_swapped(like), TypeError),
+        (like.tolist(), TypeError),
+        (like[None], ValueError),
+        (like[1:], ValueError),
+        (awkward.read_only(like), ValueError),
+        (repeated, ValueError),
+    ]
+    for out, error in cases:
+        with pytest.raises(error, match="out must"):
+            op.call(arguments, out=out)
+        assert (np.asarray(out) == 7).all()

@@ -1,0 +1,192 @@
+import numpy as np
+import pytest
+
+import numba_kernels as nk
+
+from .support.numerics import (
+    BFLOAT16,
+    FLOATS,
+    HALVES,
+    INTEGERS,
+    LENGTHS,
+    assert_is_gradient,
+    assert_same_bits,
+    every_pattern,
+    random_values,
+)  # fmt: skip
+
+COMPLEX = [np.dtype("complex64"), np.dtype("complex128")]
+MOVED = [np.dtype(bool), *INTEGERS, *FLOATS, *COMPLEX]
+
+
+def added_in_order(shape, index, g, axis=0, start=None):
+    """`np.add.at`, through float32 for 16-bit floats."""
+    dtype = np.float32 if g.dtype in HALVES else g.dtype
+    sums = np.zeros(shape, dtype) if start is None else start.astype(dtype)
+    np.add.at(sums, (slice(None),) * axis + (index,), g.astype(dtype))
+    return sums.astype(g.dtype)
+
+
+@pytest.mark.parametrize("dtype", MOVED, ids=str)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_data_moves_bit_for_bit(dtype, axis, rng, either_path):
+    for n in LENGTHS:
+        x = random_values(rng, (3, 4, n), dtype)
+        index = rng.integers(-x.shape[axis], x.shape[axis], 6)
+        assert_same_bits(nk.index_select(x, index, axis), np.take(x, index, axis))
+        view = nk.index_select_strided(x, index[0], axis)
+        assert np.shares_memory(view, x)
+        assert_same_bits(view, np.take(x, index[0], axis))
+        for g in (view, view.copy()):
+            expected = nk.reference.index_select_strided_grad(x.shape, index[0], g, axis)
+            assert_same_bits(nk.index_select_strided_grad(x.shape, index[0], g, axis), expected)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_every_16_bit_pattern_moves_unchanged(dtype):
+    x = every_pattern(dtype)
+    assert_same_bits(nk.index_select(x, np.arange(x.size)[::-1]), x[::-1])
+    assert_same_bits(nk.index_select_strided_grad((x.size, 2), 1, x, 1)[:, 1], x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "strided", "kernel"),
+    [
+        ((3000, 4), 1, False, "embed_interleaved"),
+        ((9, 5, 999), 1, False, "embed_rows"),
+        ((9, 5, 99), 1, True, "copy_walk"),
+    ],
+)
+def test_each_strided_gradient_path_clears_out(shape, axis, strided, kernel, rng, kernels_run, either_path):
+    g = rng.random(shape, "f4")[:, 0]
+    g, out = g if strided else g.copy(), np.full(shape, np.nan, "f4")
+    nk.index_select_strided_grad(shape, -2, g, axis, out=out)
+    assert_same_bits(out, nk.reference.index_select_strided_grad(shape, -2, g, axis))
+    assert set(kernels_run) == {kernel}
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.dtype("float32")], ids=str)
+def test_large_fresh_gradients_rely_on_zeroed_pages(dtype, rng):
+    shape, index, g = (1 << 15, 512), np.array([5, -1, 5]), random_values(rng, (3, 512), dtype)
+    assert_same_bits(nk.index_select_grad(shape, index, g), added_in_order(shape, index, g))
+    assert_same_bits(
+        nk.index_select_strided_grad(shape, 7, g[0]), nk.reference.index_select_strided_grad(shape, 7, g[0])
+    )
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS, *COMPLEX], ids=str)
+def test_duplicates_are_added_in_index_order(dtype, rng, either_path):
+    layouts = [
+        ((50,), 0, 3000),
+        ((40, 17), 0, 1500),
+        ((9, 30), 1, 100),
+        ((3, 11, 33), 1, 50),
+        ((2, 9001), 0, 5),
+    ]
+    for shape, axis, picks in layouts:
+        index = (rng.zipf(1.5, picks) - 1) % shape[axis] - shape[axis] * rng.integers(0, 2, picks)
+        g = random_values(rng, (*shape[:axis], picks, *shape[axis + 1 :]), dtype)
+        out = random_values(rng, shape, dtype)
+        expected = added_in_order(shape, index, g, axis, start=out)
+        assert_same_bits(nk.index_select_grad(shape, index, g, axis, out=out, accumulate=True), expected)
+        assert_same_bits(
+            nk.index_select_grad(shape, index, g, axis, out=out), added_in_order(shape, index, g, axis)
+        )
+
+
+def test_16_bit_sums_are_rounded_once():
+    assert nk.index_select_grad(2, np.ones(4096, int), np.ones(4096, BFLOAT16)).tolist() == [0, 4096]
+
+
+def test_accumulating_into_a_strided_or_overlapping_out(rng):
+    out = rng.random((6, 8))[:, ::2]
+    expected = added_in_order(out.shape, [1, 1], out[:2], start=out)
+    assert_same_bits(nk.index_select_grad(out.shape, [1, 1], out[:2], out=out, accumulate=True), expected)
+
+
+@pytest.mark.parametrize("index", [3, [], [[]], [[1, -1], [0, 0]], np.uint64([2]), np.int8([-4])], ids=repr)
+@pytest.mark.parametrize("axis", [None, 0, -1])
+@pytest.mark.parametrize("order", "CF")
+def test_any_index_shape_and_axis(index, axis, order, rng):
+    x = rng.random((4, 2, 5)).copy(order)
+    expected = nk.reference.index_select(x, index, axis)
+    assert_same_bits(nk.index_select(x, index, axis), expected)
+    grad = nk.reference.index_select_grad(x.shape, index, expected, axis)
+    assert_same_bits(nk.index_select_grad(list(x.shape), index, expected, axis), grad)
+    assert_same_bits(nk.index_select_grad(x.shape, index, expected, axis, out=x), grad)
+
+
+@pytest.mark.parametrize(
+    "dtype", [object, "U3", "datetime64[s]", "m8[s]", [("a", "i2"), ("b", "O")], np.clongdouble], ids=str
+)
+def test_other_dtypes(dtype):
+    x = np.arange(6).reshape(3, 2).astype(dtype)
+    assert nk.index_select(x, [2, 0]).tolist() == x[[2, 0]].tolist()
+    assert (
+        nk.index_select(x, [2, 0, 1], out=x).tolist()
+        == np.arange(6).reshape(3, 2).astype(dtype)[[2, 0, 1]].tolist()
+    )
+    assert nk.index_select(x[0], 1).tolist() == x[0, 1, ...].tolist()
+    grad = nk.index_select_strided_grad((2, 2), 1, x[0])
+    assert grad.tolist() == [np.zeros(2, dtype).tolist(), x[0].tolist()]
+
+
+def test_a_one_dimensional_x_gives_a_zero_dimensional_view():
+    x = np.arange(3.0)
+    nk.index_select_strided(x, -1)[...] = 7
+    assert x.tolist() == [0, 1, 7]
+    assert nk.index_select_strided_grad(3, -1, 7.0).tolist() == [0, 0, 7]
+
+
+def test_the_twins_match_finite_differences(rng):
+    x, g, twin = rng.random((3, 4)), rng.random((3, 3)), nk.reference
+    grad = twin.index_select_grad(x.shape, [1, -1, 1], g, 1)
+    assert_is_gradient(grad, lambda x: (twin.index_select(x, [1, -1, 1], 1) * g).sum(), x)
+    grad = twin.index_select_strided_grad(x.shape, -2, g[0], 1)
+    assert_is_gradient(grad, lambda x: twin.index_select_strided(x, -2, 1) @ g[0], x)
+
+
+@pytest.mark.parametrize("bad", [3, -4, 2**32, np.uint64(2**64 - 1), 2**64, -(10**30)], ids=repr)
+def test_an_index_out_of_range_is_judged_before_any_cast(bad):
+    out = np.ones(3)
+    for call in (
+        lambda: nk.index_select(np.zeros(3), [bad] * 3, out=out),
+        lambda: nk.index_select_grad(3, [bad], [1.0], out=out),
+        lambda: nk.index_select_strided(out, bad),
+        lambda: nk.index_select_strided_grad(3, bad, 1.0, out=out),
+    ):
+        with pytest.raises(IndexError, match=rf"index must be in \[-3, 3\).* got {bad}"):
+            call()
+    assert out.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("place", [0, 31, 32768, 70000])
+def test_one_bad_index_among_many_is_found(place, either_path):
+    index = np.zeros(70001, np.int32)
+    index[place] = 3
+    with pytest.raises(IndexError):
+        nk.index_select(np.zeros(3), index)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: nk.index_select([1, 2], [True]), TypeError, "index must hold integers"),
+        (lambda: nk.index_select([1, 2], [1.0]), TypeError, "index must hold integers"),
+        (lambda: nk.index_select([], [0]), IndexError, "axis of length 0"),
+        (lambda: nk.index_select([1, 2], [0], 1), np.exceptions.AxisError, "axis 1"),
+        (lambda: nk.index_select_strided([1, 2], [0]), TypeError, "index must be an integer"),
+        (lambda: nk.index_select_grad(np.array([2]), [0], [1.0]), TypeError, r"pass x\.shape"),
+        (lambda: nk.index_select_grad((-1,), [0], [1.0]), ValueError, "x_shape"),
+        (lambda: nk.index_select_grad(2, [0], [True]), TypeError, "out_grad must be"),
+        (lambda: nk.index_select_grad(2, [0], [1.0], accumulate=True), ValueError, "needs an out"),
+        (
+            lambda: nk.index_select_strided_grad((2, 3), 0, [1.0]),
+            ValueError,
+            r"out_grad must have shape \(3,\)",
+        ),
+    ],
+)
+def test_errors(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

@@ -1,0 +1,89 @@
+"""The vector layer on its own."""
+
+from __future__ import annotations
+
+import numba
+import numpy as np
+import pytest
+
+from numba_kernels._runtime.jit import Constant, Pointer, kernel
+from numba_kernels._runtime.launch import launch
+from numba_kernels._simd import exp, exp_nonpositive, load, log, store, vectors
+
+from .support.numerics import FLOATS, HALVES, assert_close, assert_same_bits, every_pattern, wide
+
+COPY, EXP, EXP_NONPOSITIVE, LOG = range(4)
+
+
+@kernel
+def apply(start: int, stop: int, which: Constant, x: Pointer, out: Pointer) -> None:
+    for lanes in vectors(x, stop):
+        value = load(x, lanes)
+        if which != COPY:
+            value = log(value) if which == LOG else exp(value) if which == EXP else exp_nonpositive(value)
+        store(out, lanes, value)
+
+
+apply.dispatcher = numba.njit(apply.function)  # the package's cache does not watch this file
+
+
+def applied(which, x, dtype=None):
+    out = np.empty(x.shape, dtype or x.dtype)
+    launch(apply, x.size, 0, which, x, out)
+    return out
+
+
+def assert_same_numbers(actual, expected):
+    is_nan = np.isnan(wide(expected))
+    np.testing.assert_array_equal(np.isnan(wide(actual)), is_nan)
+    assert_same_bits(actual[~is_nan], expected[~is_nan])
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_every_16_bit_pattern_widens_exactly(dtype):
+    patterns = every_pattern(dtype)
+    assert_same_numbers(applied(COPY, patterns, np.float32), wide(patterns).astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_narrowing_rounds_to_nearest_even(dtype, rng):
+    with np.errstate(all="ignore"):
+        exact = wide(every_pattern(dtype))
+        ties = ((exact[:-1] + exact[1:]) / 2).astype(np.float32)
+        edges = np.float32([65519.996, 65520, 3.4e38, 1e-45]).view(np.uint32)
+        bits = [exact.astype(np.float32).view(np.uint32), edges, rng.integers(0, 1 << 32, 1 << 18, np.uint32)]
+        bits += [
+            ties.view(np.uint32) - np.uint32(1),
+            ties.view(np.uint32),
+            ties.view(np.uint32) + np.uint32(1),
+        ]
+        values = np.concatenate([*bits, np.uint32([0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF])]).view(np.float32)
+        assert_same_numbers(applied(COPY, values, dtype), values.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+@pytest.mark.parametrize("which", [EXP, EXP_NONPOSITIVE])
+def test_exp_over_its_whole_range(dtype, which):
+    top = np.log(np.finfo(dtype).max) if which == EXP else 0
+    x = np.linspace(-1.1 * np.log(np.finfo(dtype).max), 1.1 * top, 400_001).astype(dtype)
+    x = np.append(x, dtype.type([-np.inf, -1e30, np.nan, np.inf if top else 0, 1e30 if top else 0]))
+    with np.errstate(over="ignore"):
+        expected = np.exp(x.astype(np.longdouble)).astype(np.float64)
+    assert_close(applied(which, x), expected, "elementary", expected)
+    assert applied(which, dtype.type([0, -np.inf])).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+def test_log_over_its_whole_range(dtype):
+    info = np.finfo(dtype)
+    x = np.append(
+        np.geomspace(2.0 * info.tiny, info.max / 2.0, 200_001), np.linspace(0.5, 2, 200_001)
+    ).astype(dtype)
+    expected = np.log(x.astype(np.longdouble)).astype(np.float64)
+    assert_close(applied(LOG, x), expected, "elementary", np.abs(expected))
+    assert np.isnan(applied(LOG, dtype.type([0, -1, np.nan]))).all()
+
+
+def test_a_kernel_refuses_anything_but_an_array():
+    with pytest.raises(TypeError, match="plain NumPy arrays"):
+        launch(apply, 1, 0, COPY, np.float32(1), np.empty(1, np.float32))

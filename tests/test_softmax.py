@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+
+import numba_kernels as nk
+
+from .support.numerics import (
+    BFLOAT16,
+    FLOATS,
+    HALVES,
+    LENGTHS,
+    assert_close,
+    assert_is_gradient,
+    assert_same_bits,
+    every_pattern,
+    peak_bytes,
+    random_values,
+)  # fmt: skip
+from .support.softmax_bounds import BACKWARD, FORWARD, check_all_four, check_softmax_family
+
+ROWS, PANELS, BLOCKS = {"softmax_rows"}, {"softmax_panels"}, {"softmax_panels", "merge_blocks"}
+#: (shape, axis, the kernels that must run)
+STRATEGIES = [
+    ((2000, 10), -1, ROWS),
+    ((20, 3001), -1, ROWS),
+    ((3, 21, 2100), 1, PANELS),
+    ((5, 1001, 3), 1, PANELS),
+    ((300_001,), 0, BLOCKS),
+    ((2, 70_001, 3), 1, BLOCKS),
+    ((300, 1100), 0, BLOCKS),
+]
+each_strategy = pytest.mark.parametrize(
+    ("shape", "axis", "kernels"), STRATEGIES, ids=[str(s[0]) for s in STRATEGIES]
+)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_lengths_around_the_vector_width(dtype, axis, rng):
+    for n in LENGTHS:
+        x, g = random_values(rng, (2, 19, n), dtype)
+        check_all_four(x * dtype.type(4), g, axis)
+
+
+@each_strategy
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_each_strategy(shape, axis, kernels, dtype, rng, kernels_run, either_path):
+    x, g = random_values(rng, (2, *shape), dtype)
+    check_all_four(x, g, axis)
+    assert set(kernels_run) == kernels
+
+
+@each_strategy
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+@pytest.mark.parametrize("name", FORWARD + BACKWARD)
+def test_a_16_bit_result_is_the_float32_one_rounded_once(shape, axis, kernels, dtype, name, rng):
+    inputs = random_values(rng, (2 if name in BACKWARD else 1, *shape), dtype)
+    with np.errstate(over="ignore"):
+        expected = getattr(nk, name)(*inputs.astype(np.float32), axis).astype(dtype)
+    assert_same_bits(getattr(nk, name)(*inputs, axis), expected)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_every_16_bit_pattern(dtype):
+    x = np.stack([every_pattern(dtype), np.ones(1 << 16, dtype)], -1)
+    for name in FORWARD:
+        check_softmax_family(name, (x,))
+    check_softmax_family("softmax_grad", (np.full_like(x, 0.5), x))
+
+
+@pytest.mark.parametrize("axis", [None, (), (0, 1), (2, 1), (0, 2), (-1,), np.int8(1)], ids=repr)
+def test_several_axes(axis, rng):
+    check_all_four(*rng.standard_normal((2, 4, 5, 6)), axis)
+
+
+@each_strategy
+def test_special_values_stay_in_their_rows(shape, axis, kernels):
+    for special in (np.nan, np.inf, -np.inf):
+        x = np.zeros(shape, np.float32)
+        x.flat[x.size // 3] = special
+        for name in FORWARD:
+            check_softmax_family(name, (x,), axis)
+        check_softmax_family("log_softmax_grad", (np.zeros_like(x), x), axis)
+    x[...] = -np.inf
+    assert np.isnan(nk.softmax(x, axis)).all()
+    assert np.isnan(nk.log_softmax(x, axis)).all()
+    np.moveaxis(x, axis, 0)[-1] = 0  # now all other blocks hold only -inf
+    assert_same_bits(nk.softmax(x, axis), np.exp(x))
+
+
+def test_nothing_is_clipped_and_an_offset_changes_nothing():
+    assert nk.log_softmax(np.float32([0, -1000])).tolist() == [0, -1000]
+    assert_close(nk.log_softmax(np.float32([-1e7] * 3)), [-np.log(3)] * 3, "softmax")
+    lowest = np.finfo(np.float32).min
+    assert nk.softmax(np.float32([[lowest, lowest], [lowest, -lowest]])).tolist() == [[0.5, 0.5], [0, 1]]
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+@pytest.mark.parametrize("shape", [(10**7, 1), (100_000, 1), (40_000, 130)], ids=str)
+def test_long_sums_do_not_drift(dtype, shape):
+    x = np.full(shape, -0.1, dtype)
+    x[0] = 0
+    y = nk.softmax(x, 0)
+    assert_close(y[0], np.full(shape[1], 1 / (1 + (shape[0] - 1) * np.exp(float(x[1, 0])))), "softmax")
+    assert abs(np.ascontiguousarray(y[:, 0]).sum(dtype=np.float64) - 1) < 1e-6
+
+
+def test_dtypes_and_degenerate_shapes():
+    assert_same_bits(nk.softmax([1, 1]), [0.5, 0.5])
+    assert_same_bits(nk.softmax([True, True]), [0.5, 0.5])
+    assert nk.softmax_grad(np.ones(2, "f2"), np.ones(2, "f4")).dtype == np.float32
+    assert nk.softmax_grad(np.ones(2, "f4"), np.ones(2, "i1")).dtype == np.float32
+    assert_same_bits(nk.softmax(np.float32(3)), np.float32(1))
+    assert nk.log_softmax(3.0) == 0
+    for shape in [(0,), (0, 3), (3, 0)]:
+        assert nk.log_softmax(np.empty(shape)).shape == shape
+
+
+@pytest.mark.parametrize("name", FORWARD)
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_twins_match_finite_differences(name, masked, rng):
+    x, g = rng.standard_normal((2, 3, 4))
+    where = np.tri(3, 4, dtype=bool) | (not masked)
+    forward, backward = getattr(nk.reference, name), getattr(nk.reference, f"{name}_grad")
+    grad = backward(forward(x, where=where), g, where=where)
+    assert_is_gradient(grad, lambda x: forward(x, where=where)[where] @ g[where], x)
+
+
+class TestWhere:
+    @pytest.mark.parametrize(
+        "mask_shape", [(), (37,), (37, 37), (2, 1, 1, 37), (3, 37, 1), (2, 3, 37, 37)], ids=str
+    )
+    @pytest.mark.parametrize("axis", [-1, 1, 2, (2, 3), None], ids=str)
+    def test_any_broadcast_with_nan_under_the_mask(self, mask_shape, axis, rng, either_path):
+        where = np.asarray(rng.random(mask_shape) < 0.7)
+        x, g = np.where(where, rng.standard_normal((2, 2, 3, 37, 37), np.float32), np.nan)
+        check_all_four(x, g, axis, where)
+        check_all_four(x, g, axis, where.copy("F"))
+
+    @each_strategy
+    def test_each_strategy(self, shape, axis, kernels, rng):
+        x, g = random_values(rng, (2, *shape), BFLOAT16)
+        check_all_four(x, g, axis, rng.random(shape) < 0.5)
+
+    @pytest.mark.parametrize(("mask_shape", "kernels"), [((20_000,), ROWS), ((20, 1), PANELS)])
+    def test_rows_longer_than_the_mask_buffer(self, mask_shape, kernels, rng, kernels_run):
+        check_all_four(*rng.standard_normal((2, 20, 20_000), np.float32), -1, rng.random(mask_shape) < 0.7)
+        assert set(kernels_run) == kernels
+
+    def test_fully_masked_and_nan_rows(self):
+        x, where = np.float32([[1, 2], [np.nan, 2]]), np.array([[False, False], [True, False]])
+        np.testing.assert_array_equal(nk.softmax(x, where=where), [[0, 0], [np.nan, 0]])
+        np.testing.assert_array_equal(nk.log_softmax(x, where=where), [[-np.inf] * 2, [np.nan, -np.inf]])
+        for name in BACKWARD:
+            np.testing.assert_array_equal(getattr(nk, name)(x, x, where=where), [[0, 0], [np.nan, 0]])
+
+    @pytest.mark.parametrize("mask_shape", [(256, 256), (4, 1, 1, 256), (256, 1)], ids=str)
+    @pytest.mark.parametrize("axis", [-1, 1, None])
+    def test_the_mask_is_never_expanded(self, mask_shape, axis):
+        x, where = np.ones((4, 4, 256, 256), np.float32), np.ones(mask_shape, bool)
+        assert peak_bytes(lambda: nk.softmax(x, axis, where=where, out=x)) < 0.01 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"axis": 2}, np.exceptions.AxisError, "axis 2"),
+        ({"axis": (0, -2)}, ValueError, "repeat"),
+        ({"axis": 1.0}, TypeError, "axis must be an integer"),
+        ({"where": [1, 0, 1]}, TypeError, "where must be bool"),
+        ({"where": [True, False]}, ValueError, r"where must broadcast to shape \(2, 3\), got \(2,\)"),
+        ({"where": np.ones((1, 2, 3), bool)}, ValueError, "where must broadcast"),
+    ],
+)
+def test_errors_leave_out_intact(options, error, message):
+    out = np.full((2, 3), 7.0)
+    with pytest.raises(error, match=message):
+        nk.softmax(np.ones((2, 3)), out=out, **options)
+    assert (out == 7).all()
