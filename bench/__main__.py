@@ -35,7 +35,7 @@ def parse_arguments():
     return parser.parse_args()
 
 
-def time_contender(name, threads, groups, options, progress):
+def time_contender(name, threads, groups, without, options, progress):
     """Run pytest-benchmark for one contender, and return what it wrote."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "times.json")
@@ -43,6 +43,8 @@ def time_contender(name, threads, groups, options, progress):
         command += [f"--contender={name}", f"--benchmark-json={output}", *["--smoke"] * options.smoke]
         command += [f"--op={op}" for op in options.op] + [f"--group={group}" for group in groups]
         command += [f"--threads={threads}"] if threads else []
+        command += [f"--without={case}" for case in without]
+        progress.update(len(without))
         log = []
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as child:
             for line in child.stdout:
@@ -55,6 +57,18 @@ def time_contender(name, threads, groups, options, progress):
         if child.returncode:
             sys.exit("".join(log[-60:]) + f"\nThe {name} benchmarks failed.")
         return json.loads(output.read_text() or '{"benchmarks": []}')
+
+
+def hopeless(times, name):
+    """The cases not worth another round: this contender took ten times as long as another peer, or failed."""
+    fresh = [entry for entry in times if entry["mode"] == "allocating" and entry["contender"] != "ours"]
+    best = {}
+    for entry in fresh:
+        if "problem" not in entry:
+            best[entry["case"]] = min(entry["median"], best.get(entry["case"], entry["median"]))
+    rivals = {case.name for case in cases.CASES if case.rival == name}
+    own = [entry for entry in fresh if entry["contender"] == name and entry["case"] not in rivals]
+    return {e["case"] for e in own if "problem" in e or e["median"] > max(10 * best[e["case"]], 0.05)}
 
 
 def installed_version(package):
@@ -79,12 +93,13 @@ def main():
     results = {"times": [], "missing": [name for name in wanted if name not in present]}
     with tqdm(total=sum(sizes), unit="case", mininterval=1 if sys.stderr.isatty() else 30) as progress:
         for name, threads, groups in passes:
-            written = time_contender(name, threads, groups, options, progress)
+            without = hopeless(results["times"], name)
+            written = time_contender(name, threads, groups, without, options, progress)
             results.setdefault("machine", written.get("machine_info"))
             for entry in written["benchmarks"]:
                 stats = {key: entry["stats"][key] for key in ("median", "q1", "q3")}
                 results["times"].append(
-                    {**entry["extra_info"], **stats, "contender": name, "threads": threads}
+                    {**stats, **entry["extra_info"], "contender": name, "threads": threads}
                 )
     if not options.quick:
         print("Measuring peak memory and start-up ...", file=sys.stderr)

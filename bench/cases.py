@@ -235,7 +235,7 @@ CASES = [*_targets(), *_other_dtypes(), *_neighbours(), *_sweep()]
 SMOKE_CASES = [
     copysign((1000,), 1),
     copysign_grad((1000,), 1),
-    strided_grad((9, 4), 1),
+    strided_grad((90, 4), 1),
     select((50, 7), 20, 1),
     select_grad((50, 7), 20, 1),
     *(

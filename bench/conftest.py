@@ -14,12 +14,14 @@ def pytest_addoption(parser):
     parser.addoption("--threads", type=int, help="default: every core")
     parser.addoption("--op", action="append", default=[])
     parser.addoption("--group", action="append", default=[])
+    parser.addoption("--without", action="append", default=[], help="a case to leave out")
     parser.addoption("--smoke", action="store_true")
 
 
 def pytest_generate_tests(metafunc):
     option = metafunc.config.option
     chosen = cases.chosen(option.op, option.group, option.smoke)
+    chosen = [case for case in chosen if case.name not in option.without]
     metafunc.parametrize("case", chosen, ids=lambda case: case.name, scope="module")
 
 

@@ -85,13 +85,13 @@ def out_and_one_thread(results):
 
 def limits(results):
     def row(case):
-        ours, limit = (results.time(case, name, "out") for name in ("ours", "limit"))
+        ours, limit = results.limit(case)
         ratio = times(ours / limit)
         # Below this the Python call is the cost, not the bytes.
         outcome = verdict(ratio, ours / limit <= LIMIT_TARGET) if limit > 5e-6 else f"{ratio} (call overhead)"
         return [named(case), duration(ours), duration(limit), f"{limit / ours:.0%}", outcome]
 
-    chosen = [case for case in results.cases if results.time(case, "limit", "out")]
+    chosen = [case for case in results.cases if results.limit(case)]
     return table(
         ["Case", "Ours, `out=`", "Limit", "Share of the limit", "Ours over the limit"], map(row, chosen)
     )

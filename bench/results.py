@@ -29,6 +29,11 @@ class Results:
         width = max(entry["q3"] for entry in rounds) - min(entry["q1"] for entry in rounds)
         return width / 2 / self.time(case, contender)
 
+    def limit(self, case):
+        """(our time with `out=`, the streaming limit) from the round with the median ratio, or None."""
+        pairs = [entry["limit"] for entry in self._rounds(case, "ours", "out", None) if "limit" in entry]
+        return sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2] if pairs else None
+
     def problem(self, case, contender):
         """Why a contender has no time."""
         if contender in self.data["missing"]:

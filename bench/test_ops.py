@@ -6,9 +6,12 @@ import time
 import numpy as np
 import pytest
 
-from . import cases, checking
+from . import cases, checking, limit
 
-SECONDS_PER_CASE = 0.1
+SECONDS_PER_CASE = 0.08
+# A call this slow is timed once, unless it may have been compiling.
+SLOW_SECONDS = 0.5
+COMPILING = ("ours", "jax")
 
 
 @pytest.fixture(scope="module")
@@ -18,22 +21,21 @@ def arguments(case, contender):
     return case.arguments()
 
 
-def _measure(benchmark, call, first_call_seconds):
-    """At least five samples, each long enough for the clock; just one of a call that takes seconds."""
-    if first_call_seconds > 0.3:
-        started = time.perf_counter()
-        call()
-        if time.perf_counter() - started > 0.3:
-            return benchmark.pedantic(call, rounds=1)
+def _record(benchmark, **facts):
+    """Have pytest-benchmark report `facts` for a case that it does not time itself."""
+    benchmark.extra_info.update(facts)
+    benchmark.pedantic(lambda: None, rounds=1)
+
+
+def _measure(benchmark, call):
+    """At least five samples, each long enough for the clock."""
     calls, started = 0, time.perf_counter()
     while time.perf_counter() - started < SECONDS_PER_CASE / 4:  # also the warm-up
         call()
         calls += 1
     each = (time.perf_counter() - started) / calls
     iterations = max(1, int(2e-4 / each))
-    return benchmark.pedantic(
-        call, rounds=max(5, int(SECONDS_PER_CASE / each / iterations)), iterations=iterations
-    )
+    benchmark.pedantic(call, rounds=max(5, int(SECONDS_PER_CASE / each / iterations)), iterations=iterations)
 
 
 @pytest.mark.parametrize("mode", ["allocating", "out"])
@@ -42,8 +44,6 @@ def test_op(benchmark, request, contender, case, arguments, mode):
     takes_out = "out" in inspect.signature(prepare).parameters
     if mode == "out" and not (takes_out and case.group == "targets"):
         pytest.skip("no out=")
-    if name == "limit" and not (mode == "out" and case.bandwidth_bound):
-        pytest.skip("no limit applies")
 
     def load(value):
         return contender.load(value) if isinstance(value, np.ndarray) else value
@@ -61,20 +61,19 @@ def test_op(benchmark, request, contender, case, arguments, mode):
         result = call()
         seconds = time.perf_counter() - started
     except Exception as error:
-        if name in ("ours", "limit"):
+        if name == "ours":
             raise
         problem = "missing" if isinstance(error, ImportError | OSError) else "unsupported"
-    else:
-        is_right = name == "limit" or checking.is_right(case, arguments, contender.unload(result))
-        assert is_right or name != "ours"
-        problem = None if is_right else "wrong"
-        del result
-    if problem:
-        # Recorded, so that the report can say why there is no time.
-        benchmark.extra_info["problem"] = problem
-        benchmark.pedantic(lambda: None, rounds=1)
-    else:
-        _measure(benchmark, call, seconds)
+        return _record(benchmark, problem="too slow" if isinstance(error, TimeoutError) else problem)
+    if not checking.is_right(case, arguments, contender.unload(result)):
+        assert name != "ours"
+        return _record(benchmark, problem="wrong")
+    del result
+    if seconds > SLOW_SECONDS and name not in COMPILING:
+        return _record(benchmark, median=seconds, q1=seconds, q3=seconds)
+    _measure(benchmark, call)
+    if name == "ours" and mode == "out" and case.bandwidth_bound and not request.config.option.threads:
+        benchmark.extra_info["limit"] = limit.race(call, options["out"], arguments)
 
 
 def test_log_softmax_alone(benchmark, request, case):
@@ -88,4 +87,4 @@ def test_log_softmax_alone(benchmark, request, case):
     contender = request.getfixturevalue("contender")
     call = contender.log_softmax(contender.load(case.arguments()[0]), -1)
     benchmark.extra_info.update(case=case.name, mode="log_softmax")
-    _measure(benchmark, call, 0.0)
+    _measure(benchmark, call)

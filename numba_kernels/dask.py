@@ -50,7 +50,7 @@ def _lazy(value: Any, name: str) -> Any:
 
 
 def _sample(array: Any, shape: tuple[int, ...] = (0,)) -> Array:
-    """A tiny stand-in. Calling the eager op on these checks dtypes and options, and finds the result's dtype."""
+    """A tiny stand-in, on which the eager op checks dtypes and options and finds the result's dtype."""
     return np.ones(shape, array.dtype)
 
 
@@ -197,7 +197,7 @@ def _rnnt_block(op: Callable[..., Any], *blocks: Array) -> Any:
 
 
 def _per_sample_chunk(op: Any, inputs: Sequence[Any], reduction: str, **options: Any) -> Any:
-    """Apply `op` to chunks of whole samples. The result has the logits' chunks, and blocks as `op` returns."""
+    """Apply `op` to chunks of whole samples. The result's blocks are whatever `op` returns."""
     names = ("logits", "labels", "input_lengths", "label_lengths")
     logits, labels, frames, counts = (_lazy(value, name) for value, name in zip(inputs, names, strict=True))
     check_reduction(reduction)
@@ -208,7 +208,8 @@ def _per_sample_chunk(op: Any, inputs: Sequence[Any], reduction: str, **options:
     labels = labels.rechunk((logits.chunks[0], -1))
     frames, counts, samples = (a.rechunk(logits.chunks[:1]) for a in (frames, counts, da.arange(len(logits))))
     return da.blockwise(
-        partial(_rnnt_block, op), "btud", logits, "btud", labels, "bl", frames, "b", counts, "b", samples, "b",
+        partial(_rnnt_block, op), "btud",
+        logits, "btud", labels, "bl", frames, "b", counts, "b", samples, "b",
         concatenate=True, meta=np.empty((0,) * 4, native(logits.dtype)),
     )  # fmt: skip
 

@@ -138,7 +138,8 @@ def _keep(values: _Array, where: ArrayLike | None, otherwise: float) -> _Array:
 
 
 def _sum(values: _Array, axis: _Axes) -> Any:
-    return values.sum(axis if values.ndim else None, keepdims=True)
+    """In extended precision, since NumPy sums plainly along all but the contiguous axis."""
+    return _float64(values.sum(axis if values.ndim else None, np.longdouble, keepdims=True))
 
 
 @_quiet

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from .support.processes import ROOT, finish, start_python
+from .support.processes import ROOT, finish, run_code, start_python
 
 # Prints the result, how many functions Numba compiled, and where the cache is.
 PROGRAM = """
@@ -62,6 +62,12 @@ def test_a_second_process_compiles_nothing_until_the_vector_layer_changes(instal
     vector.write_text(vector.read_text().replace('("mul", "fmul"', '("mul", "fadd"'))
     assert install.run()[:2] == (4, True)
     assert len({entry.parent for entry in install.entries()}) == 1  # the old folder is gone
+
+
+def test_a_loaded_kernel_finds_numbas_runtime():
+    """This kernel links to Numba's runtime, which nothing else has set up if nothing is compiled."""
+    code = "import numpy as np, numba_kernels as nk; print(nk.softmax(np.ones((4, 3), 'f4'), 0).sum())"
+    assert [run_code(code), run_code(code)] == ["3.0", "3.0"]
 
 
 def test_damaged_entries_are_recompiled(install):

@@ -1,11 +1,11 @@
-"""The undocumented parts of Numba that the package leans on. These fail first if one moves."""
+"""The undocumented parts of Numba and NumPy that the package leans on. These fail first if one moves."""
 
 import ctypes
 
 import numba
 import numpy as np
 
-from numba_kernels._runtime import internals, threading_layer
+from numba_kernels._runtime import internals, threading_layer, ufuncs
 
 SIGNATURE = (numba.int64,)
 
@@ -54,5 +54,5 @@ def test_a_loop_can_be_registered_for_float16():
         ctypes.memmove(operands[2], operands[1], 2)
 
     address = ctypes.cast(second_operand, ctypes.c_void_p).value
-    ufunc = internals.build_binary_ufunc("second", "", [(np.dtype("f2"), address)])
+    ufunc = ufuncs.binary_ufunc("second", "", [(np.dtype("f2"), address)])
     assert (ufunc.types, ufunc(np.float16(1), np.float16(2))) == (["ee->e"], 2)

@@ -15,7 +15,7 @@ triple, cpu, features = {0!r}, {1!r}, {2!r}
 target.current = lambda: target.describe(triple, features)
 cache._SOURCES = None
 JITCodeLibrary._finalize_specific = JITCodeLibrary._optimize_final_module = lambda self: None
-numba.core.cpu.CPUContext.get_executable = lambda *args: object()
+numba.core.cpu.CPUContext.get_executable = lambda *args: [].append  # any distinct built-in will do
 from numba_kernels._kernels.lattice import sum_paths
 from numba_kernels._kernels.softmax_rows import softmax_rows
 f2, f8, i8 = map(np.dtype, ("f2", "f8", "i8"))

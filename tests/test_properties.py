@@ -109,9 +109,9 @@ def test_rnnt(data, rng, lengths, from_logits):
 
 
 WRONG = [
-    None, True, -7, 2**70, 10**400, 1.5, np.nan, 1j, "text", b"bytes", (), (0, 0), [], [[1], [1, 2]], [None], {}, {1},
-    object(), np.sum, slice(2), ..., np.ones(()), np.ones((2, 2)), np.ones((0, 0, 0)), np.ones(3, int), np.full(3, 2**62),
-    np.ones(3, bool), np.ones(3, complex), np.ones(3, "U1"), np.ones(3, "m8[s]"), np.ones(3, object), np.ones(3, "V2"),
+    None, True, -7, 2**70, 10**400, 1.5, np.nan, 1j, "text", b"bytes", (), (0, 0), [], [[1], [1, 2]], [None],
+    {}, {1}, object(), np.sum, slice(2), ..., np.ones(()), np.ones((2, 2)), np.ones((0, 0, 0)),
+    np.full(3, 2**62), *(np.ones(3, dtype) for dtype in (int, bool, complex, "U1", "m8[s]", object, "V2")),
 ]  # fmt: skip
 OPTIONS = {
     "index_select_grad": ["accumulate"],

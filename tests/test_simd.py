@@ -42,7 +42,8 @@ def assert_same_numbers(actual, expected):
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_every_16_bit_pattern_widens_exactly(dtype):
     patterns = every_pattern(dtype)
-    assert_same_numbers(applied(COPY, patterns, np.float32), wide(patterns).astype(np.float32))
+    with np.errstate(invalid="ignore"):
+        assert_same_numbers(applied(COPY, patterns, np.float32), patterns.astype(np.float32))
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)

@@ -8,11 +8,10 @@ It has an `out` parameter if the contender can write into a given array.
 #: Module name: (title, the package without which it is missing).
 CONTENDERS = {
     "ours": ("numba_kernels", "numba"),
-    "limit": ("streaming limit", "numba"),
     "numpy": ("NumPy/SciPy", "scipy"),
     "torch": ("PyTorch", "torch"),
     "paddle": ("Paddle", "paddle"),
     "onednn": ("Paddle oneDNN", "paddle"),
     "jax": ("JAX", "jax"),
 }
-PEERS = tuple(CONTENDERS)[2:]
+PEERS = tuple(CONTENDERS)[1:]

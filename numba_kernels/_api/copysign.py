@@ -152,7 +152,15 @@ def _through_ufunc(x: Any, y: Any, out: Any, options: dict[str, Any]) -> Any:
     y = y if _keeps_its_kind(y) else _as_operand(y, "y")
     x_dtypes, y_dtypes = _dtypes_in(x), _dtypes_in(y)
     x_kinds, y_kinds = ({getattr(d, "kind", "O") for d in dtypes} for dtypes in (x_dtypes, y_dtypes))
-    if type(y) is float:
+    if (
+        type(y) in _PYTHON_SCALARS
+        and len(set(x_dtypes)) == 1
+        and _keeps_its_kind(x)
+        and x_kinds <= set("bif")
+    ):
+        # A typed scalar, because some libraries would turn a Python one into a 64-bit array.
+        y = result_dtype(native(x_dtypes[0]), type(y).__name__).type(-1 if _is_negative(y) else 1)
+    elif type(y) is float:
         y = math.copysign(1.0, y)
     elif type(y) is int:
         # True is positive and promotes nothing.

@@ -11,6 +11,7 @@ from .._kernels.copysign import ufunc_loop
 from .._runtime import internals
 from .._runtime.jit import Compiled, cached_dispatcher
 from .._runtime.pointers import PointerType
+from .._runtime.ufuncs import binary_ufunc
 
 _DOC = """Give the magnitude of x1 the sign of x2, element by element.
 
@@ -31,7 +32,7 @@ def _build() -> np.ufunc:
         signature = (*[PointerType("int64")] * 3, PointerType(dtype.name))
         _loops.append(Compiled(dispatcher, signature))
         addresses.append((dtype, internals.native_address(dispatcher, signature, c_abi=True)))
-    ufunc = internals.build_binary_ufunc("copysign_ufunc", _DOC, addresses)
+    ufunc = binary_ufunc("copysign_ufunc", _DOC, addresses)
     # Pickle finds a ufunc by name. Before NumPy 2.2 it searches the imported modules for it.
     with contextlib.suppress(AttributeError):
         ufunc.__module__ = "numba_kernels"

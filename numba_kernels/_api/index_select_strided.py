@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._kernels.move import INTERLEAVED_SLAB, copy_walk, embed_interleaved, embed_rows
+from .._kernels.move import INTERLEAVED_SLAB, STAGED, copy_walk, embed_interleaved, embed_rows
 from .._kernels.walk import CHUNK
 from .._runtime.launch import launch
 from .arguments import as_array, as_axis, as_shape, check_shape
@@ -105,10 +105,11 @@ def _embed(
             _copy(result, np.zeros((), g.dtype), words, streaming)
         _copy(_slice_at(result, position, axis), g, words, False)
         return
-    n, (outer, inner) = result.shape[axis], outer_and_inner(result.shape, order, axis)
+    n, (_, inner) = result.shape[axis], outer_and_inner(result.shape, order, axis)
     size, inner, work = result.size * words, inner * words, result.nbytes + g.nbytes
     if n * inner <= INTERLEAVED_SLAB and inner < 16:
-        launch(embed_interleaved, outer, work + 32 * g.size, result, g, n, inner, position, streaming)
+        tasks = -(-(size + 63) // STAGED)
+        launch(embed_interleaved, tasks, work + 32 * g.size, result, g, size, n, inner, position, streaming)
     else:
         launch(embed_rows, -(-size // CHUNK), work, result, g, size, n, inner, position, clear, streaming)
 

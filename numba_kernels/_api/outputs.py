@@ -17,7 +17,7 @@ _HUGE_PAGE = 2 << 20
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> Array:
-    """A C-contiguous array. A large one starts on a huge page.
+    """A C-contiguous array. A large one starts on a huge page, if 4% of slack allows.
 
     The part of an allocation before its first huge-page boundary is faulted in 4 KiB at a time, which
     can take as long as all the rest. The bytes skipped here are never touched, so they use no memory.
@@ -26,11 +26,13 @@ def allocate(shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False) -> A
     size = math.prod(shape) * dtype.itemsize
     if size < LARGE_BYTES:
         return make(shape, dtype)
+    slack = min(_HUGE_PAGE, size // 24)
     try:
-        memory = make(size + _HUGE_PAGE, np.uint8)
+        memory = make(size + slack, np.uint8)
     except (MemoryError, ValueError):
         raise MemoryError(f"cannot allocate a result of shape {shape} and dtype {dtype}") from None
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _HUGE_PAGE)
+    skipped = -memory.ctypes.data % _HUGE_PAGE
+    return np.ndarray(shape, dtype, memory, skipped if skipped <= slack else skipped % 64)
 
 
 def _is_same_view(a: Array, b: Array) -> bool:

@@ -95,7 +95,7 @@ class Batch:
 
     def _row_pass(self, grad: Array) -> tuple[tuple[int, int], tuple[Array, ...]]:
         """The constants and the arrays that both passes over the logits take."""
-        contiguous = self.logits.strides[3] == grad.strides[3] == grad.itemsize
+        contiguous = self.logits.strides[-1] == grad.strides[-1] == grad.itemsize
         layout = np.array(self.logits.strides + grad.strides, INT64)
         arrays = (self.logits, layout, self.labels, self._samples, *self._edges, *self._statistics)
         return (row_registers(self.classes, grad.dtype), int(contiguous)), arrays

@@ -16,8 +16,8 @@ from .dtypes import Array, DType
 from .layout import Shape, memory_order
 
 # Operands that need rearranging are copied in about this many slabs, of at least this many elements.
-_SLABS = 128
-_SMALLEST_SLAB = 1 << 15
+_SLABS = 256
+_SMALLEST_SLAB = 1 << 13
 
 
 class Reduction(NamedTuple):
@@ -46,8 +46,9 @@ def plan_reduction(shape: Shape, strides: Shape, axes: Shape) -> Reduction:
 
 
 def row_registers(n: int, dtype: DType) -> int:
-    """The registers in a row kernel's vectors. Two hide latency, unless one holds the whole row."""
-    return 1 if n * max(dtype.itemsize, 4) <= target.current().register_bytes else 2
+    """The registers, 1 or 2, of a vector that holds a whole row; 0 for a longer row."""
+    registers = -(-n * max(dtype.itemsize, 4) // target.current().register_bytes)
+    return registers if registers <= 2 else 0
 
 
 def panel_fold(n: int, inner: int) -> int:

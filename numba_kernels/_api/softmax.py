@@ -13,7 +13,7 @@ from .dtypes import FLOAT64, Array, DType, is_float, native
 from .layout import allocate_in_order
 from .outputs import deliver, should_stream, writable
 from .slabs import contiguous_slabs, plan_reduction
-from .softmax_plan import choose_strategy, run_small
+from .softmax_plan import choose_strategy, run_plain
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 
@@ -46,7 +46,7 @@ def softmax(
     array([[0.5, 0.5, 0. ],
            [0.5, 0.5, 0. ]])
     """
-    if where is None and out is None and (result := run_small(SOFTMAX, x, x, axis)) is not None:
+    if where is None and out is None and (result := run_plain(SOFTMAX, x, x, axis)) is not None:
         return result
     return _apply(SOFTMAX, (as_real_array(x, "x"),), axis, where, out)
 
@@ -63,7 +63,7 @@ def log_softmax(
     >>> nk.log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    if where is None and out is None and (result := run_small(LOG_SOFTMAX, x, x, axis)) is not None:
+    if where is None and out is None and (result := run_plain(LOG_SOFTMAX, x, x, axis)) is not None:
         return result
     return _apply(LOG_SOFTMAX, (as_real_array(x, "x"),), axis, where, out)
 
@@ -102,7 +102,7 @@ def softmax_grad(
     array([ 0.25, -0.25])
     """
     if where is None and out is None:
-        if (result := run_small(SOFTMAX_GRAD, y, out_grad, axis)) is not None:
+        if (result := run_plain(SOFTMAX_GRAD, y, out_grad, axis)) is not None:
             return result
     return _apply(SOFTMAX_GRAD, _gradient_inputs(y, out_grad), axis, where, out)
 
@@ -125,7 +125,7 @@ def log_softmax_grad(
     array([ 0.5, -0.5])
     """
     if where is None and out is None:
-        if (result := run_small(LOG_SOFTMAX_GRAD, y, out_grad, axis)) is not None:
+        if (result := run_plain(LOG_SOFTMAX_GRAD, y, out_grad, axis)) is not None:
             return result
     return _apply(LOG_SOFTMAX_GRAD, _gradient_inputs(y, out_grad), axis, where, out)
 

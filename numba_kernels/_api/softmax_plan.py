@@ -5,6 +5,7 @@ The choice fixes the order of every sum, so it depends on shapes and input strid
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from .._kernels.masks import WINDOW
 from .._kernels.panels import LINE
 from .._kernels.softmax_panels import FINISH, REDUCE, merge_blocks, softmax_panels
 from .._kernels.softmax_rows import softmax_rows
-from .._runtime.launch import launch
+from .._runtime.launch import THREADED_WORK, launch
 from .dtypes import Array, DType, is_float, working_dtype
 from .layout import Shape, walk
 from .slabs import panel_fold, row_registers
@@ -28,12 +29,12 @@ _ENOUGH_TASKS = 16
 _BLOCK = 1 << 17
 # A longer row would leave the cache between passes.
 _LONGEST_ROW = 1 << 20
-# `run_small` takes no more elements than this: far too few for threads.
-_SMALL = 1 << 14
+# From this size rows come from afar, and are worth asking for early.
+_BEYOND_CACHE = 4 << 20
 
 
-def _work(out: Array, rows: int) -> int:
-    return 6 * max(out.itemsize, 4) * out.size + 256 * rows
+def _work(size: int, dtype: DType, rows: int) -> int:
+    return 6 * max(dtype.itemsize, 4) * size + 256 * rows
 
 
 def _mask_walk(mask: Array | None) -> Array | None:
@@ -51,7 +52,8 @@ class Rows(NamedTuple):
     ) -> None:  # fmt: skip
         rows, n, _ = extents
         arrays = (out, inputs[0], inputs[-1], mask, _mask_walk(mask))
-        launch(softmax_rows, rows, _work(out, rows), op, self.registers, *arrays, n, streaming)
+        options = (n, out.nbytes >= _BEYOND_CACHE, streaming)
+        launch(softmax_rows, rows, _work(out.size, out.dtype, rows), op, self.registers, *arrays, *options)
 
 
 class Panels(NamedTuple):
@@ -67,7 +69,7 @@ class Panels(NamedTuple):
         outer, n, inner = extents
         blocks = -(-n // self.block)
         partials = np.empty((outer, blocks, 2, inner) if blocks > 1 else 0, working_dtype(out.dtype))
-        tasks, work = outer * blocks * -(-inner // LINE), _work(out, outer)
+        tasks, work = outer * blocks * -(-inner // LINE), _work(out.size, out.dtype, outer)
         args = (op, out, inputs[0], inputs[-1], mask, _mask_walk(mask), partials, n, inner, *self)
         if blocks == 1:
             launch(softmax_panels, tasks, work, *args, REDUCE | FINISH, streaming)
@@ -90,19 +92,22 @@ def choose_strategy(extents: Extents, dtype: DType, mask: Array | None) -> Rows 
 
 
 @lru_cache(maxsize=256)
-def _small_call(op: int, shape: Shape, dtype: DType) -> tuple[Callable[..., None], int, int, int] | None:
-    size = int(np.prod(shape))
-    if not (shape and 0 < size <= _SMALL and shape[-1] > 1 and is_float(dtype) and dtype.isnative):
+def _plain_call(op: int, shape: Shape, dtype: DType) -> tuple[Callable[..., None], int, int, int, int] | None:
+    """(the compiled kernel, rows, registers, n, work)"""
+    size = math.prod(shape)
+    if not (shape and 0 < size * dtype.itemsize < _BEYOND_CACHE and is_float(dtype) and dtype.isnative):
         return None
-    registers = row_registers(shape[-1], dtype)
-    compiled = softmax_rows[op, registers, dtype, dtype, dtype, None, None]
-    return compiled.call, size // shape[-1], registers, shape[-1]
+    rows, n = size // shape[-1], shape[-1]
+    if not isinstance(strategy := choose_strategy((rows, n, 1), dtype, None), Rows):
+        return None
+    compiled = softmax_rows[op, strategy.registers, dtype, dtype, dtype, None, None]
+    return compiled.call, rows, strategy.registers, n, _work(size, dtype, rows)
 
 
-def run_small(op: int, a: Any, b: Any, axis: Any) -> Array | None:
-    """The result for small C-contiguous float arrays along their last axis, and None for all else.
+def run_plain(op: int, a: Any, b: Any, axis: Any) -> Array | None:
+    """The result for C-contiguous float arrays that fit in cache, along their last axis; None for all else.
 
-    This is what `Rows` would run, without the planning that would take longer than the kernel.
+    This is what `Rows` would run, without the planning that could take longer than the kernel.
     """
     if not (type(a) is np.ndarray is type(b) and type(axis) is int and a.flags.c_contiguous):
         return None
@@ -111,9 +116,12 @@ def run_small(op: int, a: Any, b: Any, axis: Any) -> Array | None:
         return None
     if b is not a and not (b.dtype is dtype and b.shape == shape and b.flags.c_contiguous):
         return None
-    if (planned := _small_call(op, shape, dtype)) is None:
+    if (planned := _plain_call(op, shape, dtype)) is None:
         return None
-    call, rows, registers, n = planned
+    call, rows, registers, n, work = planned
     out = np.empty(shape, dtype)
-    call(0, rows, op, registers, out, a, b, None, None, n, 0)
+    if work < THREADED_WORK:
+        call(0, rows, op, registers, out, a, b, None, None, n, 0, 0)
+    else:
+        launch(softmax_rows, rows, work, op, registers, out, a, b, None, None, n, 0, 0)
     return out

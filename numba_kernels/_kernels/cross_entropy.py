@@ -24,7 +24,7 @@ from .._simd import (
     with_registers,
 )
 from .panels import LINE, panel_at, panel_peaks, panel_totals, repeat_over_folds
-from .rows import BLOCK_ROWS, row_peak, row_total, rows_per_block
+from .rows import BLOCK_ROWS, row_length, row_peak, row_total, rows_per_block
 from .softmax_formulas import SHORTFALL, SOFTMAX
 
 
@@ -49,12 +49,13 @@ def _finish(
 def cross_entropy_rows(
     start: int, stop: int, registers: Constant,
     out: Pointer, logits: Pointer, labels: Pointer, losses: Pointer,
-    n: int, ignored: int, smoothing: float, scale: float, differentiate: bool, streaming: bool,
+    length: int, ignored: int, smoothing: float, scale: float, differentiate: bool, streaming: bool,
 ) -> None:  # fmt: skip
     """A task is a row. `out` is untouched unless `differentiate`."""
     out, x = with_registers(out, registers), with_registers(logits, registers)
     peaks, totals = stack_buffer(x, BLOCK_ROWS), stack_buffer(x, BLOCK_ROWS)
     picked, shortfalls = stack_buffer(x, BLOCK_ROWS), stack_buffer(x, BLOCK_ROWS)
+    n = row_length(x, length, registers)
     block = rows_per_block(n)
     for first in range(start, stop, block):
         rows = min(block, stop - first)
@@ -66,9 +67,9 @@ def cross_entropy_rows(
         for row in range(rows):
             xs = x + (first + row) * n
             if int64(labels[first + row]) != ignored:
-                totals[row] = row_total(SOFTMAX, xs, xs, None, n, peaks[row], block * n)
+                totals[row] = row_total(SOFTMAX, xs, xs, None, n, peaks[row], block * n, None)
                 if smoothing > 0.0:
-                    shortfalls[row] = row_total(SHORTFALL, xs, xs, None, n, peaks[row], 0)
+                    shortfalls[row] = row_total(SHORTFALL, xs, xs, None, n, peaks[row], 0, None)
         _finish(losses + first, peaks, totals, picked, shortfalls, rows, n, smoothing, scale)
         for row in range(rows if differentiate else 0):
             label, at = int64(labels[first + row]), (first + row) * n

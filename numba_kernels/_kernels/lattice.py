@@ -93,7 +93,7 @@ def _backward(blank: Pointer, label: Pointer, frames: int, labels: int, flow: fl
     """
     through = blank + (frames + 1) * (labels + 2)
     for u in range(labels + 1):
-        through[u] = blank[slot(frames - 1, u, frames, labels)] = 0.0
+        through[u] = blank[slot(frames - 1, u, frames, labels)] = 0.0 * flow
     for t in range(frames):
         label[slot(t, labels, frames, labels)] = 0.0
     through[labels + 1] = 0.0

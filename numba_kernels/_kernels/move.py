@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._runtime.jit import Pointer, Words, inline, kernel
 from .._simd import (
+    address_of,
     aligned_vectors,
     end_streaming,
     itemsize,
@@ -15,14 +16,16 @@ from .._simd import (
     skip_bytes,
     stack_buffer,
     store_result,
+    vector_width,
 )
 from .walk import CHUNK, along_run, first_stretch, next_stretch, run_offsets
 
 #: How many rows ahead a kernel asks for a row at a random place.
-ROWS_AHEAD = 8
+ROWS_AHEAD = 16
 #: The longest slab, n * inner, that `embed_interleaved` takes.
 INTERLEAVED_SLAB = 256
-_STAGED = 1024
+STAGED = 1024
+_STAGING_BUFFER = STAGED + 2 * INTERLEAVED_SLAB
 
 
 @inline
@@ -31,10 +34,23 @@ def wrapped(index: int, n: int) -> int:
 
 
 @inline
+def prefetch_vector(at: Pointer) -> None:
+    for offset in range(0, vector_width(at) * itemsize(at), 64):
+        prefetch(skip_bytes(at, offset))
+
+
+@inline
 def prefetch_row(row: Pointer, count: int) -> None:
     """Ask for a row's first cache lines; the processor follows a longer row by itself."""
-    for offset in range(0, min(count * itemsize(row), 512), 64):
+    for offset in range(0, min(count * itemsize(row) + 48, 512), 64):
         prefetch(skip_bytes(row, offset))
+
+
+@inline
+def prefetch_boundary(out: Pointer) -> None:
+    """Ask for the lines where two spans of a streamed output meet: partial vectors cannot bypass the cache."""
+    prefetch(out)
+    prefetch(skip_bytes(out, -64))
 
 
 @inline
@@ -69,19 +85,23 @@ def gather(
     n: int, picks: int, inner: int, streaming: bool,
 ) -> None:  # fmt: skip
     """out[o, i] = x[o, index[i]]. A task is one (o, i)."""
+    ahead = min(ROWS_AHEAD, 1 + 4096 // (inner * itemsize(x)))
     for outer in range(start // picks, (stop + picks - 1) // picks):
         first, last = max(start - outer * picks, 0), min(stop - outer * picks, picks)
         source, rows = x + outer * n * inner, out + outer * picks * inner
         if inner == 1:
             # Dense picks will want all of the next slab, in an order no processor can predict.
-            ahead = n * itemsize(x) // picks if n <= 8 * picks else 0
+            step = n * itemsize(x) // picks if n <= 8 * picks else 0
             for i in range(first, last):
-                prefetch(skip_bytes(source + n, i * ahead))
+                prefetch(skip_bytes(source + n, i * step))
                 rows[i] = source[wrapped(index[i], n)]
             continue
         for i in range(first, last):
-            prefetch_row(source + wrapped(index[min(i + ROWS_AHEAD, picks - 1)], n) * inner, inner)
-            copy_span(rows + i * inner, source + wrapped(index[i], n) * inner, inner, streaming)
+            row = source + wrapped(index[i], n) * inner
+            later = source + wrapped(index[min(i + ahead, picks - 1)], n) * inner
+            for lanes in aligned_vectors(rows + i * inner, inner):
+                prefetch_vector(later + lanes.start)
+                store_result(rows + i * inner, lanes, load(row, lanes), streaming)
     end_streaming(streaming)
 
 
@@ -107,17 +127,23 @@ def embed_rows(
 
 @kernel
 def embed_interleaved(
-    start: int, stop: int, out: Words, g: Words, n: int, inner: int, index: int, streaming: bool
+    start: int, stop: int, out: Words, g: Words, size: int, n: int, inner: int, index: int, streaming: bool
 ) -> None:
-    """`embed_rows` for short slabs, composed in a buffer whose zeros stay put. A task is a slab."""
-    slab = n * inner
-    buffer, per_buffer = stack_buffer(out, _STAGED), _STAGED // slab
-    clear_span(buffer, _STAGED, False)
-    for first in range(start, stop, per_buffer):
-        count = min(per_buffer, stop - first)
+    """`embed_rows` for short slabs, composed in a buffer whose zeros stay put.
+
+    A task is `STAGED` words of `out`, counted from the cache line before it so as to write whole lines.
+    """
+    slab, shift = n * inner, address_of(out) % 64 // itemsize(out)
+    buffer = stack_buffer(out, _STAGING_BUFFER)
+    clear_span(buffer, _STAGING_BUFFER, False)
+    for task in range(start, stop):
+        begin, end = max(task * STAGED - shift, 0), min((task + 1) * STAGED - shift, size)
+        first = begin // slab
         for column in range(inner):
             slots, source = buffer + (index * inner + column), g + (first * inner + column)
-            for outer in range(count):
+            for outer in range((end + slab - 1) // slab - first):
+                # The prefetch also stops LLVM from using scatter instructions, which are slower.
+                prefetch(source + (outer * inner + STAGED))
                 slots[outer * slab] = source[outer * inner]
-        copy_span(out + first * slab, buffer, count * slab, streaming)
+        copy_span(out + begin, buffer + (begin - first * slab), end - begin, streaming)
     end_streaming(streaming)

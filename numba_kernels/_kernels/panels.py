@@ -11,8 +11,7 @@ from __future__ import annotations
 from .._runtime.jit import Pointer, inline
 from .._simd import load, maximum, stack_buffer, stack_bytes, store, vectors
 from .masks import window
-from .move import clear_span, copy_span
-from .rows import prefetch_vector
+from .move import clear_span, copy_span, prefetch_vector
 from .softmax_formulas import candidate, lowest, term
 from .sums import RUN, carry, settle
 

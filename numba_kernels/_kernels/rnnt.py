@@ -7,7 +7,6 @@ each valid cell's softmax statistics, sample after sample.
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from numba import types
@@ -15,15 +14,18 @@ from numba.extending import overload
 
 from .._runtime.jit import Constant, Pointer, inline, kernel
 from .._simd import (
+    Vector,
     aligned_vectors,
     end_streaming,
+    exp_nonpositive,
+    is_element,
     itemsize,
     load,
     log,
+    maximum,
     minimum,
     select,
     skip_bytes,
-    splat,
     stack_buffer_64,
     store,
     store_result,
@@ -33,9 +35,9 @@ from .._simd import (
     with_registers,
 )
 from .lattice import sample_at, slot
-from .move import clear_span
-from .rows import BLOCK_ROWS, prefetch_vector, row_peak, row_total, rows_per_block
-from .softmax_formulas import SOFTMAX, weighted_exp
+from .move import clear_span, prefetch_vector
+from .rows import BLOCK_ROWS, row_length, row_peak, row_total, rows_per_block
+from .softmax_formulas import SOFTMAX
 
 
 def _stepped(pointer: Pointer, step: int, contiguous: int) -> Pointer:
@@ -57,10 +59,11 @@ def gather_edges(
     start: int, stop: int, registers: Constant, contiguous: Constant,
     logits: Pointer, layout: Pointer, targets: Pointer, samples: Pointer,
     blanks: Pointer, emits: Pointer, peaks: Pointer, totals: Pointer,
-    max_frames: int, pitch: int, n: int, blank: int, from_logits: bool,
+    max_frames: int, pitch: int, classes: int, blank: int, from_logits: bool,
 ) -> None:  # fmt: skip
     """Write every valid cell's two log-probabilities. `targets` is (B, pitch)."""
     x = _stepped(with_registers(logits, registers), layout[3], contiguous)
+    n = row_length(x, classes, registers)
     logs, block = stack_buffer_64(x, BLOCK_ROWS), rows_per_block(n)
     ahead = block * layout[2] // itemsize(x) * contiguous
     for task in range(start, stop):
@@ -74,7 +77,7 @@ def gather_edges(
                     peaks[cells + u] = row_peak(skip_bytes(frame, u * layout[2]), None, n)
                 for u in range(first, last):
                     row = skip_bytes(frame, u * layout[2])
-                    totals[cells + u] = row_total(SOFTMAX, row, row, None, n, peaks[cells + u], ahead)
+                    totals[cells + u] = row_total(SOFTMAX, row, row, None, n, peaks[cells + u], ahead, None)
                 for lanes in vectors(logs, last - first):
                     total = to_64_bits(load(totals + (cells + first), lanes))
                     # A cell that is all -inf stays -inf.
@@ -90,8 +93,10 @@ def gather_edges(
 
 
 @inline
-def _clipped(value: float, limit: float) -> float:
-    return limit if value > limit else -limit if value < -limit else value
+def _weighted_exp(shifted: Vector, weight: float, cutoff: float) -> Vector:
+    """exp(shifted) * weight, but 0 for an exponential below `cutoff`: subnormal products are slow."""
+    value = exp_nonpositive(shifted)
+    return select(value < cutoff, 0.0, value) * weight
 
 
 @kernel
@@ -99,12 +104,13 @@ def spread_gradient(
     start: int, stop: int, registers: Constant, contiguous: Constant,
     out: Pointer, logits: Pointer, layout: Pointer, targets: Pointer, samples: Pointer,
     blanks: Pointer, emits: Pointer, peaks: Pointer, totals: Pointer,
-    max_frames: int, max_cells: int, pitch: int, n: int, blank: int, from_logits: bool,
+    max_frames: int, max_cells: int, pitch: int, classes: int, blank: int, from_logits: bool,
     scale: float, label_scale: float, limit: float, streaming: bool,
 ) -> None:  # fmt: skip
     """Write the gradient of every cell, padding included. Flows are scaled, then clipped to `limit`."""
     x = _stepped(with_registers(logits, registers), layout[3], contiguous)
     grads = _stepped(with_registers(out, registers), layout[7], contiguous)
+    n = row_length(x, classes, registers)
     # The softmax term of a cell with less weight than this would flush to zero in every lane.
     negligible = 2.0**-1022 if itemsize(x) == 8 else 2.0**-126
     for task in range(start, stop):
@@ -116,20 +122,23 @@ def spread_gradient(
                 clear_span(grad, n, streaming)
                 continue
             at, cell = offset + slot(t, u, frames, labels), first_cell + t * (labels + 1) + u
-            at_blank, at_label = 0.0 - blanks[at] * scale, 0.0 - emits[at] * label_scale
-            target = targets[sample * pitch + u] if u < labels else blank
+            at_blank, at_label, target = 0.0 - blanks[at] * scale, 0.0, blank
+            if u < labels:
+                at_label, target = 0.0 - emits[at] * label_scale, targets[sample * pitch + u]
             flow = -(at_blank + at_label)
             if from_logits and not flow < negligible:
                 row = skip_bytes(x, sample * layout[0] + t * layout[1] + u * layout[2])
-                peak, weight = peaks[cell], splat(x, flow / totals[cell])
-                at_blank += math.exp(row[blank] - peak) * flow / totals[cell]
-                at_label += math.exp(row[target] - peak) * flow / totals[cell]
+                peak, weight = peaks[cell], flow / totals[cell]
+                cutoff = negligible / weight
                 for lanes in aligned_vectors(grad, n):
                     prefetch_vector(skip_bytes(row + lanes.start, 2 * layout[2]))
-                    value = weighted_exp(load(row, lanes) - peak, weight)
-                    store_result(grad, lanes, minimum(limit, value), streaming)
+                    value = _weighted_exp(load(row, lanes) - peak, weight, cutoff)
+                    value = select(is_element(lanes, blank), value + at_blank, value)
+                    value = select(is_element(lanes, target), value + at_label, value)
+                    store_result(grad, lanes, maximum(-limit, minimum(limit, value)), streaming)
             else:
                 clear_span(grad, n, streaming)
-            grad[target] = _clipped(at_label, limit)
-            grad[blank] = _clipped(at_blank, limit)
+                if not (from_logits or flow == 0.0):
+                    grad[target] = -limit if at_label < -limit else at_label
+                    grad[blank] = -limit if at_blank < -limit else at_blank
     end_streaming(streaming)

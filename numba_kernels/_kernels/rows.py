@@ -4,35 +4,34 @@ from __future__ import annotations
 
 from .._runtime.jit import Pointer, inline
 from .._simd import (
-    itemsize,
     lane_max,
     lane_sum,
     maximum,
-    prefetch,
-    skip_bytes,
     splat,
+    store_whole,
     vector_width,
     vectors,
 )
 from .masks import shifted
+from .move import prefetch_vector
 from .softmax_formulas import candidate, lowest, term
 from .sums import RUN, carry, settle_lanes
 
 #: The most rows whose reductions are done together. Their latencies then overlap, and one vector
 #: division or logarithm serves many.
 BLOCK_ROWS = 64
-_BLOCK_ELEMENTS = 2048
+BLOCK_ELEMENTS = 2048
 
 
 @inline
 def rows_per_block(n: int) -> int:
-    return max(1, min(BLOCK_ROWS, _BLOCK_ELEMENTS // n))
+    return max(1, min(BLOCK_ROWS, BLOCK_ELEMENTS // n))
 
 
 @inline
-def prefetch_vector(at: Pointer) -> None:
-    for offset in range(0, vector_width(at) * itemsize(at), 64):
-        prefetch(skip_bytes(at, offset))
+def row_length(a: Pointer, n: int, registers: int) -> int:
+    """`n`. If one vector of `registers` holds the row, LLVM learns here that its loops run just once."""
+    return max(1, min(n, vector_width(a))) if registers else n
 
 
 @inline
@@ -45,8 +44,13 @@ def row_peak(a: Pointer, keep: Pointer, n: int) -> float:
 
 
 @inline
-def row_total(op: int, a: Pointer, b: Pointer, keep: Pointer, n: int, peak: float, ahead: int) -> float:
-    """The sum of `op`'s terms. Meanwhile the row `ahead` elements on is fetched, unless that is 0."""
+def row_total(
+    op: int, a: Pointer, b: Pointer, keep: Pointer, n: int, peak: float, ahead: int, terms: Pointer
+) -> float:
+    """The sum of `op`'s terms, which are also written to `terms` unless that is None.
+
+    Meanwhile the row `ahead` elements on is fetched, unless that is 0.
+    """
     peaks, span = splat(a, peak), RUN * vector_width(a)
     total = error = splat(a, 0.0)
     for first in range(0, n, span):
@@ -54,7 +58,10 @@ def row_total(op: int, a: Pointer, b: Pointer, keep: Pointer, n: int, peak: floa
         for lanes in vectors(a, min(span, n - first)):
             if ahead:
                 prefetch_vector(a + (first + lanes.start + ahead))
-            run += term(op, a + first, b + first, shifted(keep, first), lanes, peaks)
+            value = term(op, a + first, b + first, shifted(keep, first), lanes, peaks)
+            if terms is not None:
+                store_whole(terms + first, lanes, value)
+            run += value
         if n <= span:
             return lane_sum(run)
         total, error = carry(total, error, run)

@@ -7,10 +7,11 @@ order, so the result is that of a serial loop however the cuts fall.
 from __future__ import annotations
 
 from .._runtime.jit import Pointer, inline, kernel
-from .._simd import load, prefetch, stack_buffer_64, store, vectors
-from .move import ROWS_AHEAD, clear_span, copy_span, prefetch_row, wrapped
+from .._simd import append_positions, load, prefetch, select, stack_buffer_64, store, to_64_bits, vectors
+from .move import ROWS_AHEAD, clear_span, copy_span, prefetch_row, prefetch_vector, wrapped
 
 _BATCH = 1024
+_BATCH_BUFFER = _BATCH + 1
 
 
 @inline
@@ -20,33 +21,52 @@ def _add_row(sums: Pointer, terms: Pointer, width: int) -> None:
 
 
 @inline
+def _add_elements(sums: Pointer, g: Pointer, index: Pointer, n: int, count: int, chosen: Pointer) -> None:
+    """Add the first `count` single elements, or those at the first `count` of `chosen`.
+
+    Four indices are read before their stores, since a load may have to wait for every earlier address.
+    """
+    for k in range(0, count - 3, 4):
+        a, b, c, d = k, k + 1, k + 2, k + 3
+        if chosen is not None:
+            a, b, c, d = chosen[a], chosen[b], chosen[c], chosen[d]
+        targets = wrapped(index[a], n), wrapped(index[b], n), wrapped(index[c], n), wrapped(index[d], n)
+        sums[targets[0]] += g[a]
+        sums[targets[1]] += g[b]
+        sums[targets[2]] += g[c]
+        sums[targets[3]] += g[d]
+    for k in range(count - count % 4, count):
+        i = k if chosen is None else chosen[k]
+        sums[wrapped(index[i], n)] += g[i]
+
+
+@inline
 def _add_owned(
     sums: Pointer, g: Pointer, index: Pointer,
     n: int, picks: int, inner: int, width: int, low: int, high: int,
 ) -> None:  # fmt: skip
     """Add `width` columns of the rows of `g` that go to destinations `low` to `high`."""
     if inner == 1 and high - low == n:
-        for i in range(picks):
-            sums[wrapped(index[i], n)] += g[i]
+        _add_elements(sums, g, index, n, picks, None)
         return
-    sources, targets = stack_buffer_64(index, _BATCH), stack_buffer_64(index, _BATCH)
+    chosen = stack_buffer_64(index, _BATCH_BUFFER)
     for first in range(0, picks, _BATCH):
-        # Filtering without a branch, which would be mispredicted half of the time.
-        owned = 0
-        for i in range(first, min(first + _BATCH, picks)):
-            target = wrapped(index[i], n)
-            sources[owned], targets[owned] = i, target
-            owned += (low <= target) & (target < high)
+        batch, terms, owned = index + first, g + first * inner, 0
+        for lanes in vectors(chosen, min(_BATCH, picks - first)):
+            prefetch_vector(batch + (lanes.start + _BATCH))
+            prefetch(terms + (lanes.start + _BATCH))
+            target = to_64_bits(load(batch, lanes))
+            target = select(target < 0, target + n, target)
+            is_owned = (target >= low) & (target < high)
+            owned = append_positions(chosen, owned, lanes, is_owned)
         if inner == 1:
-            for k in range(owned):
-                prefetch(g + (sources[k] + _BATCH))
-                sums[targets[k]] += g[sources[k]]
+            _add_elements(sums, terms, batch, n, owned, chosen)
             continue
         for k in range(owned):
-            ahead = min(k + ROWS_AHEAD, owned - 1)
-            prefetch_row(g + sources[ahead] * inner, width)
-            prefetch_row(sums + targets[ahead] * inner, width)
-            _add_row(sums + targets[k] * inner, g + sources[k] * inner, width)
+            i, later = chosen[k], chosen[min(k + ROWS_AHEAD, owned - 1)]
+            prefetch_row(terms + later * inner, width)
+            prefetch_row(sums + wrapped(batch[later], n) * inner, width)
+            _add_row(sums + wrapped(batch[i], n) * inner, terms + i * inner, width)
 
 
 @inline

@@ -19,7 +19,6 @@ from .._simd import (
     load,
     load_padded,
     log,
-    select,
     splat,
 )
 from .masks import kept
@@ -74,10 +73,3 @@ def result(
     else:
         value = load(b, lanes) - exp(load(a, lanes)) * scale
     return kept(keep, lanes, value, -math.inf if op == LOG_SOFTMAX else 0.0)
-
-
-@inline
-def weighted_exp(shifted: Vector, weight: Vector) -> Vector:
-    """exp(shifted) * weight, where a product that would be subnormal, and slow, is 0."""
-    value = exp_nonpositive(shifted)
-    return select(value < by_precision(value, 2.0**-126, 2.0**-1022) / weight, 0.0, value) * weight

@@ -12,26 +12,35 @@ from .._simd import (
     stack_bytes,
     store,
     store_result,
+    vector_width,
     vectors,
     with_registers,
 )
-from .masks import WINDOW, shifted, window
-from .rows import BLOCK_ROWS, prefetch_vector, row_peak, row_total, rows_per_block
-from .softmax_formulas import LOG_SOFTMAX, factor, result
+from .masks import WINDOW, kept, shifted, window
+from .move import prefetch_boundary, prefetch_vector
+from .rows import BLOCK_ELEMENTS, BLOCK_ROWS, row_length, row_peak, row_total, rows_per_block
+from .softmax_formulas import LOG_SOFTMAX, SOFTMAX, factor, result
+
+# Softmax keeps the exponentials of rows up to this long. For longer ones it computes them again.
+_KEPT_TERMS = 2 * BLOCK_ELEMENTS
+_TERMS_BUFFER = _KEPT_TERMS + 64
 
 
 @kernel
 def softmax_rows(
     start: int, stop: int, op: Constant, registers: Constant,
     out: Pointer, first_input: Pointer, second_input: Pointer, mask: Pointer, mask_walk: Pointer,
-    n: int, streaming: bool,
+    length: int, fetch_ahead: bool, streaming: bool,
 ) -> None:  # fmt: skip
     """A task is a row. The later passes over a block of rows find it still in cache."""
     out = with_registers(out, registers)
     a, b = with_registers(first_input, registers), with_registers(second_input, registers)
+    n = row_length(a, length, registers)
     peaks, totals = stack_buffer(a, BLOCK_ROWS), stack_buffer(a, BLOCK_ROWS)
-    mask_buffer, block = stack_bytes(first_input, WINDOW), rows_per_block(n)
-    is_forward, ahead = op <= LOG_SOFTMAX, block * n
+    terms, mask_buffer = stack_buffer(a, _TERMS_BUFFER), stack_bytes(first_input, WINDOW)
+    is_forward, keeps_terms = op <= LOG_SOFTMAX, op == SOFTMAX and n <= _KEPT_TERMS
+    block, pitch = rows_per_block(n), vector_width(a) if registers else n
+    ahead = block * n if fetch_ahead else 0
     for first in range(start, stop, block):
         rows, base = min(block, stop - first), first * n
         keep = window(mask, mask_walk, base, rows * n, mask_buffer)
@@ -39,19 +48,25 @@ def softmax_rows(
             at = row * n
             peaks[row] = row_peak(a + (base + at), shifted(keep, at), n) if is_forward else 0.0
         for row in range(rows):
-            at = base + row * n
-            totals[row] = row_total(
-                op, a + at, b + at, shifted(keep, row * n), n, peaks[row], ahead * is_forward
-            )
+            at, keeps = base + row * n, shifted(keep, row * n)
+            if keeps_terms:
+                totals[row] = row_total(op, a + at, b + at, keeps, n, peaks[row], ahead, terms + row * pitch)
+            else:
+                totals[row] = row_total(op, a + at, b + at, keeps, n, peaks[row], ahead * is_forward, None)
         for lanes in vectors(totals, rows):
             store(totals, lanes, factor(op, load(totals, lanes)))
         for row in range(rows):
             at, keeps = base + row * n, shifted(keep, row * n)
             peak, scale = splat(a, peaks[row]), splat(a, totals[row])
+            if streaming:
+                prefetch_boundary(out + (at + block * n))
             for lanes in aligned_vectors(out + at, n):
-                if not is_forward:
+                if ahead and not is_forward:
                     prefetch_vector(a + (at + lanes.start + ahead))
                     prefetch_vector(b + (at + lanes.start + ahead))
-                value = result(op, a + at, b + at, keeps, lanes, peak, scale)
+                if keeps_terms:
+                    value = kept(keeps, lanes, load(terms + row * pitch, lanes) * scale, 0.0)
+                else:
+                    value = result(op, a + at, b + at, keeps, lanes, peak, scale)
                 store_result(out + at, lanes, value, streaming)
     end_streaming(streaming)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import os
 import shutil
 import sys
@@ -98,7 +99,7 @@ class KernelCache:
             return None
         name = self._file_name(signature)
         # Read-only folders count too: an image may ship a cache that its builder warmed up.
-        for root in _candidate_roots():
+        for root in itertools.islice(_candidate_roots(), 1 if numba.config.CACHE_DIR else None):
             try:
                 entry = (root / _SOURCES / name).read_bytes()
             except OSError:

@@ -6,20 +6,18 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numba.core import codegen, compiler, config, serialize
 from numba.core.compiler_lock import global_compiler_lock
-from numba.np.ufunc import _internal, parallel
+from numba.np.ufunc import parallel
 
 compiler_lock = global_compiler_lock
 
 
 def cpu_features() -> str:
     """The LLVM feature string that Numba compiles for."""
-    forced = config.CPU_FEATURES  # type: ignore[attr-defined]
+    forced = config.CPU_FEATURES
     return str(codegen.get_host_cpu_features() if forced is None else forced)
 
 
@@ -42,6 +40,7 @@ def dump_compiled(result: Any) -> bytes | None:
 
 def load_compiled(context: Any, payload: bytes) -> Any:
     """The inverse of `dump_compiled`."""
+    context.refresh()  # registers the runtime symbols that the code links to
     return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
 
 
@@ -54,15 +53,3 @@ def native_address(dispatcher: Any, signature: tuple[Any, ...], *, c_abi: bool =
 
 def threading_layer_started() -> bool:
     return bool(parallel._is_initialized)
-
-
-def build_binary_ufunc(name: str, doc: str, loops: Sequence[tuple[np.dtype[Any], int]]) -> np.ufunc:
-    """A `numpy.ufunc` from (dtype, address of a same-type inner loop) pairs.
-
-    `numba.vectorize` ends in the same call, but refuses float16 on the way there.
-    """
-    addresses = [address for _, address in loops]
-    type_numbers = [[dtype.num] * 3 for dtype, _ in loops]
-    make: Callable[..., np.ufunc] = _internal.fromfunc
-    no_data = [None] * len(loops)
-    return make(name, doc, addresses, type_numbers, 2, 1, no_data, [], _internal.PyUFunc_None)

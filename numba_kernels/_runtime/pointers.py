@@ -21,7 +21,7 @@ _NDARRAY_SYMBOL = "numba_kernels_ndarray_type"
 binding.add_symbol(_NDARRAY_SYMBOL, id(np.ndarray))
 
 
-class PointerType(types.Type):  # type: ignore[misc]
+class PointerType(types.Type):
     """The address of elements of one dtype.
 
     Vectors of it fill `registers` vector registers. A `strided` pointer carries the distance in
@@ -38,7 +38,7 @@ class PointerType(types.Type):  # type: ignore[misc]
 
 
 @register_model(PointerType)
-class _PointerModel(models.StructModel):  # type: ignore[misc]
+class _PointerModel(models.StructModel):
     def __init__(self, manager: Any, pointer: PointerType) -> None:
         members = [("address", types.voidptr)] + [("step", types.int64)] * pointer.strided
         super().__init__(manager, pointer, members)

@@ -1,8 +1,8 @@
 """The explicit vector layer that kernels are written in."""
 
 from .elementary import exp, exp_nonpositive, log
-from .lanes import Lanes, aligned_vectors, vector_width, vectors
-from .memory import end_streaming, load, load_padded, splat, store, store_result
+from .lanes import Lanes, aligned_vectors, append_positions, is_element, vector_width, vectors
+from .memory import end_streaming, load, load_padded, splat, store, store_result, store_whole
 from .pointer import (
     address_of,
     as_words,
@@ -32,3 +32,47 @@ from .vector import (
     select,
     to_64_bits,
 )
+
+__all__ = [
+    "Lanes",
+    "Vector",
+    "address_of",
+    "aligned_vectors",
+    "append_positions",
+    "as_words",
+    "by_precision",
+    "end_streaming",
+    "exp",
+    "exp_nonpositive",
+    "fma",
+    "holds_floats",
+    "holds_signs",
+    "infinity_bits",
+    "is_element",
+    "itemsize",
+    "lane_max",
+    "lane_min",
+    "lane_sum",
+    "load",
+    "load_padded",
+    "log",
+    "maximum",
+    "minimum",
+    "negate",
+    "pointer_like",
+    "prefetch",
+    "select",
+    "skip_bytes",
+    "splat",
+    "stack_buffer",
+    "stack_buffer_64",
+    "stack_bytes",
+    "store",
+    "store_result",
+    "store_whole",
+    "strided",
+    "to_64_bits",
+    "vector_width",
+    "vectors",
+    "with_registers",
+]

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, models, register_model
 
 from .._runtime import target
-from .pointer import INT, width_of
+from .pointer import INT, element_address, width_of
+from .vector import INDEX, VectorType, broadcast, lane_numbers
 
 #: Annotates one step of `vectors` in jitted code.
 Lanes: TypeAlias = Any
 
 
-class LanesType(types.Type):  # type: ignore[misc]
+class LanesType(types.Type):
     """The elements from `start` that one vector covers: `width`, or `room` if that is less."""
 
     def __init__(self, width: int) -> None:
@@ -25,7 +27,7 @@ class LanesType(types.Type):  # type: ignore[misc]
 
 
 @register_model(LanesType)
-class _LanesModel(models.StructModel):  # type: ignore[misc]
+class _LanesModel(models.StructModel):
     def __init__(self, manager: Any, lanes: LanesType) -> None:
         super().__init__(manager, lanes, [("start", types.int64), ("room", types.int64)])
 
@@ -33,14 +35,14 @@ class _LanesModel(models.StructModel):  # type: ignore[misc]
 make_attribute_wrapper(LanesType, "start", "start")
 
 
-class _StepsType(types.SimpleIteratorType):  # type: ignore[misc]
+class _StepsType(types.SimpleIteratorType):
     def __init__(self, width: int, has_head: bool) -> None:
         self.has_head = has_head
         super().__init__(f"steps({width}, {has_head})", LanesType(width))
 
 
 @register_model(_StepsType)
-class _StepsModel(models.StructModel):  # type: ignore[misc]
+class _StepsModel(models.StructModel):
     def __init__(self, manager: Any, steps: _StepsType) -> None:
         cursor = types.EphemeralPointer(types.int64)
         super().__init__(manager, steps, [("start", cursor), ("end", cursor), ("count", types.int64)])
@@ -91,10 +93,47 @@ def aligned_vectors(typing: Any, pointer: Any, count: Any) -> Any:
         address = builder.ptrtoint(builder.extract_value(args[0], 0), INT)
         past = builder.udiv(builder.and_(address, INT(boundary - 1)), INT(pointer.itemsize))
         is_long = builder.icmp_signed(">=", args[1], INT(8 * width))
-        first_end = builder.sub(INT(width), builder.select(is_long, past, INT(0)))
+        has_head = builder.and_(is_long, builder.icmp_unsigned("!=", past, INT(0)))
+        head = builder.sub(INT(boundary // pointer.itemsize), past)
+        first_end = builder.select(has_head, head, INT(width))
         return _steps(builder, first_end, args[1])
 
     return _StepsType(width, True)(pointer, types.int64), build
+
+
+@intrinsic
+def is_element(typing: Any, lanes: Any, index: Any) -> Any:
+    """The mask of the one lane, if any, that holds element `index`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lane = builder.sub(args[1], builder.extract_value(args[0], 0))
+        lane = builder.select(builder.icmp_unsigned("<", lane, INT(lanes.width)), lane, INT(-1))
+        wanted = broadcast(builder, builder.trunc(lane, INDEX), lanes.width)
+        return builder.icmp_signed("==", lane_numbers(lanes.width), wanted)
+
+    return VectorType(types.boolean, lanes.width)(lanes, types.int64), build
+
+
+@intrinsic
+def append_positions(typing: Any, positions: Any, count: Any, lanes: Any, mask: Any) -> Any:
+    """Write the elements' positions where `mask` is set from `positions[count]` on; return the new count.
+
+    There is no branch to mispredict. One slot past the new count may be overwritten.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        length, start = args[1], builder.extract_value(args[2], 0)
+        bits = builder.zext(builder.bitcast(args[3], ir.IntType(lanes.width)), INT)
+        room = builder.extract_value(args[2], 1)
+        room = builder.select(builder.icmp_signed("<", room, INT(lanes.width)), room, INT(lanes.width))
+        bits = builder.and_(bits, builder.sub(builder.shl(INT(1), room), INT(1)))
+        for lane in range(lanes.width):
+            slot = builder.bitcast(element_address(builder, positions, args[0], length), INT.as_pointer())
+            builder.store(builder.add(start, INT(lane)), slot)
+            length = builder.add(length, builder.and_(builder.lshr(bits, INT(lane)), INT(1)))
+        return length
+
+    return types.int64(positions, types.int64, lanes, mask), build
 
 
 @intrinsic

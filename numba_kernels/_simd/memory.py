@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 from .._runtime import target
 from .._runtime.pointers import PointerType
 from .pointer import INT, decode, element_address, encode, width_of, working_type
-from .vector import INDEX, VectorType, as_vector, broadcast, call_llvm, filled
+from .vector import INDEX, VectorType, as_vector, broadcast, call_llvm, filled, lane_numbers
 
 
 class _Access:
@@ -62,7 +62,7 @@ class _Access:
             ones = ones if width == 64 else builder.trunc(ones, ir.IntType(width))
             return builder.bitcast(ones, ir.VectorType(ir.IntType(1), width))
         room = broadcast(builder, builder.trunc(self.room, INDEX), width)
-        return builder.icmp_signed("<", room.type([INDEX(lane) for lane in range(width)]), room)
+        return builder.icmp_signed("<", lane_numbers(width), room)
 
     def _one_by_one(self, bits: Any, *, storing: bool) -> Any:
         """Move elements singly, through a vector on the stack that starts as `bits`."""
@@ -182,6 +182,21 @@ def store(typing: Any, pointer: Any, lanes: Any, values: Any) -> Any:
 def store_result(typing: Any, pointer: Any, lanes: Any, values: Any, streaming: Any) -> Any:
     """`store`, past the cache if `streaming`. Use `aligned_vectors`, and end with `end_streaming`."""
     return types.none(pointer, lanes, values, types.boolean), _store
+
+
+@intrinsic
+def store_whole(typing: Any, pointer: Any, lanes: Any, values: Any) -> Any:
+    """`store` of every lane, absent ones too, for a buffer with room to spare."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _store(
+            context,
+            builder,
+            signature,
+            [args[0], builder.insert_value(args[1], INT(lanes.width), 1), args[2]],
+        )
+
+    return types.none(pointer, lanes, values), build
 
 
 @intrinsic

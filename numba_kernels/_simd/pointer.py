@@ -141,10 +141,10 @@ def _first_argument(context: Any, builder: Any, signature: Any, args: Any) -> An
 
 @intrinsic(prefer_literal=True)
 def with_registers(typing: Any, pointer: Any, registers: Any) -> Any:
-    """The pointer, with vectors that fill a constant number of registers."""
+    """The pointer, with vectors that fill a constant number of registers. 0 leaves it as it is."""
     if not isinstance(registers, types.IntegerLiteral):
         return None
-    result = PointerType(pointer.element, registers.literal_value, pointer.strided)
+    result = PointerType(pointer.element, registers.literal_value or pointer.registers, pointer.strided)
     return result(pointer, registers), _first_argument
 
 

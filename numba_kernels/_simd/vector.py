@@ -21,7 +21,7 @@ Vector: TypeAlias = Any
 INDEX = ir.IntType(32)
 
 
-class VectorType(types.Type):  # type: ignore[misc]
+class VectorType(types.Type):
     """`width` values of a Numba scalar type. Boolean vectors are masks."""
 
     def __init__(self, element: Any, width: int) -> None:
@@ -31,7 +31,7 @@ class VectorType(types.Type):  # type: ignore[misc]
 
 
 @register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: VectorType) -> None:
         element = manager.lookup(vector.element).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.width))
@@ -40,6 +40,10 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 def filled(like: ir.VectorType, value: float) -> ir.Constant:
     """A constant vector."""
     return ir.Constant(like, [like.element(value)] * like.count)
+
+
+def lane_numbers(width: int) -> ir.Constant:
+    return ir.Constant(ir.VectorType(INDEX, width), [INDEX(lane) for lane in range(width)])
 
 
 def retyped(value: Any, element: ir.Type) -> ir.VectorType:

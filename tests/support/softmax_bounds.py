@@ -18,7 +18,7 @@ def check_softmax_family(name, inputs, axis=-1, where=None):
     with np.errstate(all="ignore"):
         if name == "softmax":
             peak = a.max(axis, keepdims=True, initial=-np.inf, where=True if where is None else where)
-            scale = np.nan_to_num(expected * (1 + np.abs(a - peak) / TOLERANCE["softmax"]))
+            scale = expected * (1 + np.abs(a - peak) / TOLERANCE["softmax"])
         elif name == "log_softmax":
             scale = np.maximum(1, np.abs(expected))
         elif name == "softmax_grad":
@@ -26,7 +26,7 @@ def check_softmax_family(name, inputs, axis=-1, where=None):
         else:
             scale = np.abs(b) + np.exp(a) * np.abs(b).sum(axis, keepdims=True)
     assert actual.dtype == inputs[0].dtype
-    assert_close(actual, expected, "softmax", scale)
+    assert_close(actual, expected, "softmax", np.nan_to_num(scale))
     return actual
 
 
