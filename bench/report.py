@@ -154,9 +154,7 @@ def headline(results):
             rows.append([named(case), duration(results.time(case, "ours")), peer_time, times(ratio)])
     raced = [ratio for case in results.cases if (ratio := results.fastest(case)[1])]
     lost = sum(ratio < 1 for ratio in raced)
-    losses = (
-        f"Of all {len(raced)} cases measured, a peer wins {f'the {lost} below 1x here' if lost else 'none'}."
-    )
+    losses = f"Of the {len(raced)} cases, a peer wins " + (f"the {lost} below 1x here." if lost else "none.")
     method = f"float32 unless stated, allocation included, on {machine(results)}. {losses}"
     return table(["Case", "Ours", "Fastest peer", "Speed-up"], rows) + "\n\n" + method
 

@@ -23,9 +23,7 @@ def main():
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=WORKERS, memory_limit=WORKER_BYTES, **local) as cluster, Client(cluster):
         mass, drift = da.compute(probabilities.sum(-1).mean(), abs(grad.sum(-1)).max())
-    print(
-        f"{logits.nbytes / 2**30:.1f} GiB went through {WORKERS} workers of {WORKER_BYTES / 2**30:.0f} GiB each"
-    )
+    print(f"{logits.nbytes / 2**30:.1f} GiB through {WORKERS} workers of {WORKER_BYTES / 2**30:.0f} GiB each")
     print(f"probabilities sum to {mass:.6f} in each row, and gradients to at most {drift:.1e}")
 
 

@@ -76,9 +76,8 @@ def main():
         np.testing.assert_allclose(result, numpy(), rtol=1e-5, atol=1e-7)
         moved = sum(array.nbytes for array in (*inputs, result))
         mine, theirs = seconds(ours), seconds(numpy)
-        print(
-            f"{name:<38}{mine * 1e3:7.1f} ms{moved / mine / 1e9:8.1f}{theirs * 1e3:8.1f} ms{theirs / mine:9.1f}x  ok"
-        )
+        figures = f"{mine * 1e3:7.1f} ms{moved / mine / 1e9:8.1f}{theirs * 1e3:8.1f} ms{theirs / mine:9.1f}x"
+        print(f"{name:<38}{figures}  ok")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 import os
+import sys
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from numba_kernels._runtime import launch
+from numba_kernels._api import softmax_plan
+from numba_kernels._runtime.jit import Kernel
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -23,15 +25,16 @@ def rng():
 @pytest.fixture(params=["serial", "threaded"])
 def either_path(request, monkeypatch):
     """Run a test once without threads, and once with them however small its arrays are."""
-    monkeypatch.setattr(launch, "THREADED_WORK", 1 if request.param == "threaded" else 1 << 62)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("numba_kernels") and "THREADED_WORK" in vars(module):
+            monkeypatch.setattr(module, "THREADED_WORK", 1 if request.param == "threaded" else 1 << 62)
 
 
 @pytest.fixture
 def kernels_run(monkeypatch):
     """The names of the kernels that have been looked up for a launch, to prove that a path was taken."""
-    from numba_kernels._runtime.jit import Kernel
-
     names = []
+    softmax_plan._plain_call.cache_clear()  # or it would not look its kernel up again
 
     def recording(kernel, key):
         names.append(kernel.function.__name__)

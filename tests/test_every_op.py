@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._api import outputs, slabs
+from numba_kernels._api import copysign, outputs, slabs, softmax
 
 from .support import awkward
 from .support.numerics import FLOATS, assert_same_bits, peak_bytes
@@ -98,11 +98,14 @@ def test_any_out_gets_the_same_bits(op, form, rng, small_slabs, either_path):
 
 @every_op_with_out
 @pytest.mark.parametrize("form", [np.copy, awkward.unaligned], ids=lambda form: form.__name__)
-def test_streaming_stores_get_the_same_bits(op, form, rng, monkeypatch, either_path):
-    arguments = op.arguments(rng, n=1031)
+@pytest.mark.parametrize(("rows", "n"), [(5, 1031), (200, 3)])
+def test_streaming_stores_get_the_same_bits(op, form, rows, n, rng, monkeypatch, either_path):
+    arguments = op.arguments(rng, rows=rows, n=n)
     expected = op.call(arguments)
     out = form(np.full_like(op.main(expected), np.nan))
     monkeypatch.setattr(outputs, "LARGE_BYTES", 1)
+    monkeypatch.setattr(softmax, "run_plain", lambda *args: None)
+    monkeypatch.setattr(copysign, "LARGE_BYTES", 1)
     assert outputs.should_stream(out)
     assert_all_same_bits(op.call(arguments, out=out), expected)
 

@@ -11,17 +11,16 @@ import numpy as np
 from numpy import empty, ndarray
 
 from .._kernels.copysign import copysign_contiguous, copysign_walk
-from .._runtime.launch import THREADED_WORK
+from .._runtime.launch import THREADED_WORK, launch
 from .arguments import as_real_array, is_masked
 from .copysign_ufunc import build_ufunc
 from .dtypes import Array, DType, converted, is_bfloat16, is_float, is_real, native
 from .layout import allocate_like, launch_elementwise
-from .outputs import deliver, should_stream, writable
+from .outputs import LARGE_BYTES, deliver, is_plain_out, should_stream, writable
 
 _PYTHON_SCALARS = (bool, int, float)
-_SMALL_BYTES = THREADED_WORK // 3
-# `copysign_contiguous` by dtype, for the dtypes that have been through the general path.
-_small_calls: dict[DType, Callable[..., None]] = {}
+# `copysign_contiguous` by dtype, which is quicker to look up here than through `launch`.
+_plain_calls: dict[DType, Callable[..., None]] = {}
 
 
 def copysign(x: Any, y: Any, /, out: Any = None, **ufunc_options: Any) -> Any:
@@ -52,15 +51,17 @@ def copysign(x: Any, y: Any, /, out: Any = None, **ufunc_options: Any) -> Any:
     >>> nk.copysign(np.int8([3, -4]), -200)
     array([-3, -4], dtype=int8)
     """
-    # Small arrays that are alike: the general path would take longer to plan than to run.
-    if type(x) is ndarray is type(y) and out is None and not ufunc_options:
-        dtype, shape = x.dtype, x.shape
-        if y.dtype is dtype and y.shape == shape and shape and x.nbytes < _SMALL_BYTES:
-            if x.flags.c_contiguous and y.flags.c_contiguous:
-                call = _small_calls.get(dtype) or _small_call(dtype)
-                if call is not None:
-                    result = empty(shape, dtype)
-                    call(0, x.size, x, y, result)
+    # Arrays that are alike and fit in cache: the general path could take longer to plan than to run.
+    if type(x) is ndarray is type(y) and not ufunc_options:
+        dtype, shape, work = x.dtype, x.shape, 3 * x.nbytes
+        if y.dtype is dtype and y.shape == shape and shape and work < LARGE_BYTES:
+            if x.flags.c_contiguous and y.flags.c_contiguous and (out is None or is_plain_out(out, x, y)):
+                if (call := _plain_calls.get(dtype) or _plain_call(dtype)) is not None:
+                    result = empty(shape, dtype) if out is None else out
+                    if work < THREADED_WORK:
+                        call(0, x.size, x, y, result)
+                    else:
+                        launch(copysign_contiguous, x.size, work, x, y, result)
                     return result
     if isinstance(out, tuple) and len(out) == 1:
         (out,) = out
@@ -76,10 +77,10 @@ def copysign(x: Any, y: Any, /, out: Any = None, **ufunc_options: Any) -> Any:
     return result[()] if out is None and not shape else deliver(result, out)
 
 
-def _small_call(dtype: DType) -> Callable[..., None] | None:
+def _plain_call(dtype: DType) -> Callable[..., None] | None:
     if not (is_real(dtype) and dtype.isnative):
         return None
-    return _small_calls.setdefault(dtype, copysign_contiguous[dtype, dtype, dtype].call)
+    return _plain_calls.setdefault(dtype, copysign_contiguous[dtype, dtype, dtype].call)
 
 
 def _as_operand(value: Any, name: str) -> Any:

@@ -81,6 +81,16 @@ def writable(
     return plain
 
 
+def is_plain_out(out: Any, a: Array, b: Array) -> bool:
+    """A quick test for the usual `out`: C-contiguous, like `a`, and either one of the inputs or apart."""
+    if not (type(out) is np.ndarray and out.dtype is a.dtype and out.shape == a.shape):
+        return False
+    flags, shares = out.flags, np.may_share_memory
+    if not (flags.c_contiguous and flags.writeable):
+        return False
+    return (out is a or not shares(out, a)) and (out is b or b is a or not shares(out, b))
+
+
 def deliver(result: Array, out: Array | None) -> Array:
     """What a public function returns: `out`, holding the result, if there is one."""
     if out is None:

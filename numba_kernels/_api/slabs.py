@@ -77,7 +77,7 @@ def contiguous_slabs(
     axes, each written back once the caller is done with it. Without an `out`, an input stands in.
     """
     arrays = inputs if out is None else (*inputs, out)
-    if all([array.flags.c_contiguous and array.dtype == dtype for array in arrays]):
+    if all(array.flags.c_contiguous and array.dtype == dtype for array in arrays):
         yield ..., inputs, arrays[-1]
         return
     for cut in _cuts(inputs[0].shape, plan):

@@ -46,7 +46,7 @@ def softmax(
     array([[0.5, 0.5, 0. ],
            [0.5, 0.5, 0. ]])
     """
-    if where is None and out is None and (result := run_plain(SOFTMAX, x, x, axis)) is not None:
+    if where is None and (result := run_plain(SOFTMAX, x, x, axis, out)) is not None:
         return result
     return _apply(SOFTMAX, (as_real_array(x, "x"),), axis, where, out)
 
@@ -63,7 +63,7 @@ def log_softmax(
     >>> nk.log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    if where is None and out is None and (result := run_plain(LOG_SOFTMAX, x, x, axis)) is not None:
+    if where is None and (result := run_plain(LOG_SOFTMAX, x, x, axis, out)) is not None:
         return result
     return _apply(LOG_SOFTMAX, (as_real_array(x, "x"),), axis, where, out)
 
@@ -101,9 +101,8 @@ def softmax_grad(
     >>> nk.softmax_grad([0.5, 0.5], [1.0, 0.0])
     array([ 0.25, -0.25])
     """
-    if where is None and out is None:
-        if (result := run_plain(SOFTMAX_GRAD, y, out_grad, axis)) is not None:
-            return result
+    if where is None and (result := run_plain(SOFTMAX_GRAD, y, out_grad, axis, out)) is not None:
+        return result
     return _apply(SOFTMAX_GRAD, _gradient_inputs(y, out_grad), axis, where, out)
 
 
@@ -124,9 +123,8 @@ def log_softmax_grad(
     >>> nk.log_softmax_grad(np.log([0.5, 0.5]), [1.0, 0.0])
     array([ 0.5, -0.5])
     """
-    if where is None and out is None:
-        if (result := run_plain(LOG_SOFTMAX_GRAD, y, out_grad, axis)) is not None:
-            return result
+    if where is None and (result := run_plain(LOG_SOFTMAX_GRAD, y, out_grad, axis, out)) is not None:
+        return result
     return _apply(LOG_SOFTMAX_GRAD, _gradient_inputs(y, out_grad), axis, where, out)
 
 

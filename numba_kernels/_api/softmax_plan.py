@@ -19,6 +19,7 @@ from .._kernels.softmax_rows import softmax_rows
 from .._runtime.launch import THREADED_WORK, launch
 from .dtypes import Array, DType, is_float, working_dtype
 from .layout import Shape, walk
+from .outputs import is_plain_out
 from .slabs import panel_fold, row_registers
 
 Extents = tuple[int, int, int]
@@ -104,7 +105,7 @@ def _plain_call(op: int, shape: Shape, dtype: DType) -> tuple[Callable[..., None
     return compiled.call, rows, strategy.registers, n, _work(size, dtype, rows)
 
 
-def run_plain(op: int, a: Any, b: Any, axis: Any) -> Array | None:
+def run_plain(op: int, a: Any, b: Any, axis: Any, out: Any) -> Array | None:
     """The result for C-contiguous float arrays that fit in cache, along their last axis; None for all else.
 
     This is what `Rows` would run, without the planning that could take longer than the kernel.
@@ -118,10 +119,12 @@ def run_plain(op: int, a: Any, b: Any, axis: Any) -> Array | None:
         return None
     if (planned := _plain_call(op, shape, dtype)) is None:
         return None
+    if out is not None and not is_plain_out(out, a, b):
+        return None
     call, rows, registers, n, work = planned
-    out = np.empty(shape, dtype)
+    result: Array = np.empty(shape, dtype) if out is None else out
     if work < THREADED_WORK:
-        call(0, rows, op, registers, out, a, b, None, None, n, 0, 0)
+        call(0, rows, op, registers, result, a, b, None, None, n, 0, 0)
     else:
-        launch(softmax_rows, rows, work, op, registers, out, a, b, None, None, n, 0, 0)
-    return out
+        launch(softmax_rows, rows, work, op, registers, result, a, b, None, None, n, 0, 0)
+    return result

@@ -57,7 +57,7 @@ def _copysign_run(x: Pointer, y: Pointer, out: Pointer, count: int, streaming: b
 
 @kernel
 def copysign_contiguous(start: int, stop: int, x: Pointer, y: Pointer, out: Pointer) -> None:
-    """A task is one element. This is for small calls, where building a walk would take longest."""
+    """A task is one element. This spares smaller calls the building of a walk."""
     _copysign_run(x + start, y + start, out + start, stop - start, False)
 
 

@@ -48,7 +48,7 @@ def prefetch_row(row: Pointer, count: int) -> None:
 
 @inline
 def prefetch_boundary(out: Pointer) -> None:
-    """Ask for the lines where two spans of a streamed output meet: partial vectors cannot bypass the cache."""
+    """Ask for the lines where two streamed spans meet: partial vectors cannot bypass the cache."""
     prefetch(out)
     prefetch(skip_bytes(out, -64))
 

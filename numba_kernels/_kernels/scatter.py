@@ -10,8 +10,10 @@ from .._runtime.jit import Pointer, inline, kernel
 from .._simd import append_positions, load, prefetch, select, stack_buffer_64, store, to_64_bits, vectors
 from .move import ROWS_AHEAD, clear_span, copy_span, prefetch_row, prefetch_vector, wrapped
 
-_BATCH = 1024
-_BATCH_BUFFER = _BATCH + 1
+# Indices are filtered in batches. A pick that passes is one integer: its target, then its place in the batch.
+_BATCH_BITS = 10
+_BATCH = 1 << _BATCH_BITS
+_BATCH_BUFFER = _BATCH + 16
 
 
 @inline
@@ -21,23 +23,27 @@ def _add_row(sums: Pointer, terms: Pointer, width: int) -> None:
 
 
 @inline
-def _add_elements(sums: Pointer, g: Pointer, index: Pointer, n: int, count: int, chosen: Pointer) -> None:
-    """Add the first `count` single elements, or those at the first `count` of `chosen`.
-
-    Four indices are read before their stores, since a load may have to wait for every earlier address.
-    """
-    for k in range(0, count - 3, 4):
-        a, b, c, d = k, k + 1, k + 2, k + 3
-        if chosen is not None:
-            a, b, c, d = chosen[a], chosen[b], chosen[c], chosen[d]
-        targets = wrapped(index[a], n), wrapped(index[b], n), wrapped(index[c], n), wrapped(index[d], n)
-        sums[targets[0]] += g[a]
-        sums[targets[1]] += g[b]
-        sums[targets[2]] += g[c]
-        sums[targets[3]] += g[d]
-    for k in range(count - count % 4, count):
-        i = k if chosen is None else chosen[k]
+def _add_elements(sums: Pointer, g: Pointer, index: Pointer, n: int, count: int) -> None:
+    """Four indices are read before their stores, since a load may wait for every earlier store's address."""
+    for i in range(0, count - 3, 4):
+        a, b = wrapped(index[i], n), wrapped(index[i + 1], n)
+        c, d = wrapped(index[i + 2], n), wrapped(index[i + 3], n)
+        sums[a] += g[i]
+        sums[b] += g[i + 1]
+        sums[c] += g[i + 2]
+        sums[d] += g[i + 3]
+    for i in range(count - count % 4, count):
         sums[wrapped(index[i], n)] += g[i]
+
+
+@inline
+def _target(pick: int) -> int:
+    return pick >> _BATCH_BITS
+
+
+@inline
+def _place(pick: int) -> int:
+    return pick & (_BATCH - 1)
 
 
 @inline
@@ -47,7 +53,7 @@ def _add_owned(
 ) -> None:  # fmt: skip
     """Add `width` columns of the rows of `g` that go to destinations `low` to `high`."""
     if inner == 1 and high - low == n:
-        _add_elements(sums, g, index, n, picks, None)
+        _add_elements(sums, g, index, n, picks)
         return
     chosen = stack_buffer_64(index, _BATCH_BUFFER)
     for first in range(0, picks, _BATCH):
@@ -58,15 +64,20 @@ def _add_owned(
             target = to_64_bits(load(batch, lanes))
             target = select(target < 0, target + n, target)
             is_owned = (target >= low) & (target < high)
-            owned = append_positions(chosen, owned, lanes, is_owned)
+            owned = append_positions(chosen, owned, lanes, is_owned, target << _BATCH_BITS)
         if inner == 1:
-            _add_elements(sums, terms, batch, n, owned, chosen)
+            for k in range(0, owned - 1, 2):
+                a, b = chosen[k], chosen[k + 1]
+                sums[_target(a)] += terms[_place(a)]
+                sums[_target(b)] += terms[_place(b)]
+            if owned % 2:
+                sums[_target(chosen[owned - 1])] += terms[_place(chosen[owned - 1])]
             continue
         for k in range(owned):
-            i, later = chosen[k], chosen[min(k + ROWS_AHEAD, owned - 1)]
-            prefetch_row(terms + later * inner, width)
-            prefetch_row(sums + wrapped(batch[later], n) * inner, width)
-            _add_row(sums + wrapped(batch[i], n) * inner, terms + i * inner, width)
+            pick, later = chosen[k], chosen[min(k + ROWS_AHEAD, owned - 1)]
+            prefetch_row(terms + _place(later) * inner, width)
+            prefetch_row(sums + _target(later) * inner, width)
+            _add_row(sums + _target(pick) * inner, terms + _place(pick) * inner, width)
 
 
 @inline

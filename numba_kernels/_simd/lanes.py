@@ -12,7 +12,7 @@ from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, mo
 
 from .._runtime import target
 from .pointer import INT, element_address, width_of
-from .vector import INDEX, VectorType, broadcast, lane_numbers
+from .vector import INDEX, VectorType, broadcast, call_llvm, lane_numbers, shuffle
 
 #: Annotates one step of `vectors` in jitted code.
 Lanes: TypeAlias = Any
@@ -115,25 +115,32 @@ def is_element(typing: Any, lanes: Any, index: Any) -> Any:
 
 
 @intrinsic
-def append_positions(typing: Any, positions: Any, count: Any, lanes: Any, mask: Any) -> Any:
-    """Write the elements' positions where `mask` is set from `positions[count]` on; return the new count.
+def append_positions(typing: Any, found: Any, count: Any, lanes: Any, mask: Any, tags: Any) -> Any:
+    """For each element where `mask` is set, put its position plus its int64 tag in `found[count:]`.
 
-    There is no branch to mispredict. One slot past the new count may be overwritten.
+    Returns the new count. There is no branch to mispredict, but a vector's width past it is overwritten.
     """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        length, start = args[1], builder.extract_value(args[2], 0)
-        bits = builder.zext(builder.bitcast(args[3], ir.IntType(lanes.width)), INT)
-        room = builder.extract_value(args[2], 1)
-        room = builder.select(builder.icmp_signed("<", room, INT(lanes.width)), room, INT(lanes.width))
-        bits = builder.and_(bits, builder.sub(builder.shl(INT(1), room), INT(1)))
-        for lane in range(lanes.width):
-            slot = builder.bitcast(element_address(builder, positions, args[0], length), INT.as_pointer())
-            builder.store(builder.add(start, INT(lane)), slot)
-            length = builder.add(length, builder.and_(builder.lshr(bits, INT(lane)), INT(1)))
+        buffer, length, step, chosen, values = args
+        start, room = (broadcast(builder, v, lanes.width) for v in cgutils.unpack_tuple(builder, step, 2))
+        numbers = builder.zext(lane_numbers(lanes.width), values.type)
+        values = builder.add(values, builder.add(start, numbers))
+        chosen = builder.and_(chosen, builder.icmp_signed("<", numbers, room))
+        # AVX-512 packs the chosen of eight lanes in one instruction. Elsewhere it is a lane at a time.
+        group = 8 if target.current().register_bytes == 64 else 1
+        for first in range(0, lanes.width, group):
+            packed, kept = (shuffle(builder, v, range(first, first + group)) for v in (values, chosen))
+            if group > 1:
+                name = "llvm.x86.avx512.mask.compress.{}"
+                packed = call_llvm(builder, name, packed.type, packed.type, [packed, packed, kept])
+            slot = element_address(builder, found, buffer, length)
+            builder.store(packed, builder.bitcast(slot, packed.type.as_pointer()), align=1)
+            bits = builder.zext(builder.bitcast(kept, ir.IntType(group)), INT)
+            length = builder.add(length, builder.ctpop(bits))
         return length
 
-    return types.int64(positions, types.int64, lanes, mask), build
+    return types.int64(found, types.int64, lanes, mask, tags), build
 
 
 @intrinsic
