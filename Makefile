@@ -34,7 +34,9 @@ test-long: .venv/ready
 	HYPOTHESIS_PROFILE=long .venv/bin/python -m pytest -q tests/test_properties.py
 
 notebooks: .venv/ready
-	PATH="$(CURDIR)/.venv/bin:$$PATH" jupyter execute --inplace examples/*.ipynb
+	.venv/bin/python -c "import glob, nbclient, nbformat; \
+	  [nbformat.write(nbclient.execute(nbformat.read(f, 4), coalesce_streams=True, record_timing=False), f) \
+	   for f in glob.glob('examples/*.ipynb')]"
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m bench $(if $(OP),--op $(OP))

@@ -170,7 +170,7 @@ def summary(results):
 def page(results):
     data = results.data
     fields = {
-        "machine": f"{machine(results)}, {data['machine']['system']}, Python {data['machine']['python_version']}",
+        "machine": "{}, {system}, Python {python_version}".format(machine(results), **data["machine"]),
         "versions": ", ".join(f"{package} {version}" for package, version in data["versions"].items()),
         "date": data["date"],
         "rounds": data["rounds"],

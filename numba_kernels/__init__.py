@@ -37,6 +37,11 @@ __all__ = [
     "softmax_grad",
 ]
 
+# Pickles then name this module and not a private one, which may move, and which two threads that
+# unpickle at once could each find half imported.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+
 if _TYPE_CHECKING:
     copysign_ufunc: _np.ufunc
 else:

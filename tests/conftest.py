@@ -1,5 +1,4 @@
 import os
-import sys
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from numba_kernels._api import softmax_plan
 from numba_kernels._runtime.jit import Kernel
 
-pytest.register_assert_rewrite("tests.support")
+from .support.ops import set_threaded_work
 
 # A first example may compile, so there is no deadline.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -25,9 +24,7 @@ def rng():
 @pytest.fixture(params=["serial", "threaded"])
 def either_path(request, monkeypatch):
     """Run a test once without threads, and once with them however small its arrays are."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("numba_kernels") and "THREADED_WORK" in vars(module):
-            monkeypatch.setattr(module, "THREADED_WORK", 1 if request.param == "threaded" else 1 << 62)
+    set_threaded_work(1 if request.param == "threaded" else 1 << 62, monkeypatch.setattr)
 
 
 @pytest.fixture

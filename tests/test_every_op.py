@@ -1,6 +1,7 @@
 """What every function promises: the table of ops, crossed with awkward arrays."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -37,6 +38,13 @@ def test_every_export_has_a_row_in_the_table_and_a_twin():
             (p.name, p.kind, p.default) for p in twin.values()
         ]
     assert all(op.has_out == ("out" in inspect.signature(getattr(nk, op.name)).parameters) for op in OPS)
+
+
+@pytest.mark.parametrize("name", nk.__all__)
+def test_functions_pickle_by_their_public_name(name):
+    pickled = pickle.dumps(getattr(nk, name))
+    assert pickle.loads(pickled) is getattr(nk, name)
+    assert b"_api" not in pickled
 
 
 @every_op

@@ -4,7 +4,7 @@ import pytest
 
 from .support.processes import run_code
 
-# Builds kernels in another target's shape without optimising them for this one, then hands their IR
+# Builds kernels in another target's shape without generating code for this one, then hands their IR
 # to that target's code generator.
 CROSS_COMPILE = """
 import sys, numba, numpy as np
@@ -14,8 +14,8 @@ from numba_kernels._runtime import cache, target
 triple, cpu, features = {0!r}, {1!r}, {2!r}
 target.current = lambda: target.describe(triple, features)
 cache._SOURCES = None
-JITCodeLibrary._finalize_specific = JITCodeLibrary._optimize_final_module = lambda self: None
-numba.core.cpu.CPUContext.get_executable = lambda *args: [].append  # any distinct built-in will do
+JITCodeLibrary._finalize_specific = lambda self: None
+numba.core.cpu.CPUContext.get_executable = lambda self, library, *_: library.finalize() or [].append
 from numba_kernels._kernels.lattice import sum_paths
 from numba_kernels._kernels.softmax_rows import softmax_rows
 f2, f8, i8 = map(np.dtype, ("f2", "f8", "i8"))

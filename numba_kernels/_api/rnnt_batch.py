@@ -116,7 +116,7 @@ class Batch:
     def align(self) -> tuple[Array, Array]:
         """Stage 2 for the best path alone: (the frame of each label, its log-probability)."""
         frames, scores = np.full(self.labels.shape, -1, INT64), np.empty(self.size)
-        args = (*self._edges, self._samples, scores, frames, frames.shape[1])
+        args = (*self._edges, self._samples, scores, frames, self.labels.shape[1])
         launch(best_path, self.size, self._cells * _CELL_WORK, *args)
         return frames, scores
 

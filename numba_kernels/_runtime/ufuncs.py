@@ -6,12 +6,12 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 from collections.abc import Sequence
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath
 
 _FROM_FUNC_AND_DATA = 1  # its slot in the API table, which NumPy's ABI fixes
 _NO_IDENTITY = -1
@@ -23,7 +23,7 @@ def binary_ufunc(name: str, doc: str, loops: Sequence[tuple[np.dtype[Any], int]]
     """A ufunc from (dtype, address of a same-type inner loop) pairs."""
     open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(c_void_p), py_object, c_char_p)
     table = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(
-        vars(_multiarray_umath)["_UFUNC_API"], None
+        importlib.import_module("numpy._core._multiarray_umath")._UFUNC_API, None
     )
     prototype = ctypes.PYFUNCTYPE(
         py_object, c_void_p, c_void_p, c_char_p, *[c_int] * 4, c_char_p, c_char_p, c_int

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import numba_kernels as nk
+from numba_kernels._api import copysign, softmax_plan
+from numba_kernels._runtime import launch
 
 from .numerics import assert_close, assert_same_bits, random_values, wide
 
@@ -170,6 +172,12 @@ OPS_WITH_OUT = [op for op in OPS if op.has_out]
 
 def array_names(arguments):
     return [name for name, value in arguments.items() if isinstance(value, np.ndarray)]
+
+
+def set_threaded_work(work, assign=setattr):
+    """Move the size from which calls use threads, in each module that has read it."""
+    for module in (launch, copysign, softmax_plan):
+        assign(module, "THREADED_WORK", work)
 
 
 def run_everything(rows=5, n=37):

@@ -11,11 +11,9 @@ def threaded_digest(_=None):
     """Run every op with threads forced on, and summarise the results."""
     import hashlib
 
-    from numba_kernels._runtime import launch
+    from .ops import run_everything, set_threaded_work
 
-    from .ops import run_everything
-
-    launch.THREADED_WORK = 1
+    set_threaded_work(1)
     return hashlib.sha256(run_everything(rows=40, n=300)).hexdigest()
 
 
@@ -180,9 +178,7 @@ def _resident_bytes():
 def memory_stays_flat():
     import numpy as np
 
-    from numba_kernels._runtime import launch
-
-    from .ops import OPS
+    from .ops import OPS, set_threaded_work
 
     calls = [(op, op.arguments(np.random.default_rng(0))) for op in OPS]
     arrays = [
@@ -191,7 +187,7 @@ def memory_stays_flat():
 
     def run(count):
         for number in range(count):
-            launch.THREADED_WORK = 1 if number % 50 == 0 else 1 << 62
+            set_threaded_work(1 if number % 50 == 0 else 1 << 62)
             for op, arguments in calls:
                 op.call(arguments)
         return _resident_bytes(), list(map(sys.getrefcount, arrays))
