@@ -42,7 +42,8 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m bench $(if $(OP),--op $(OP))
 
 bench-smoke: .venv/ready
-	.venv/bin/python -m bench --smoke --quick
+	.venv/bin/python -m bench --smoke
+	.venv/bin/python -m bench.report bench/results/smoke.json --into bench/results/smoke
 
 report: .venv-bench/ready
 	.venv-bench/bin/python -m bench.report

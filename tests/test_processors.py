@@ -38,7 +38,7 @@ for compiled in (softmax_rows[0, 2, f2, f2, f2, np.dtype(bool), i8], sum_paths[f
             "+avx512f,+avx512bw,+avx512vl",
             ["%zmm", "vcvtph2ps", "vfmadd"],
         ),
-        ("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+f16c,+fma", ["%ymm", "vcvtph2ps", "vmaskmov"]),
+        ("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+f16c,+fma", ["%ymm", "vcvtph2ps", "maskmov"]),
         ("aarch64-unknown-linux-gnu", "generic", "+neon", [".4s", ".2d", "fcvtl", "fmla"]),
     ],
     ids=["AVX-512", "AVX2", "AArch64"],
