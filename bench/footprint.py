@@ -1,5 +1,6 @@
 """Peak memory and start-up time, each measured in a fresh process."""
 
+import compileall
 import json
 import os
 import statistics
@@ -64,6 +65,7 @@ def _seconds(code, **environment):
 
 def start_up(rounds):
     """{label: median seconds} for whole processes, alternating over `rounds`."""
+    compileall.compile_dir(Path(ours.nk.__file__).parent, quiet=1)  # as pip does on installing
     samples = {}
     setup = "import numpy as np, numba_kernels as nk; x = np.ones((512, 1024), 'f4'); "
     for _ in range(rounds):

@@ -40,9 +40,21 @@ def _jit(function: Callable[..., Any], **options: bool) -> Any:
     return numba.njit(**{**defaults, **options})(function)
 
 
+class _Deferred:
+    """Stands for a dispatcher in jitted code. Making them all at import would add a tenth to its time."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        self._dispatcher = _jit(self._function, forceinline=True, no_cpython_wrapper=True)
+        return numba.typeof(self._dispatcher)
+
+
 def inline(function: _Function) -> _Function:
     """Compile `function` as a building block that LLVM inlines into the kernels that call it."""
-    return cast(_Function, _jit(function, forceinline=True, no_cpython_wrapper=True))
+    return cast(_Function, _Deferred(function))
 
 
 class Compiled:
