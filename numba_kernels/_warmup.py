@@ -10,11 +10,15 @@ import numpy as np
 import numba_kernels as nk
 
 from ._api.dtypes import DType
+from ._api.slabs import row_registers
 
 # Enough for threads, whose launcher is compiled too.
 _ROWS = 1 << 14
-# A row that fits one register on any processor, and one that fits on none.
-_LENGTHS = (2, 64)
+
+
+def _lengths(dtype: DType) -> list[int]:
+    """One row length for each width of vector that rows are compiled for."""
+    return list({row_registers(n, dtype): n for n in (2, 4, 8, 16, 32, 64)}.values())
 
 
 def _copysign(dtype: DType) -> None:
@@ -38,7 +42,7 @@ def _index_select(dtype: DType) -> None:
 
 
 def _softmax(forward: Callable[..., object], backward: Callable[..., object], dtype: DType) -> None:
-    for n, axis in [(n, -1) for n in _LENGTHS] + [(64, 0)]:
+    for n, axis in [(n, -1) for n in _lengths(dtype)] + [(64, 0)]:
         x = np.ones((_ROWS, n), dtype)
         for where in (None, np.ones(n, bool)):
             forward(x, axis, where=where)
@@ -46,13 +50,13 @@ def _softmax(forward: Callable[..., object], backward: Callable[..., object], dt
 
 
 def _cross_entropy(dtype: DType) -> None:
-    for shape in [(_ROWS, n) for n in _LENGTHS] + [(4, 4, _ROWS)]:
+    for shape in [(_ROWS, n) for n in _lengths(dtype)] + [(4, 4, _ROWS)]:
         for labels in (np.int64, np.int32):
             nk.cross_entropy(np.ones(shape, dtype), np.zeros(shape[:1] + shape[2:], labels), 1)
 
 
 def _rnnt(dtype: DType) -> None:
-    for n in _LENGTHS:
+    for n in _lengths(dtype):
         batch = np.ones((2, 1024, 8, n), dtype), [[1] * 7] * 2, [1024] * 2, [7] * 2
         nk.rnnt_grad(nk.rnnt_loss_and_grad(*batch)[1], 1.0)
         nk.rnnt_align(*batch)

@@ -95,10 +95,14 @@ def test_info():
 def test_after_warmup_nothing_compiles():
     assert "[6/6]" in finish(start_python("-m", "numba_kernels", "warmup", "--dtypes", "float32"))
     run_code("""
+        import numpy as np, numba_kernels as nk
         from numba.core import event
         from tests.support.scenarios import threaded_digest
         with event.install_recorder("numba:compile") as compiles:
             threaded_digest()
+            for n in range(2, 70):
+                nk.softmax(np.ones((3, n), "f4"))
+                nk.rnnt_loss_and_grad(np.ones((1, 2, 2, n), "f4"), [[1]], [2], [1])
         assert not compiles.buffer, compiles.buffer[0][1].data
     """)
 

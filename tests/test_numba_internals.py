@@ -48,6 +48,14 @@ def test_the_threading_layer_reports_its_start():
     assert internals.threading_layer_started()
 
 
+def test_the_thread_count_follows_numba():
+    before = numba.get_num_threads()
+    numba.set_num_threads(1)
+    reduced = internals.thread_count()
+    numba.set_num_threads(before)
+    assert (reduced, internals.thread_count()) == (1, before)
+
+
 def test_a_loop_can_be_registered_for_float16():
     @ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), *[ctypes.c_void_p] * 3)
     def second_operand(operands, *_):

@@ -88,11 +88,11 @@ def test_memory(scenario):
 def test_importing_and_small_calls_start_nothing():
     run_code("""
         import sys, numpy as np, numba_kernels as nk
-        from numba_kernels._kernels.softmax_rows import softmax_rows
+        from numba_kernels._kernels.softmax_short_rows import softmax_short_rows
         from numba_kernels._runtime import internals
-        assert not softmax_rows
-        nk.softmax(np.ones((32, 10), "f4"))
-        assert softmax_rows and not internals.threading_layer_started()
+        assert not softmax_short_rows
+        nk.softmax(np.ones((32, 7), "f4"))
+        assert softmax_short_rows and not internals.threading_layer_started()
         assert not {"torch", "jax", "dask", "ml_dtypes"} & set(sys.modules)
     """)
 

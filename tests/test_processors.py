@@ -17,12 +17,12 @@ cache._SOURCES = None
 JITCodeLibrary._finalize_specific = lambda self: None
 numba.core.cpu.CPUContext.get_executable = lambda self, library, *_: library.finalize() or [].append
 from numba_kernels._kernels.lattice import sum_paths
-from numba_kernels._kernels.softmax_rows import softmax_rows
+from numba_kernels._kernels.softmax_short_rows import softmax_short_rows
 f2, f8, i8 = map(np.dtype, ("f2", "f8", "i8"))
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
 machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
-for compiled in (softmax_rows[0, 2, f2, f2, f2, np.dtype(bool), i8], sum_paths[f8, f8, i8, f8]):
+for compiled in (softmax_short_rows[0, 2, f2, f2, f2, np.dtype(bool), i8], sum_paths[f8, f8, i8, f8]):
     module = binding.parse_assembly(compiled.dispatcher.inspect_llvm(compiled.signature))
     module.triple, module.data_layout = triple, str(machine.target_data)
     print(machine.emit_assembly(module))

@@ -8,7 +8,17 @@ import pytest
 
 from numba_kernels._runtime.jit import Constant, Pointer, kernel
 from numba_kernels._runtime.launch import launch
-from numba_kernels._simd import exp, exp_nonpositive, load, log, store, vectors
+from numba_kernels._simd import (
+    aligned_vectors,
+    end_streaming,
+    exp,
+    exp_nonpositive,
+    load,
+    log,
+    store,
+    store_result,
+    vectors,
+)
 
 from .support.numerics import FLOATS, HALVES, assert_close, assert_same_bits, every_pattern, wide
 
@@ -24,7 +34,15 @@ def apply(start: int, stop: int, which: Constant, x: Pointer, out: Pointer) -> N
         store(out, lanes, value)
 
 
-apply.dispatcher = numba.njit(apply.function)  # the package's cache does not watch this file
+@kernel
+def increment(start: int, stop: int, x: Pointer, streaming: bool) -> None:
+    for lanes in aligned_vectors(x, stop):
+        store_result(x, lanes, load(x, lanes) + 1, streaming)
+    end_streaming(streaming)
+
+
+for local in (apply, increment):
+    local.dispatcher = numba.njit(local.function)  # the package's cache does not watch this file
 
 
 def applied(which, x, dtype=None):
@@ -83,6 +101,21 @@ def test_log_over_its_whole_range(dtype):
     expected = np.log(x.astype(np.longdouble)).astype(np.float64)
     assert_close(applied(LOG, x), expected, "elementary", np.abs(expected))
     assert np.isnan(applied(LOG, dtype.type([0, -1, np.nan]))).all()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_span_is_covered_once_from_any_address(dtype, streaming):
+    size = np.dtype(dtype).itemsize
+    values = (np.arange(1300) % 101).astype(dtype)
+    for offset in range(64):
+        for count in [*range(1, 35), *range(1024, 1160, 7)]:
+            x = np.ndarray(values.shape, dtype, np.empty(values.nbytes + 64, "u1"), offset % size)
+            x[:] = expected = values.copy()
+            span = slice(offset // size, offset // size + count)
+            launch(increment, count, 0, x[span], streaming)
+            expected[span] += 1
+            assert x.tobytes() == expected.tobytes(), (offset, count)
 
 
 def test_a_kernel_refuses_anything_but_an_array():

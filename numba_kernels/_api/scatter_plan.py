@@ -13,6 +13,8 @@ from .outputs import allocate
 
 # Rows of at least this many bytes for each thread are cut by columns, which no skew can unbalance.
 _COLUMN_BYTES = 8192
+# A thread passes over the picks of others hardly faster than it adds single elements to sums this small.
+_CACHED_BYTES = 256 << 10
 _SAMPLES = 1024
 
 
@@ -41,6 +43,8 @@ def _parts(
     width = inner
     if inner * sums.itemsize >= left * _COLUMN_BYTES:
         width, left = -(-inner // left), 1
+    if inner == 1 and destinations * sums.itemsize <= _CACHED_BYTES:
+        left = 1
     cuts = _balanced_cuts(picks, destinations, left, row_weight)
     parts = [
         (first, min(first + group, outer), low, high, column, min(width, inner - column))

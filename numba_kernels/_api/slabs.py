@@ -46,9 +46,9 @@ def plan_reduction(shape: Shape, strides: Shape, axes: Shape) -> Reduction:
 
 
 def row_registers(n: int, dtype: DType) -> int:
-    """The registers, 1 or 2, of a vector that holds a whole row; 0 for a longer row."""
+    """The registers, a power of two, of a vector that holds a whole row; 0 for a longer row."""
     registers = -(-n * max(dtype.itemsize, 4) // target.current().register_bytes)
-    return registers if registers <= 2 else 0
+    return 1 << (registers - 1).bit_length() if registers <= target.current().vector_registers else 0
 
 
 def panel_fold(n: int, inner: int) -> int:

@@ -6,7 +6,7 @@ The choice fixes the order of every sum, so it depends on shapes and input strid
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,7 +16,9 @@ from .._kernels.masks import WINDOW
 from .._kernels.panels import LINE
 from .._kernels.softmax_panels import FINISH, REDUCE, merge_blocks, softmax_panels
 from .._kernels.softmax_rows import softmax_rows
-from .._runtime.launch import THREADED_WORK, launch
+from .._kernels.softmax_short_rows import softmax_short_rows
+from .._runtime.jit import Compiled, Kernel
+from .._runtime.launch import THREADED_WORK, launch, launch_compiled
 from .dtypes import Array, DType, is_float, working_dtype
 from .layout import Shape, walk
 from .outputs import is_plain_out
@@ -47,6 +49,10 @@ class Rows(NamedTuple):
 
     registers: int
 
+    def kernel(self, op: int) -> tuple[Kernel, tuple[int, ...]]:
+        """The kernel, and the constants that its arguments start with."""
+        return (softmax_short_rows, (op, self.registers)) if self.registers else (softmax_rows, (op,))
+
     def run(
         self, op: int, extents: Extents, out: Array, inputs: Sequence[Array], mask: Array | None,
         streaming: bool,
@@ -54,7 +60,8 @@ class Rows(NamedTuple):
         rows, n, _ = extents
         arrays = (out, inputs[0], inputs[-1], mask, _mask_walk(mask))
         options = (n, out.nbytes >= _BEYOND_CACHE, streaming)
-        launch(softmax_rows, rows, _work(out.size, out.dtype, rows), op, self.registers, *arrays, *options)
+        kernel, constants = self.kernel(op)
+        launch(kernel, rows, _work(out.size, out.dtype, rows), *constants, *arrays, *options)
 
 
 class Panels(NamedTuple):
@@ -93,7 +100,7 @@ def choose_strategy(extents: Extents, dtype: DType, mask: Array | None) -> Rows 
 
 
 @lru_cache(maxsize=256)
-def _plain_call(op: int, shape: Shape, dtype: DType) -> tuple[Callable[..., None], int, int, int, int] | None:
+def _plain_call(op: int, shape: Shape, dtype: DType) -> tuple[Compiled, int, int, int, int] | None:
     """(the compiled kernel, rows, registers, n, work)"""
     size = math.prod(shape)
     if not (shape and 0 < size * dtype.itemsize < _BEYOND_CACHE and is_float(dtype) and dtype.isnative):
@@ -101,8 +108,9 @@ def _plain_call(op: int, shape: Shape, dtype: DType) -> tuple[Callable[..., None
     rows, n = size // shape[-1], shape[-1]
     if not isinstance(strategy := choose_strategy((rows, n, 1), dtype, None), Rows):
         return None
-    compiled = softmax_rows[op, strategy.registers, dtype, dtype, dtype, None, None]
-    return compiled.call, rows, strategy.registers, n, _work(size, dtype, rows)
+    kernel, constants = strategy.kernel(op)
+    compiled = kernel[(*constants, dtype, dtype, dtype, None, None)]
+    return compiled, rows, strategy.registers, n, _work(size, dtype, rows)
 
 
 def run_plain(op: int, a: Any, b: Any, axis: Any, out: Any) -> Array | None:
@@ -121,10 +129,13 @@ def run_plain(op: int, a: Any, b: Any, axis: Any, out: Any) -> Array | None:
         return None
     if out is not None and not is_plain_out(out, a, b):
         return None
-    call, rows, registers, n, work = planned
+    compiled, rows, registers, n, work = planned
     result: Array = np.empty(shape, dtype) if out is None else out
-    if work < THREADED_WORK:
-        call(0, rows, op, registers, result, a, b, None, None, n, 0, 0)
+    if work >= THREADED_WORK:
+        constants = (op, registers) if registers else (op,)
+        launch_compiled(compiled, rows, work, (*constants, result, a, b, None, None, n, 0, 0))
+    elif registers:
+        compiled.call(0, rows, op, registers, result, a, b, None, None, n, 0, 0)
     else:
-        launch(softmax_rows, rows, work, op, registers, result, a, b, None, None, n, 0, 0)
+        compiled.call(0, rows, op, result, a, b, None, None, n, 0, 0)
     return result

@@ -7,8 +7,18 @@ order, so the result is that of a serial loop however the cuts fall.
 from __future__ import annotations
 
 from .._runtime.jit import Pointer, inline, kernel
-from .._simd import append_positions, load, prefetch, select, stack_buffer_64, store, to_64_bits, vectors
-from .move import ROWS_AHEAD, clear_span, copy_span, prefetch_row, prefetch_vector, wrapped
+from .._simd import (
+    append_positions,
+    load,
+    prefetch,
+    select,
+    stack_buffer_64,
+    store,
+    to_64_bits,
+    vectors,
+    with_registers,
+)
+from .move import ROWS_AHEAD, clear_span, copy_span, prefetch_row, wrapped
 
 # Indices are filtered in batches. A pick that passes is one integer: its target, then its place in the batch.
 _BATCH_BITS = 10
@@ -55,16 +65,19 @@ def _add_owned(
     if inner == 1 and high - low == n:
         _add_elements(sums, g, index, n, picks)
         return
-    chosen = stack_buffer_64(index, _BATCH_BUFFER)
+    chosen = with_registers(stack_buffer_64(index, _BATCH_BUFFER), 1)
     for first in range(0, picks, _BATCH):
         batch, terms, owned = index + first, g + first * inner, 0
-        for lanes in vectors(chosen, min(_BATCH, picks - first)):
-            prefetch_vector(batch + (lanes.start + _BATCH))
+        count = min(_BATCH, picks - first)
+        for lanes in vectors(chosen, count):
+            prefetch(batch + (lanes.start + _BATCH))
             prefetch(terms + (lanes.start + _BATCH))
             target = to_64_bits(load(batch, lanes))
             target = select(target < 0, target + n, target)
             is_owned = (target >= low) & (target < high)
             owned = append_positions(chosen, owned, lanes, is_owned, target << _BATCH_BITS)
+        while owned and _place(chosen[owned - 1]) >= count:  # the last vector's absent lanes
+            owned -= 1
         if inner == 1:
             for k in range(0, owned - 1, 2):
                 a, b = chosen[k], chosen[k + 1]

@@ -1,4 +1,4 @@
-"""The softmax family along contiguous rows."""
+"""The softmax family along contiguous rows of several vectors."""
 
 from __future__ import annotations
 
@@ -12,13 +12,11 @@ from .._simd import (
     stack_bytes,
     store,
     store_result,
-    vector_width,
     vectors,
-    with_registers,
 )
 from .masks import WINDOW, kept, shifted, window
 from .move import prefetch_boundary, prefetch_vector
-from .rows import BLOCK_ELEMENTS, BLOCK_ROWS, row_length, row_peak, row_total, rows_per_block
+from .rows import BLOCK_ELEMENTS, BLOCK_ROWS, row_peak, row_total, rows_per_block
 from .softmax_formulas import LOG_SOFTMAX, SOFTMAX, factor, result
 
 # Softmax keeps the exponentials of rows up to this long. For longer ones it computes them again.
@@ -28,18 +26,15 @@ _TERMS_BUFFER = _KEPT_TERMS + 64
 
 @kernel
 def softmax_rows(
-    start: int, stop: int, op: Constant, registers: Constant,
-    out: Pointer, first_input: Pointer, second_input: Pointer, mask: Pointer, mask_walk: Pointer,
-    length: int, fetch_ahead: bool, streaming: bool,
+    start: int, stop: int, op: Constant,
+    out: Pointer, a: Pointer, b: Pointer, mask: Pointer, mask_walk: Pointer,
+    n: int, fetch_ahead: bool, streaming: bool,
 ) -> None:  # fmt: skip
     """A task is a row. The later passes over a block of rows find it still in cache."""
-    out = with_registers(out, registers)
-    a, b = with_registers(first_input, registers), with_registers(second_input, registers)
-    n = row_length(a, length, registers)
     peaks, totals = stack_buffer(a, BLOCK_ROWS), stack_buffer(a, BLOCK_ROWS)
-    terms, mask_buffer = stack_buffer(a, _TERMS_BUFFER), stack_bytes(first_input, WINDOW)
+    terms, mask_buffer = stack_buffer(a, _TERMS_BUFFER), stack_bytes(a, WINDOW)
     is_forward, keeps_terms = op <= LOG_SOFTMAX, op == SOFTMAX and n <= _KEPT_TERMS
-    block, pitch = rows_per_block(n), vector_width(a) if registers else n
+    block = rows_per_block(n)
     ahead = block * n if fetch_ahead else 0
     for first in range(start, stop, block):
         rows, base = min(block, stop - first), first * n
@@ -50,9 +45,9 @@ def softmax_rows(
         for row in range(rows):
             at, keeps = base + row * n, shifted(keep, row * n)
             if keeps_terms:
-                totals[row] = row_total(op, a + at, b + at, keeps, n, peaks[row], ahead, terms + row * pitch)
+                totals[row] = row_total(op, a + at, b + at, keeps, n, peaks[row], ahead, terms + row * n)
             else:
-                totals[row] = row_total(op, a + at, b + at, keeps, n, peaks[row], ahead * is_forward, None)
+                totals[row] = row_total(op, a + at, b + at, keeps, n, peaks[row], ahead, None)
         for lanes in vectors(totals, rows):
             store(totals, lanes, factor(op, load(totals, lanes)))
         for row in range(rows):
@@ -62,10 +57,9 @@ def softmax_rows(
                 prefetch_boundary(out + (at + block * n))
             for lanes in aligned_vectors(out + at, n):
                 if ahead and not is_forward:
-                    prefetch_vector(a + (at + lanes.start + ahead))
                     prefetch_vector(b + (at + lanes.start + ahead))
                 if keeps_terms:
-                    value = kept(keeps, lanes, load(terms + row * pitch, lanes) * scale, 0.0)
+                    value = kept(keeps, lanes, load(terms + row * n, lanes) * scale, 0.0)
                 else:
                     value = result(op, a + at, b + at, keeps, lanes, peak, scale)
                 store_result(out + at, lanes, value, streaming)

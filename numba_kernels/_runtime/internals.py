@@ -53,3 +53,8 @@ def native_address(dispatcher: Any, signature: tuple[Any, ...], *, c_abi: bool =
 
 def threading_layer_started() -> bool:
     return bool(parallel._is_initialized)
+
+
+def thread_count() -> int:
+    """`numba.get_num_threads()` once the layer has started, without that function's two locks."""
+    return int(parallel._get_num_threads())

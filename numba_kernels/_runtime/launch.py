@@ -9,7 +9,7 @@ from typing import Any
 import numba
 
 from . import internals, team, threading_layer
-from .jit import Kernel
+from .jit import Compiled, Kernel
 
 #: Work is counted in bytes streamed from cache, or their equal in time. Less than this takes
 #: about 10 microseconds, and threads would cost more than they save.
@@ -39,12 +39,17 @@ def threads_for(work: int) -> int:
         with internals.compiler_lock:
             threading_layer.start()
     # Every further thread has to be woken, so it needs enough work of its own.
-    return min(int(numba.get_num_threads()), 1 + work // THREADED_WORK)
+    return min(internals.thread_count(), 1 + work // THREADED_WORK)
 
 
 def launch(kernel: Kernel, tasks: int, work: int, *args: Any) -> None:
     """Run `kernel(start, stop, *args)` over stretches that cover tasks 0 to `tasks` once each."""
     compiled = kernel[tuple([getattr(arg, "dtype", arg) for arg in args[: kernel.specialised]])]
+    launch_compiled(compiled, tasks, work, args)
+
+
+def launch_compiled(compiled: Compiled, tasks: int, work: int, args: tuple[Any, ...]) -> None:
+    """`launch`, for a caller that keeps the specialisation that fits `args`."""
     if work >= THREADED_WORK and (threads := min(tasks, threads_for(work))) > 1:
         start, loop = team.starter_for(compiled), team.team_loop()
         if _team_lock.acquire(blocking=False):

@@ -24,11 +24,11 @@ binding.add_symbol(_NDARRAY_SYMBOL, id(np.ndarray))
 class PointerType(types.Type):
     """The address of elements of one dtype.
 
-    Vectors of it fill `registers` vector registers. A `strided` pointer carries the distance in
-    bytes between its elements; any other is contiguous.
+    Vectors of it fill `registers` vector registers; 0 is the target's usual number. A `strided` pointer
+    carries the distance in bytes between its elements; any other is contiguous.
     """
 
-    def __init__(self, element: str, registers: int = 2, strided: bool = False) -> None:
+    def __init__(self, element: str, registers: int = 0, strided: bool = False) -> None:
         self.element = element
         self.registers = registers
         self.strided = strided

@@ -21,6 +21,11 @@ class Target:
     #: The narrowest element, in bytes, that has masked loads and stores; None without any.
     masked_bytes: int | None
 
+    @property
+    def vector_registers(self) -> int:
+        """The registers in a vector. AVX needs four to hide `exp`'s latency and reloaded constants."""
+        return 4 if self.register_bytes == 32 else 2
+
 
 def describe(triple: str, features: str) -> Target:
     """Read an LLVM target triple and feature string."""

@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 
 from .._runtime import target
 from .._runtime.pointers import PointerType
+from .lanes import LINE_BYTES
 from .pointer import INT, decode, element_address, encode, width_of, working_type
 from .vector import INDEX, VectorType, as_vector, broadcast, call_llvm, filled, lane_numbers
 
@@ -25,10 +26,11 @@ class _Access:
 
     def __init__(self, builder: Any, pointer: PointerType, value: Any, width: int, lanes: Any) -> None:
         self.builder, self.pointer, self.value = builder, pointer, value
-        self.start, self.room = cgutils.unpack_tuple(builder, lanes, 2)
+        self.start, self.room, self.is_inner = cgutils.unpack_tuple(builder, lanes, 3)
         self.bits = ir.VectorType(ir.IntType(8 * pointer.itemsize), width)
         self.address = self._at(self.start, self.bits)
         narrowest = target.current().masked_bytes
+        self.has_mask_registers = narrowest == 1
         self.has_masks = narrowest is not None and pointer.itemsize >= narrowest
 
     def _at(self, index: Any, pointee: ir.Type) -> Any:
@@ -57,7 +59,7 @@ class _Access:
     def present(self) -> Any:
         """The mask of the lanes that hold an element, for a partial step."""
         builder, width = self.builder, self.bits.count
-        if target.current().masked_bytes == 1 and width <= 64:  # mask registers: one bit a lane
+        if self.has_mask_registers and width <= 64:  # one bit a lane
             ones = builder.sub(builder.shl(INT(1), self.room), INT(1))
             ones = ones if width == 64 else builder.trunc(ones, ir.IntType(width))
             return builder.bitcast(ones, ir.VectorType(ir.IntType(1), width))
@@ -81,6 +83,37 @@ class _Access:
                 builder.store_atomic(builder.load(element, align=1), slot, *order)
         return None if storing else builder.load(staging)
 
+    def _store_in_pieces(self, bits: Any) -> None:
+        """Store a partial vector as pieces of 2**k elements. AVX's masked store is slow on AMD."""
+        builder = self.builder
+        slots = builder.bitcast(cgutils.alloca_once_value(builder, bits), self.bits.element.as_pointer())
+        for size in (1 << power for power in reversed(range(self.bits.count.bit_length() - 1))):
+            with builder.if_then(builder.icmp_unsigned("!=", builder.and_(self.room, INT(size)), INT(0))):
+                done, piece = builder.and_(self.room, INT(-2 * size)), ir.VectorType(self.bits.element, size)
+                source = builder.bitcast(builder.gep(slots, [done]), piece.as_pointer())
+                builder.store(
+                    builder.load(source, align=1), self._at(builder.add(self.start, done), piece), align=1
+                )
+
+    def _masked_load(self) -> Any:
+        """A partial vector's bits. AVX masks 32-bit words, so an odd 16-bit element is blended in."""
+        builder = self.builder
+        if self.has_masks:
+            kind, mask = self.bits, self.present()
+        else:
+            kind = ir.VectorType(INDEX, self.bits.count // 2)
+            pairs = broadcast(builder, builder.trunc(builder.lshr(self.room, INT(1)), INDEX), kind.count)
+            mask = builder.icmp_signed("<", lane_numbers(kind.count), pairs)
+        args = [self._at(self.start, kind), INDEX(1), mask, filled(kind, 0)]
+        bits = call_llvm(builder, "llvm.masked.load.{}.p0", kind, kind, args)
+        if self.has_masks:
+            return bits
+        last_at = self._at(builder.add(self.start, builder.sub(self.room, INT(1))), self.bits.element)
+        last = builder.zext(builder.load(last_at, align=1), INDEX)
+        odd = builder.mul(last, builder.trunc(builder.and_(self.room, INT(1)), INDEX))
+        is_next = builder.icmp_signed("==", lane_numbers(kind.count), pairs)
+        return builder.bitcast(builder.select(is_next, broadcast(builder, odd, kind.count), bits), self.bits)
+
     def load(self, finish: Callable[[Any], Any], padding: Any = None) -> Any:
         """`finish(bits)`. Absent lanes hold `padding`; without it, zero bits or a repeated element."""
         builder, zeros = self.builder, filled(self.bits, 0)
@@ -90,10 +123,10 @@ class _Access:
             return values if padding is None else builder.select(self.present(), values, padding)
 
         def partial() -> Any:
-            if not self.has_masks:
-                return padded(self._one_by_one(zeros, storing=False))
-            args = [self.address, INDEX(1), self.present(), zeros]
-            return padded(call_llvm(builder, "llvm.masked.load.{}.p0", self.bits, self.bits, args))
+            narrowest = target.current().masked_bytes
+            if narrowest is not None and 2 * self.pointer.itemsize >= narrowest:
+                return padded(self._masked_load())
+            return padded(self._one_by_one(zeros, storing=False))
 
         def contiguous() -> Any:
             return self._branch(self._is_full(), lambda: finish(builder.load(self.address, align=1)), partial)
@@ -114,7 +147,7 @@ class _Access:
 
     def store(self, bits: Any, streaming: Any = None) -> None:
         builder = self.builder
-        boundary = min(target.current().register_bytes, self.bits.count * self.pointer.itemsize)
+        boundary = min(LINE_BYTES, self.bits.count * self.pointer.itemsize)
 
         def cached() -> None:
             builder.store(bits, self.address, align=1)
@@ -126,19 +159,24 @@ class _Access:
         def full() -> None:
             if streaming is None:
                 return cached()
-            offset = builder.and_(builder.ptrtoint(self.address, INT), INT(boundary - 1))
-            is_aligned = builder.icmp_unsigned("==", offset, INT(0))
-            self._branch(builder.not_(builder.and_(streaming, is_aligned)), cached, streamed)
+            # No address passes without `streaming`, so one test in the loop covers both conditions.
+            refusal = builder.zext(builder.not_(builder.and_(streaming, self.is_inner)), INT)
+            offset = builder.and_(
+                builder.or_(builder.ptrtoint(self.address, INT), refusal), INT(boundary - 1)
+            )
+            self._branch(builder.icmp_unsigned("!=", offset, INT(0)), cached, streamed)
 
         def apart() -> None:
             self._one_by_one(bits, storing=True)
 
-        def masked() -> None:
+        def partial() -> None:
+            if not self.has_mask_registers:
+                return self._store_in_pieces(bits)
             args = [bits, self.address, INDEX(1), self.present()]
             call_llvm(builder, "llvm.masked.store.{}.p0", self.bits, ir.VoidType(), args)
 
         def contiguous() -> None:
-            self._branch(self._is_full(), full, masked if self.has_masks else apart)
+            self._branch(self._is_full(), full, partial)
 
         if self.pointer.strided:
             self._branch(self._step_is(self.pointer.itemsize), contiguous, apart)

@@ -31,7 +31,8 @@ def working_type(pointer: PointerType) -> Any:
 
 def width_of(pointer: PointerType) -> int:
     """The lanes in a vector of `pointer`'s working type."""
-    return int(pointer.registers * target.current().register_bytes * 8 // working_type(pointer).bitwidth)
+    registers = pointer.registers or target.current().vector_registers
+    return int(registers * target.current().register_bytes * 8 // working_type(pointer).bitwidth)
 
 
 def element_address(builder: Any, pointer: PointerType, value: Any, index: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import numba_kernels as nk
-from numba_kernels._api import copysign, softmax_plan
+from numba_kernels._api import copysign, scatter_plan, softmax_plan
 from numba_kernels._runtime import launch
 
 from .numerics import assert_close, assert_same_bits, random_values, wide
@@ -178,6 +178,7 @@ def set_threaded_work(work, assign=setattr):
     """Move the size from which calls use threads, in each module that has read it."""
     for module in (launch, copysign, softmax_plan):
         assign(module, "THREADED_WORK", work)
+    assign(scatter_plan, "_CACHED_BYTES", work)
 
 
 def run_everything(rows=5, n=37):
