@@ -1,10 +1,10 @@
 """Fast CPU kernels for the forward and backward passes of deep-learning ops, on NumPy arrays."""
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _np
 
-from . import reference as reference
 from ._api.copysign import copysign
 from ._api.copysign_grad import copysign_grad
 from ._api.copysign_ufunc import build_ufunc as _build_ufunc
@@ -43,10 +43,14 @@ for _name in __all__:
     globals()[_name].__module__ = __name__
 
 if _TYPE_CHECKING:
+    from . import reference as reference
+
     copysign_ufunc: _np.ufunc
 else:
 
-    def __getattr__(name: str) -> _np.ufunc:
+    def __getattr__(name: str) -> object:
         if name == "copysign_ufunc":
             return _build_ufunc()
+        if name == "reference":
+            return _import_module(".reference", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
