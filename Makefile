@@ -5,7 +5,8 @@ KERNEL_TESTS = $(patsubst %,tests/test_%.py,simd copysign index_select softmax c
 
 # Each environment is made on first use, and again when the dependencies change.
 .venv-demo/ready: INSTALL = -e .
-.venv/ready: INSTALL = -e ".[dev]"
+# The tests use an older PyTorch than the benchmarks, so that the adapter meets two releases.
+.venv/ready: INSTALL = -e ".[dev]" torch==2.13.0
 .venv-bench/ready: INSTALL = -e ".[bench]"
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*

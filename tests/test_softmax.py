@@ -20,7 +20,7 @@ from .support.softmax_bounds import BACKWARD, FORWARD, check_all_four, check_sof
 ROWS, PANELS, BLOCKS = {"softmax_rows"}, {"softmax_panels"}, {"softmax_panels", "merge_blocks"}
 #: (shape, axis, the kernels that must run)
 STRATEGIES = [
-    ((2000, 7), -1, {"softmax_short_rows"}),
+    ((4000, 3), -1, {"softmax_short_rows"}),
     ((20, 3001), -1, ROWS),
     ((3, 21, 2100), 1, PANELS),
     ((5, 1001, 3), 1, PANELS),
