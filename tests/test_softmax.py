@@ -125,6 +125,15 @@ def test_the_twins_match_finite_differences(name, masked, rng):
     assert_is_gradient(grad, lambda x: forward(x, where=where)[where] @ g[where], x)
 
 
+@pytest.mark.parametrize("name", FORWARD + BACKWARD)
+def test_a_strided_array_that_is_one_row_is_copied_once(name, rng):
+    x = rng.standard_normal(1 << 20, np.float32)[::2]
+    others = [np.ones(x.shape, np.float32)] * (name in BACKWARD)
+    expected, out = getattr(nk, name)(*others, x.copy()), np.repeat(x, 2)[::2]
+    assert_same_bits(getattr(nk, name)(*others, out, out=out), expected)
+    assert peak_bytes(lambda: getattr(nk, name)(*others, x, out=x)) < 1.05 * x.nbytes
+
+
 class TestWhere:
     @pytest.mark.parametrize(
         "mask_shape", [(), (37,), (37, 37), (2, 1, 1, 37), (3, 37, 1), (2, 3, 37, 37)], ids=str

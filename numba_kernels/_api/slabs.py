@@ -89,6 +89,9 @@ def contiguous_slabs(
         elif out[index].flags.c_contiguous:
             yield index, pieces, out[index]
         else:
-            staging = np.empty(pieces[0].shape, dtype)
+            # The kernels work in place, so a copy of an input can receive the result.
+            copies = (p for p, array in zip(pieces, inputs, strict=True) if not np.may_share_memory(p, array))
+            if (staging := next(copies, None)) is None:
+                staging = np.empty(pieces[0].shape, dtype)
             yield index, pieces, staging
             out[index] = staging
