@@ -144,19 +144,34 @@ def machine(results):
     return f"{info['cpu']['count']} cores of an {info['cpu']['brand_raw']} ({results.data['vectors']})"
 
 
+def _sweep_losses(results):
+    raced = [(ratio, case) for case in results.group("sweep") if (ratio := results.fastest(case)[1])]
+    if not (lost := [(ratio, case.elements) for ratio, case in raced if ratio < 1]):
+        return ""
+    ratios, sizes = zip(*lost, strict=True)
+    return (
+        f" In a sweep over sizes, a peer wins {len(lost)} of {len(raced)} points, all of {max(sizes):,}"
+        f" elements or fewer; the worst is {times(min(ratios))}."
+    )
+
+
 def headline(results):
     """The headline cases, and every case that a peer wins."""
-    rows = []
+    rows, ratios = [], []
     for case in results.cases:
         peer, ratio = results.fastest(case)
-        if case.name in HEADLINES or (ratio and ratio < 1):
+        if case.group == "sweep" or ratio is None:
+            continue
+        ratios.append(ratio)
+        if case.name in HEADLINES or ratio < 1:
             peer_time = f"{title(peer)}, {duration(results.time(case, peer))}"
             rows.append([named(case), duration(results.time(case, "ours")), peer_time, times(ratio)])
-    raced = [ratio for case in results.cases if (ratio := results.fastest(case)[1])]
-    lost = sum(ratio < 1 for ratio in raced)
-    losses = f"Of the {len(raced)} cases, a peer wins " + (f"the {lost} below 1x here." if lost else "none.")
+    lost = sum(ratio < 1 for ratio in ratios)
+    losses = f"Of the {len(ratios)} cases, a peer wins " + (f"the {lost} below 1x here." if lost else "none.")
     method = f"float32 unless stated, allocation included, on {machine(results)}. {losses}"
-    return table(["Case", "Ours", "Fastest peer", "Speed-up"], rows) + "\n\n" + method
+    return (
+        table(["Case", "Ours", "Fastest peer", "Speed-up"], rows) + "\n\n" + method + _sweep_losses(results)
+    )
 
 
 def summary(results):
