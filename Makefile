@@ -40,11 +40,12 @@ notebooks: .venv/ready
 	   for f in glob.glob('examples/*.ipynb')]"
 
 bench: .venv-bench/ready
-	.venv-bench/bin/python -m bench $(if $(OP),--op $(OP))
+	.venv-bench/bin/python -m bench $(if $(OP),--op $(OP)) $(if $(RESUME),--resume)
 
 bench-smoke: .venv/ready
 	.venv/bin/python -m bench --smoke
 	.venv/bin/python -m bench.report bench/results/smoke.json --into bench/results/smoke
+	.venv/bin/python -m bench --smoke --quick --op rnnt_grad --contender onednn --contender ours
 
 report: .venv-bench/ready
 	.venv-bench/bin/python -m bench.report

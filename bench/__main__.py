@@ -31,6 +31,7 @@ def parse_arguments():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="skip one thread, memory and start-up")
     parser.add_argument("--smoke", action="store_true", help="tiny cases, to prove that the suite runs")
+    parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
     parser.add_argument("--save", type=Path, help="default: latest.json or smoke.json in bench/results")
     return parser.parse_args()
 
@@ -56,7 +57,9 @@ def time_contender(name, threads, groups, without, options, progress):
                     progress.update()
         if child.returncode:
             sys.exit("".join(log[-60:]) + f"\nThe {name} benchmarks failed.")
-        return json.loads(output.read_text() or '{"benchmarks": []}')
+        # A contender that offers none of the cases leaves an empty file, or none.
+        written = output.read_text() if output.exists() else ""
+        return json.loads(written or '{"benchmarks": []}')
 
 
 def hopeless(times, name):
@@ -78,21 +81,48 @@ def installed_version(package):
         return "missing"
 
 
+def save(results, file):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_suffix(".draft")
+    draft.write_text(json.dumps(results))
+    draft.replace(file)
+
+
+def resumed(file, setup):
+    """The results so far, provided that they were measured the way this run would."""
+    results = json.loads(file.read_text()) if file.exists() else {}
+    if any(results.get(key) != value for key, value in setup.items()):
+        sys.exit(f"{file} holds no run with these options and versions. Start again without --resume.")
+    return results
+
+
 def main():
     options = parse_arguments()
     chosen = cases.chosen(options.op, options.group, options.smoke)
     wanted = options.contender or list(CONTENDERS)
     present = [name for name in wanted if find_spec(CONTENDERS[name][1])]
     rounds = 1 if options.smoke else options.rounds
-    passes = [(name, None, options.group) for _ in range(rounds) for name in present]
+    passes = [[name, None, options.group] for _ in range(rounds) for name in present]
     if not options.quick:
         # One thread: the targets for everyone, and our sweep, which shows where threads start to pay.
         alone = ["ours"] if options.smoke else present
-        passes += [(name, 1, ["targets", "sweep"] if name == "ours" else ["targets"]) for name in alone]
-    sizes = [len(cases.chosen(options.op, groups, options.smoke)) for _, _, groups in passes]
-    results = {"times": [], "missing": [name for name in wanted if name not in present]}
-    with tqdm(total=sum(sizes), unit="case", mininterval=1 if sys.stderr.isatty() else 30) as progress:
-        for name, threads, groups in passes:
+        passes += [[name, 1, ["targets", "sweep"] if name == "ours" else ["targets"]] for name in alone]
+    setup = {
+        "passes": passes,
+        "ops": options.op,
+        "rounds": rounds,
+        "smoke": options.smoke,
+        "missing": [name for name in wanted if name not in present],
+        "versions": {package: installed_version(package) for package in PACKAGES},
+        "vectors": target.current().name,
+    }
+    file = options.save or RESULTS / ("smoke.json" if options.smoke else "latest.json")
+    results = resumed(file, setup) if options.resume else {**setup, "times": [], "passes_done": 0}
+    results["date"] = str(date.today())
+    remaining = passes[results["passes_done"] :]
+    total = sum(len(cases.chosen(options.op, groups, options.smoke)) for _, _, groups in remaining)
+    with tqdm(total=total, unit="case", mininterval=1 if sys.stderr.isatty() else 30) as progress:
+        for name, threads, groups in remaining:
             without = hopeless(results["times"], name)
             written = time_contender(name, threads, groups, without, options, progress)
             results.setdefault("machine", written.get("machine_info"))
@@ -101,15 +131,13 @@ def main():
                 results["times"].append(
                     {**stats, **entry["extra_info"], "contender": name, "threads": threads}
                 )
+            results["passes_done"] += 1
+            save(results, file)
     if not options.quick:
         print("Measuring peak memory and start-up ...", file=sys.stderr)
         results["memory"] = footprint.memory(chosen)
         results["start_up"] = footprint.start_up(rounds)
-    results["versions"] = {package: installed_version(package) for package in PACKAGES}
-    results.update(date=str(date.today()), rounds=rounds, smoke=options.smoke, vectors=target.current().name)
-    file = options.save or RESULTS / ("smoke.json" if options.smoke else "latest.json")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(json.dumps(results))
+        save(results, file)
     print(report.summary(report.Results(results)))
     print(f"\nSaved to {file}. `make report` turns a full run into docs/performance.md.")
 
