@@ -17,8 +17,11 @@ from numba.extending import intrinsic
 from .._runtime import target
 from .._runtime.pointers import PointerType
 from .lanes import LINE_BYTES
-from .pointer import INT, decode, element_address, encode, width_of, working_type
+from .pointer import INT, ask_for_line, decode, element_address, encode, width_of, working_type
 from .vector import INDEX, VectorType, as_vector, broadcast, call_llvm, filled, lane_numbers
+
+# A kernel writes its result in bursts between reductions, and each burst would wait for its cache lines.
+_RESULT_BYTES_AHEAD = 2048
 
 
 class _Access:
@@ -152,6 +155,12 @@ class _Access:
         def cached() -> None:
             builder.store(bits, self.address, align=1)
 
+        def cached_with_prefetch() -> None:
+            first = builder.bitcast(self.address, cgutils.voidptr_t)
+            for offset in range(0, self.bits.count * self.pointer.itemsize, LINE_BYTES):
+                ask_for_line(builder, builder.gep(first, [INT(_RESULT_BYTES_AHEAD + offset)]))
+            cached()
+
         def streamed() -> None:
             hint = builder.module.add_metadata([INDEX(1)])
             builder.store(bits, self.address, align=boundary).set_metadata("nontemporal", hint)
@@ -164,7 +173,7 @@ class _Access:
             offset = builder.and_(
                 builder.or_(builder.ptrtoint(self.address, INT), refusal), INT(boundary - 1)
             )
-            self._branch(builder.icmp_unsigned("!=", offset, INT(0)), cached, streamed)
+            self._branch(builder.icmp_unsigned("!=", offset, INT(0)), cached_with_prefetch, streamed)
 
         def apart() -> None:
             self._one_by_one(bits, storing=True)
@@ -218,7 +227,10 @@ def store(typing: Any, pointer: Any, lanes: Any, values: Any) -> Any:
 
 @intrinsic
 def store_result(typing: Any, pointer: Any, lanes: Any, values: Any, streaming: Any) -> Any:
-    """`store`, past the cache if `streaming`. Use `aligned_vectors`, and end with `end_streaming`."""
+    """`store`, past the cache if `streaming` and otherwise asking for the lines that follow.
+
+    Use `aligned_vectors`, and end with `end_streaming`.
+    """
     return types.none(pointer, lanes, values, types.boolean), _store
 
 

@@ -228,14 +228,18 @@ infinity_bits = _fact(
 )
 
 
+def ask_for_line(builder: Any, address: Any) -> None:
+    prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INDEX, INDEX, INDEX])
+    function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+    read, keep_in_all_caches, data = INDEX(0), INDEX(3), INDEX(1)
+    builder.call(function, [address, read, keep_in_all_caches, data])
+
+
 @intrinsic
 def prefetch(typing: Any, pointer: Any) -> Any:
     """Ask for the cache line at `pointer`. This never faults, so the address may be out of bounds."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INDEX, INDEX, INDEX])
-        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        read, keep_in_all_caches, data = INDEX(0), INDEX(3), INDEX(1)
-        builder.call(function, [builder.extract_value(args[0], 0), read, keep_in_all_caches, data])
+        ask_for_line(builder, builder.extract_value(args[0], 0))
 
     return types.none(pointer), build
