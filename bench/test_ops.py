@@ -8,7 +8,9 @@ import pytest
 
 from . import cases, checking, limit
 
-SECONDS_PER_CASE = 0.08
+SECONDS_PER_CASE = 0.2
+# A virtual machine may hand idle memory back to its host, which slows the first few large allocations.
+WARM_UP_SECONDS = 0.1
 # A call this slow is timed once, unless it may have been compiling.
 SLOW_SECONDS = 0.5
 COMPILING = ("ours", "jax")
@@ -30,7 +32,7 @@ def _record(benchmark, **facts):
 def _measure(benchmark, call):
     """At least five samples, each long enough for the clock."""
     calls, started = 0, time.perf_counter()
-    while time.perf_counter() - started < SECONDS_PER_CASE / 4:  # also the warm-up
+    while time.perf_counter() - started < WARM_UP_SECONDS:
         call()
         calls += 1
     each = (time.perf_counter() - started) / calls
