@@ -155,6 +155,19 @@ class TestWhere:
         check_all_four(*rng.standard_normal((2, 20, 20_000), np.float32), -1, rng.random(mask_shape) < 0.7)
         assert set(kernels_run) == kernels
 
+    @pytest.mark.parametrize("n", [65, 128, 197, 700, 4200])
+    def test_rows_that_end_masked(self, n, rng):
+        lengths = np.unique(np.r_[: min(n, 140), rng.integers(0, n, 30), n - 1, n])
+        where = np.arange(n) < lengths[:, None]
+        x, g = np.where(where, rng.standard_normal((2, *where.shape), np.float32), np.nan)
+        check_all_four(x, g, -1, where)
+        # Rows of a block are read as far as its longest, so other neighbours must give the same bits.
+        order = rng.permutation(len(lengths))
+        for name in FORWARD + BACKWARD:
+            op, inputs = getattr(nk, name), (x, g)[: 1 + (name in BACKWARD)]
+            shuffled = op(*(array[order] for array in inputs), where=where[order])
+            assert_same_bits(shuffled, op(*inputs, where=where)[order])
+
     def test_fully_masked_and_nan_rows(self):
         x, where = np.float32([[1, 2], [np.nan, 2]]), np.array([[False, False], [True, False]])
         np.testing.assert_array_equal(nk.softmax(x, where=where), [[0, 0], [np.nan, 0]])

@@ -8,7 +8,18 @@ from numba import types
 from numba.extending import overload
 
 from .._runtime.jit import Pointer, inline
-from .._simd import Lanes, Vector, load, select, skip_bytes
+from .._simd import (
+    Lanes,
+    Vector,
+    lane_max,
+    load,
+    load_padded,
+    select,
+    skip_bytes,
+    vector_width,
+    vectors,
+    with_registers,
+)
 from .move import copy_span
 from .walk import along_run, first_stretch, next_stretch, run_offsets
 
@@ -29,11 +40,29 @@ def _window(mask: Pointer, walk: Pointer, start: int, size: int, buffer: Pointer
     return buffer
 
 
+@inline
+def _reach(keep: Pointer, rows: int, n: int) -> int:
+    flags = with_registers(keep, 1)
+    width = vector_width(flags)
+    for first in range((n - 1) // width * width, 0, -width):
+        end = min(first + width, n)
+        for row in range(rows):
+            for lanes in vectors(flags, end - first):
+                if lane_max(load_padded(flags + (row * n + first), lanes, 0)):
+                    return end
+    return min(width, n)
+
+
 def window(mask: Pointer, walk: Pointer, start: int, size: int, buffer: Pointer) -> Pointer:
     """The mask for `size` elements from flat position `start`, as contiguous bytes.
 
     That is the mask's own memory where it is contiguous, and otherwise a copy in `buffer`.
     """
+    raise NotImplementedError
+
+
+def reach(keep: Pointer, rows: int, n: int) -> int:
+    """A length from 1 to `n`, beyond which `rows` consecutive rows of `n` are all masked out."""
     raise NotImplementedError
 
 
@@ -59,6 +88,7 @@ _implement(
     lambda mask, walk, start, size, buffer: _window(mask, walk, start, size, buffer),
     lambda mask, walk, start, size, buffer: None,
 )
+_implement(reach, lambda keep, rows, n: _reach(keep, rows, n), lambda keep, rows, n: n)
 _implement(shifted, lambda keep, offset: keep + offset, lambda keep, offset: None)
 _implement(
     kept,

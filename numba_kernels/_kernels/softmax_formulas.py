@@ -59,6 +59,11 @@ def factor(op: int, total: Vector) -> Vector:
 
 
 @inline
+def masked_result(op: int) -> float:
+    return -math.inf if op == LOG_SOFTMAX else 0.0
+
+
+@inline
 def result(
     op: int, a: Pointer, b: Pointer, keep: Pointer, lanes: Lanes, peak: Vector, scale: Vector
 ) -> Vector:
@@ -72,4 +77,4 @@ def result(
         value = load(a, lanes) * (load(b, lanes) - scale)
     else:
         value = load(b, lanes) - exp(load(a, lanes)) * scale
-    return kept(keep, lanes, value, -math.inf if op == LOG_SOFTMAX else 0.0)
+    return kept(keep, lanes, value, masked_result(op))

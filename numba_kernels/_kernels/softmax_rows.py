@@ -14,10 +14,10 @@ from .._simd import (
     store_result,
     vectors,
 )
-from .masks import WINDOW, kept, shifted, window
+from .masks import WINDOW, kept, reach, shifted, window
 from .move import prefetch_boundary, prefetch_vector
 from .rows import BLOCK_ELEMENTS, BLOCK_ROWS, row_peak, row_total, rows_per_block
-from .softmax_formulas import LOG_SOFTMAX, SOFTMAX, factor, result
+from .softmax_formulas import LOG_SOFTMAX, SOFTMAX, factor, masked_result, result
 
 # Softmax keeps the exponentials of rows up to this long. For longer ones it computes them again.
 _KEPT_TERMS = 2 * BLOCK_ELEMENTS
@@ -39,15 +39,17 @@ def softmax_rows(
     for first in range(start, stop, block):
         rows, base = min(block, stop - first), first * n
         keep = window(mask, mask_walk, base, rows * n, mask_buffer)
+        # Causal and padding masks drop the ends of rows, which then need not be read.
+        live = reach(keep, rows, n)
         for row in range(rows):
             at = row * n
-            peaks[row] = row_peak(a + (base + at), shifted(keep, at), n) if is_forward else 0.0
+            peaks[row] = row_peak(a + (base + at), shifted(keep, at), live) if is_forward else 0.0
         for row in range(rows):
             at, keeps = base + row * n, shifted(keep, row * n)
             if keeps_terms:
-                totals[row] = row_total(op, a + at, b + at, keeps, n, peaks[row], ahead, terms + row * n)
+                totals[row] = row_total(op, a + at, b + at, keeps, live, peaks[row], ahead, terms + row * n)
             else:
-                totals[row] = row_total(op, a + at, b + at, keeps, n, peaks[row], ahead, None)
+                totals[row] = row_total(op, a + at, b + at, keeps, live, peaks[row], ahead, None)
         for lanes in vectors(totals, rows):
             store(totals, lanes, factor(op, load(totals, lanes)))
         for row in range(rows):
@@ -56,6 +58,9 @@ def softmax_rows(
             if streaming:
                 prefetch_boundary(out + (at + block * n))
             for lanes in aligned_vectors(out + at, n):
+                if mask is not None and lanes.start >= live:
+                    store_result(out + at, lanes, masked_result(op), streaming)
+                    continue
                 if ahead and not is_forward:
                     prefetch_vector(b + (at + lanes.start + ahead))
                 if keeps_terms:
