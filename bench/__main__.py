@@ -29,6 +29,7 @@ def parse_arguments():
     )
     parser.add_argument("--contender", action="append", choices=CONTENDERS, help="default: all")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--warm-up", type=float, default=cases.WARM_UP_SECONDS, help="seconds for each call")
     parser.add_argument("--quick", action="store_true", help="skip one thread, memory and start-up")
     parser.add_argument("--smoke", action="store_true", help="tiny cases, to prove that the suite runs")
     parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
@@ -43,6 +44,7 @@ def time_contender(name, threads, groups, without, options, progress):
         command = [sys.executable, "-m", "pytest", "bench", "-v", "-Wignore", "--benchmark-quiet"]
         command += [f"--contender={name}", f"--benchmark-json={output}", *["--smoke"] * options.smoke]
         command += [f"--op={op}" for op in options.op] + [f"--group={group}" for group in groups]
+        command += [f"--warm-up={options.warm_up}"]
         command += [f"--threads={threads}"] if threads else []
         command += [f"--without={case}" for case in without]
         progress.update(len(without))
@@ -111,6 +113,7 @@ def main():
         "passes": passes,
         "ops": options.op,
         "rounds": rounds,
+        "warm_up": options.warm_up,
         "smoke": options.smoke,
         "missing": [name for name in wanted if name not in present],
         "versions": {package: installed_version(package) for package in PACKAGES},

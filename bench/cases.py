@@ -11,6 +11,7 @@ from numba_kernels import reference
 
 DTYPES = {name: np.dtype(name) for name in ("float16", "float32", "float64")}
 DTYPES["bfloat16"] = np.dtype(ml_dtypes.bfloat16)
+WARM_UP_SECONDS = 0.1
 
 
 @dataclass(frozen=True)

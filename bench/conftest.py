@@ -15,6 +15,7 @@ def pytest_addoption(parser):
     parser.addoption("--op", action="append", default=[])
     parser.addoption("--group", action="append", default=[])
     parser.addoption("--without", action="append", default=[], help="a case to leave out")
+    parser.addoption("--warm-up", type=float, default=cases.WARM_UP_SECONDS)
     parser.addoption("--smoke", action="store_true")
 
 

@@ -189,6 +189,7 @@ def page(results):
         "versions": ", ".join(f"{package} {version}" for package, version in data["versions"].items()),
         "date": data["date"],
         "rounds": data["rounds"],
+        "warm_up": data["warm_up"],
         **{group: race(results, results.group(group)) for group in ("targets", "dtypes", "neighbours")},
     }
     for section in (out_and_one_thread, limits, log_softmax_alone, memory, start_up, growth):

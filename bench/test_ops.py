@@ -9,8 +9,6 @@ import pytest
 from . import cases, checking, limit
 
 SECONDS_PER_CASE = 0.2
-# A virtual machine may hand idle memory back to its host, which slows the first few large allocations.
-WARM_UP_SECONDS = 0.1
 # A call this slow is timed once, unless it may have been compiling.
 SLOW_SECONDS = 0.5
 COMPILING = ("ours", "jax")
@@ -29,10 +27,10 @@ def _record(benchmark, **facts):
     benchmark.pedantic(lambda: None, rounds=1)
 
 
-def _measure(benchmark, call):
+def _measure(benchmark, call, warm_up):
     """At least five samples, each long enough for the clock."""
     calls, started = 0, time.perf_counter()
-    while time.perf_counter() - started < WARM_UP_SECONDS:
+    while not calls or time.perf_counter() - started < warm_up:
         call()
         calls += 1
     each = (time.perf_counter() - started) / calls
@@ -73,7 +71,7 @@ def test_op(benchmark, request, contender, case, arguments, mode):
     del result
     if seconds > SLOW_SECONDS and name not in COMPILING:
         return _record(benchmark, median=seconds, q1=seconds, q3=seconds)
-    _measure(benchmark, call)
+    _measure(benchmark, call, request.config.option.warm_up)
     if name == "ours" and mode == "out" and case.bandwidth_bound and not request.config.option.threads:
         benchmark.extra_info["limit"] = limit.race(call, options["out"], arguments)
 
@@ -89,4 +87,4 @@ def test_log_softmax_alone(benchmark, request, case):
     contender = request.getfixturevalue("contender")
     call = contender.log_softmax(contender.load(case.arguments()[0]), -1)
     benchmark.extra_info.update(case=case.name, mode="log_softmax")
-    _measure(benchmark, call)
+    _measure(benchmark, call, request.config.option.warm_up)
