@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _np
 
-from ._api.copysign import copysign
-from ._api.copysign_grad import copysign_grad
-from ._api.copysign_ufunc import build_ufunc as _build_ufunc
-from ._api.cross_entropy import cross_entropy, cross_entropy_and_grad
-from ._api.index_select import index_select, index_select_grad
-from ._api.index_select_strided import index_select_strided, index_select_strided_grad
-from ._api.rnnt_grad import rnnt_grad
-from ._api.rnnt_loss import rnnt_align, rnnt_loss, rnnt_loss_and_grad
-from ._api.softmax import log_softmax, log_softmax_grad, softmax, softmax_grad
+from ._ops.copysign.api import copysign, copysign_grad
+from ._ops.copysign.ufunc import build_ufunc as _build_ufunc
+from ._ops.cross_entropy.api import cross_entropy, cross_entropy_and_grad
+from ._ops.index_select.api import index_select, index_select_grad, index_select_strided, index_select_strided_grad
+from ._ops.softmax.api import log_softmax, log_softmax_grad, logsumexp, softmax, softmax_grad
+from ._ops.transducer.api import rnnt_align, rnnt_grad, rnnt_loss, rnnt_loss_and_grad
+from ._runtime.memory import release_memory
+from ._runtime.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
@@ -23,16 +22,20 @@ __all__ = [
     "copysign_grad",
     "cross_entropy",
     "cross_entropy_and_grad",
+    "get_num_threads",
     "index_select",
     "index_select_grad",
     "index_select_strided",
     "index_select_strided_grad",
     "log_softmax",
     "log_softmax_grad",
+    "logsumexp",
+    "release_memory",
     "rnnt_align",
     "rnnt_grad",
     "rnnt_loss",
     "rnnt_loss_and_grad",
+    "set_num_threads",
     "softmax",
     "softmax_grad",
 ]

@@ -1,1 +1,1 @@
-"""Compiling, caching and launching kernels."""
+"""Running compiled code: jobs, helper threads and recycled memory."""

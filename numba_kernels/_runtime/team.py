@@ -1,129 +1,186 @@
-"""The compiled half of a threaded launch.
+"""The team: helper threads that take pieces of one caller's tasks. All concurrent code is in this file.
 
-One `prange` loop serves every kernel, by calling it through its address. A kernel is thus compiled
-once, and the serial and the threaded path run the same machine code.
+Helpers are native threads that never touch Python. They share one block of words that is never freed.
+Every word that two threads may use at once is accessed atomically, in one total order. The invariants:
+
+1. One caller at a time has the team, by swapping BUSY from 0. It takes and frees the team within one
+   compiled call, so no Python exception can come between. Any other caller works alone.
+2. Each member has a stretch of the pieces, and a count LEFT of them. Whoever takes one from a positive
+   count owns that piece. The caller sets the counts last, after the job.
+3. A job is read only by the owner of one of its pieces. The caller leaves only once UNFINISHED is 0, so
+   the job and its frame outlive every reader, and a late helper finds no count above 0.
+4. The caller takes any piece that nobody has, so it waits for owned pieces and never for a helper to come.
+5. A member sleeps by setting ASLEEP, looking for its event once more, and acquiring its lock. A waker
+   causes the event, and then releases the lock if it was the one to clear ASLEEP. So one of the two sees
+   the other, and each release meets one acquire. A member may be woken for nothing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import ctypes
+import os
 from functools import cache
-from typing import Any
 
-from llvmlite import ir
-from numba import prange, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import int64
 
-from .jit import Compiled, cached_dispatcher
-from .pointers import BYTE_POINTER, PointerType
+from .._compiler.compiled import Compiled, keep_for_ever
+from .._compiler.functions import inline
+from .._simd.pointer import Pointer, address_of
+from .._simd.system import atomic_add, atomic_read, atomic_swap, c_function, call_address, swap_float_mode
+from .objects import WORDS, release_gil, take_gil
 
-_INT = ir.IntType(64)
-_RUN_PIECE = ir.FunctionType(ir.VoidType(), [_INT] * 3)  # (frame, start, stop)
-_TEAM_SIGNATURE = (types.int64,) * 5
-# Enough pieces that a thread which was descheduled or drew the heavy tasks gets help.
-_PIECES_PER_THREAD = 16
-# Counters sit on cache lines of their own.
-_COUNTER_BYTES = 64
+MOST_THREADS = 1024
+# Enough that a thread which was descheduled, or drew the heavy tasks, gets help.
+_PIECES_EACH = 16
+# About 0.1 ms of looking before a sleep. Yielding leaves the core to any BLAS thread that wants it.
+_YIELDS = 200
+_STACK_BYTES = 1 << 20
 
+# The shared words come in slots of two cache lines: first the job, then its progress, then the members.
+_SLOT = 16
+_ENTRY, _FRAME, _TASKS, _THREADS, _FLOAT_MODE, _HIRED, _HELPER_ENTRY = range(7)
+_BUSY, _UNFINISHED, _TOTAL = range(_SLOT, _SLOT + 3)
+# A member's words. Member 0 is the caller.
+_LEFT, _ASLEEP, _LOCK, _NUMBER = range(4)
 
-@intrinsic
-def _claim(typing: Any, counters: Any, owner: Any) -> Any:
-    """Atomically take the next piece number from thread `owner`'s counter."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.add(args[0], builder.mul(args[1], _INT(_COUNTER_BYTES)))
-        counter = builder.inttoptr(address, _INT.as_pointer())
-        return builder.atomic_rmw("add", counter, _INT(1), "monotonic")
-
-    return types.int64(types.int64, types.int64), build
+_yield = c_function("SwitchToThread" if os.name == "nt" else "sched_yield", "int")
+_new_lock, _start_thread = c_function("PyThread_allocate_lock"), c_function("PyThread_start_new_thread", "int")
+_acquire, _release = c_function("PyThread_acquire_lock", "int"), c_function("PyThread_release_lock")
+_stack_size, _set_stack_size = c_function("PyThread_get_stacksize"), c_function("PyThread_set_stacksize", "int")
 
 
-@intrinsic
-def _run_piece(typing: Any, run: Any, frame: Any, start: Any, stop: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.call(builder.inttoptr(args[0], _RUN_PIECE.as_pointer()), args[1:])
-
-    return types.none(*[types.int64] * 4), build
+@inline
+def _member(team: Pointer, number: int) -> Pointer:
+    return team + _SLOT * (2 + number)
 
 
-def _work_as_team(run: int, frame: int, counters: int, threads: int, tasks: int) -> None:
-    """Each thread works through its own stretch of the tasks, then helps with the others'.
+@inline
+def _wake(member: Pointer) -> None:
+    if atomic_read(member + _ASLEEP) and atomic_swap(member + _ASLEEP, 0):
+        _release(member[_LOCK])
 
-    Contiguous stretches keep threads on different pages of a fresh output, and on the same data
-    from one call to the next.
+
+@inline
+def _wait_until(word: Pointer, is_positive: bool, member: Pointer) -> None:
+    """Return once `word` is positive, or is not."""
+    looks = 0
+    while (atomic_read(word) > 0) != is_positive:
+        looks += 1
+        if looks < _YIELDS:
+            _yield(0)
+            continue
+        atomic_swap(member + _ASLEEP, 1)
+        if (atomic_read(word) > 0) != is_positive or not atomic_swap(member + _ASLEEP, 0):
+            _acquire(member[_LOCK], 1)
+        looks = 0
+
+
+@inline
+def _work(team: Pointer, number: int) -> None:
+    """Work through one's own stretch, then help with the others'.
+
+    Stretches keep threads on different pages of a fresh result, and on the same data from call to call.
     """
-    pieces = threads * _PIECES_PER_THREAD
-    for thread in prange(threads):
-        for helped in range(threads):
-            owner = (types.int64(thread) + helped) % threads
-            claimed = _claim(counters, owner)
-            while claimed < _PIECES_PER_THREAD:
-                piece = owner * _PIECES_PER_THREAD + claimed
-                start, stop = tasks * piece // pieces, tasks * (piece + 1) // pieces
-                if start < stop:
-                    _run_piece(run, frame, start, stop)
-                claimed = _claim(counters, owner)
+    # Outside a piece this may be another job's count. It only says where to look.
+    threads = atomic_read(team + _THREADS)
+    for turn in range(threads):
+        owner = (number + turn) % threads
+        # Members are woken down a tree, by whoever starts on their parent's stretch.
+        for child in range(2 * owner + 1, min(2 * owner + 3, threads)):
+            if atomic_read(_member(team, child) + _LEFT) > 0:
+                _wake(_member(team, child))
+        left = _member(team, owner) + _LEFT
+        while number < atomic_read(team + _THREADS) and atomic_read(left) > 0:
+            claim = atomic_add(left, -1)
+            if claim <= 0:
+                break
+            piece, pieces = (owner + 1) * _PIECES_EACH - claim, team[_THREADS] * _PIECES_EACH
+            size, larger = team[_TASKS] // pieces, team[_TASKS] % pieces
+            start, stop = piece * size + piece * larger // pieces, (piece + 1) * size + (piece + 1) * larger // pieces
+            if start < stop:
+                swap_float_mode(0, team[_FLOAT_MODE])
+                atomic_add(team + _TOTAL, call_address(team[_ENTRY], start, stop, team[_FRAME]))
+            if atomic_add(team + _UNFINISHED, -1) == 1:
+                _wake(_member(team, 0))
 
 
-def _call_address(context: Any, builder: Any, address: Any, kinds: Any, args: Any) -> None:
-    """Call a jitted function that returns nothing and never raises."""
-    convention = context.call_conv
-    callee = builder.inttoptr(address, convention.get_function_type(types.none, kinds).as_pointer())
-    convention.call_function(builder, callee, types.none, kinds, args)
+def _help(member: Pointer) -> None:
+    number = member[_NUMBER]
+    team = member + -_SLOT * (2 + number)
+    while number:
+        _wait_until(member + _LEFT, True, member)
+        _work(team, number)
 
 
-@intrinsic
-def _hand_to_team(typing: Any, team: Any, kernel: Any, threads: Any, tasks: Any, rest: Any) -> Any:
-    """Put the kernel and its arguments in a frame on the stack, and let the team run it."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        team_at, kernel_at, thread_count, task_count, packed = args
-        contents = cgutils.make_anonymous_struct(builder, [kernel_at, packed])
-        frame = cgutils.alloca_once_value(builder, contents)
-
-        run = ir.Function(builder.module, _RUN_PIECE, "run_piece")
-        run.linkage = "internal"
-        inner = ir.IRBuilder(run.append_basic_block())
-        unpacked = inner.load(inner.inttoptr(run.args[0], frame.type))
-        values = cgutils.unpack_tuple(inner, inner.extract_value(unpacked, 1), len(rest))
-        kinds = (types.int64, types.int64, *rest)
-        address = inner.extract_value(unpacked, 0)
-        _call_address(context, inner, address, kinds, [*run.args[1:], *values])
-        inner.ret_void()
-
-        size = builder.mul(thread_count, _INT(_COUNTER_BYTES))
-        counters = builder.alloca(BYTE_POINTER.pointee, size)
-        counters.align = _COUNTER_BYTES
-        cgutils.memset(builder, counters, size, 0)
-        addresses = [builder.ptrtoint(value, _INT) for value in (run, frame, counters)]
-        _call_address(context, builder, team_at, _TEAM_SIGNATURE, [*addresses, thread_count, task_count])
-
-    return types.none(team, kernel, threads, tasks, rest), build
+@inline
+def _hire(team: Pointer, threads: int) -> int:
+    """Start helpers until there are `threads` members or the system refuses. Needs the GIL."""
+    while team[_HIRED] < threads:
+        member = _member(team, team[_HIRED])
+        if not member[_LOCK]:
+            lock = _new_lock(0)
+            if not lock:
+                break
+            _acquire(lock, 1)
+            member[_LOCK], member[_NUMBER] = lock, team[_HIRED]
+        if team[_HIRED]:
+            chosen = _stack_size(0)
+            _set_stack_size(_STACK_BYTES)
+            thread = _start_thread(team[_HELPER_ENTRY], address_of(member))
+            _set_stack_size(chosen)
+            if thread == -1:
+                break
+        team[_HIRED] += 1
+    return min(threads, team[_HIRED])
 
 
-def _start_team(team: int, kernel: int, threads: int, tasks: int, rest: tuple[Any, ...]) -> None:
-    _hand_to_team(team, kernel, threads, tasks, rest)
+def _lead(team: Pointer, entry: Pointer, frame: Pointer, tasks: int, wanted: int) -> int:
+    """Run a kernel over all its tasks, and return the sum of its results. Called with the GIL."""
+    has_team = atomic_swap(team + _BUSY, 1) == 0
+    threads = _hire(team, wanted) if has_team else 1
+    python = release_gil(0)
+    if threads < 2:
+        total = call_address(address_of(entry), 0, tasks, frame)
+    else:
+        team[_ENTRY], team[_FRAME], team[_TASKS] = address_of(entry), address_of(frame), tasks
+        team[_FLOAT_MODE], team[_TOTAL] = swap_float_mode(-1, 0), 0
+        atomic_swap(team + _THREADS, threads)
+        atomic_swap(team + _UNFINISHED, threads * _PIECES_EACH)
+        for number in range(threads):
+            atomic_swap(_member(team, number) + _LEFT, _PIECES_EACH)
+        _work(team, 0)
+        _wait_until(team + _UNFINISHED, False, _member(team, 0))
+        total = team[_TOTAL]
+    if has_team:
+        atomic_swap(team + _BUSY, 0)
+    take_gil(python)
+    return total
+
+
+_memory = (ctypes.c_int64 * (_SLOT * (3 + MOST_THREADS)))()
+keep_for_ever(_memory)
+_SKIPPED = -ctypes.addressof(_memory) % (8 * _SLOT) // 8
+
+
+def _disband() -> None:
+    """A forked child has none of its parent's threads, and starts its own when it needs them."""
+    helper_entry = _memory[_SKIPPED + _HELPER_ENTRY]
+    ctypes.memset(_memory, 0, ctypes.sizeof(_memory))
+    _memory[_SKIPPED + _HELPER_ENTRY] = helper_entry
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disband)
 
 
 @cache
-def team_loop() -> Compiled:
-    """The `prange` loop. Loading it starts Numba's threading layer."""
-    return Compiled(cached_dispatcher(_work_as_team, parallel=True), _TEAM_SIGNATURE)
+def addresses() -> tuple[int, int]:
+    """Of `_lead` and of the team's words. No thread starts before a job wants it."""
+    _memory[_SKIPPED + _HELPER_ENTRY] = Compiled(_help, (WORDS,)).address
+    lead = Compiled(_lead, (WORDS, WORDS, WORDS, int64, int64))
+    return lead.address, ctypes.addressof(_memory) + 8 * _SKIPPED
 
 
-@cache
-def _starter(parameters: tuple[Any, ...]) -> Compiled:
-    signature = (*[types.int64] * 4, types.Tuple(parameters))
-    return Compiled(cached_dispatcher(_start_team), signature)
-
-
-@cache
-def starter_for(kernel: Compiled) -> Callable[..., None]:
-    """`start(team, kernel address, threads, tasks, args)`, shared by kernels that pass alike."""
-    any_pointer = PointerType("uint8")
-    parameters = (
-        any_pointer if isinstance(kind, PointerType) else types.unliteral(kind)
-        for kind in kernel.signature[2:]
-    )
-    return _starter(tuple(parameters)).call
+def helpers() -> int:
+    """How many helper threads this process has started."""
+    return max(int(_memory[_SKIPPED + _HIRED]) - 1, 0)

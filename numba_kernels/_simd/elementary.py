@@ -1,80 +1,95 @@
-"""Vector `exp` and `log` for float32 and float64, which neither Numba nor LLVM provides."""
+"""Vector `exp` and `log1p` for float32 and float64, which neither Numba nor LLVM provides."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from .._runtime.jit import inline
-from .vector import Vector, by_precision, fma, from_bits, select, to_bits
+from .._compiler.functions import traced
+from .vector import Vector, fma, from_bits, select, to_bits
 
-_LOG2_E = math.log2(math.e)
+LOG2_E = math.log2(math.e)
 _LN2 = math.log(2)
+# Remez fits of exp(r) for |r| <= ln(2) / 2, from the linear term up. The constant term is held at 1, so
+# that exp(0) is exact. Their relative errors are 9.2e-8 and 3.4e-18.
+_SINGLE = (0.999999707014195, 0.4999914919299761, 0.16667636581717776, 0.041897975353147605,
+           0.008290306159924377)  # fmt: skip
+_DOUBLE = (1.0, 0.5000000000000012, 0.16666666666666216, 0.04166666666651771, 0.008333333333549863,
+           0.0013888888946387034, 0.00019841269436556174, 2.4801490597977613e-05, 2.755762681922416e-06,
+           2.763104873589583e-07, 2.499142076055108e-08)  # fmt: skip
 
 
-@inline
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """Horner's rule, for coefficients from the constant term up."""
+    result = x.spread(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _rounder(x: Vector) -> float:
+    """Floats near this are 1 apart, so adding it leaves round(x) as a biased exponent in the low bits."""
+    return x.by_precision(1.5 * 2.0**23 + 127, 1.5 * 2.0**52 + 1023)
+
+
+def _power_of_two(exponent: Vector) -> Vector:
+    return from_bits(exponent << exponent.by_precision(23, 52))
+
+
 def _reduce(x: Vector) -> tuple[Vector, Vector]:
-    """Split exp(x) into `2**k * exp(r)`, with k = round(x / ln 2) and |r| <= ln(2) / 2.
-
-    Returns `exp(r)`, and integers whose low bits are the biased exponent of `2**k`.
-    """
-    # Floats near 1.5 * 2**mantissa_bits are 1 apart, so adding that rounds, into the low bits.
-    rounder = by_precision(x, 1.5 * 2.0**23 + 127, 1.5 * 2.0**52 + 1023)
-    shifted = fma(x, _LOG2_E, rounder)
-    k = shifted - rounder
+    """(exp(r), the biased k) for exp(x) = 2**k * exp(r), with k = round(x / ln 2)."""
+    shifted = fma(x, LOG2_E, _rounder(x))
+    k = shifted - _rounder(x)
     # ln 2 in two parts, the first so short that its product with k is exact even without FMA.
-    r = fma(k, by_precision(x, -0.693115234375, -0.6931471805582987), x)
-    r = fma(k, by_precision(x, -3.1946184945309415e-05, -1.6465949582897082e-12), r)
-    # Remez fits of exp(r) with the constant term held at 1, so that exp(0) is exact. Their relative
-    # errors are 9.2e-8 (degree 5) and 3.4e-18 (degree 11).
-    if by_precision(x, True, False):
-        p = fma(r, 0.008290306159924377, 0.041897975353147605)
-        p = fma(fma(fma(p, r, 0.16667636581717776), r, 0.4999914919299761), r, 0.999999707014195)
-    else:
-        p = fma(fma(r, 2.499142076055108e-08, 2.763104873589583e-07), r, 2.755762681922416e-06)
-        p = fma(fma(p, r, 2.4801490597977613e-05), r, 0.00019841269436556174)
-        p = fma(fma(p, r, 0.0013888888946387034), r, 0.008333333333549863)
-        p = fma(fma(p, r, 0.04166666666651771), r, 0.16666666666666216)
-        p = fma(fma(p, r, 0.5000000000000012), r, 1.0)
-    return fma(p, r, 1.0), to_bits(shifted)
+    r = fma(k, x.by_precision(-0.693115234375, -0.6931471805582987), x)
+    r = fma(k, x.by_precision(-3.1946184945309415e-05, -1.6465949582897082e-12), r)
+    return _polynomial(r, (1.0, *x.by_precision(_SINGLE, _DOUBLE))), to_bits(shifted)
 
 
-@inline
+def _underflows(x: Vector) -> Vector:
+    return x < x.by_precision(-87.33655, -708.3964185322642)
+
+
+@traced
 def exp_nonpositive(x: Vector) -> Vector:
     """exp(x) for x <= 0 or NaN, within 3 ulp. Results below the smallest normal float are 0."""
     fraction, exponent = _reduce(x)
-    power = from_bits(exponent << by_precision(x, 23, 52))
-    return select(x < by_precision(x, -87.33655, -708.3964185322642), 0.0, fraction * power)
+    return select(_underflows(x), 0.0, fraction * _power_of_two(exponent))
 
 
-@inline
+@traced
 def exp(x: Vector) -> Vector:
     """`exp_nonpositive` for any x, at four more instructions."""
     fraction, exponent = _reduce(x)
     # Just below overflow 2**k is not a float, but 2**(k - 1) is.
-    positive = x > 0.0
-    power = from_bits(select(positive, exponent - 1, exponent) << by_precision(x, 23, 52))
-    result = select(positive, fraction + fraction, fraction) * power
-    result = select(x > by_precision(x, 89.0, 710.0), math.inf, result)
-    return select(x < by_precision(x, -87.33655, -708.3964185322642), 0.0, result)
+    power = _power_of_two(select(x > 0.0, exponent - 1, exponent))
+    result = select(x > 0.0, fraction + fraction, fraction) * power
+    return select(_underflows(x), 0.0, select(x > x.by_precision(89.0, 710.0), math.inf, result))
 
 
-@inline
-def log(x: Vector) -> Vector:
-    """log(x) for positive, normal, finite x, within 3 ulp. Zero, negatives and NaN give NaN."""
-    mantissa_bits = by_precision(x, 23, 52)
-    # x = 2**k * m with m in [sqrt(1/2), sqrt(2)): measured from sqrt(1/2), the exponent field is k.
-    k = (to_bits(x) - by_precision(x, 0x3F3504F3, 0x3FE6A09E667F3BCD)) >> mantissa_bits
-    m = from_bits(to_bits(x) - (k << mantissa_bits))
+@traced
+def decay(x: Vector, rate: float) -> Vector:
+    """2**(x * rate) for x <= 0 or NaN and a positive rate: exp(x * scale) at `rate = scale * LOG2_E`.
+
+    It is one instruction less than `exp_nonpositive`. Rounding the rate adds up to |x * scale| / 2 ulp, as
+    rounding x did. Results below 2**-126.5 (float64: 2**-1022.5) are 0.
+    """
+    shifted = fma(x, rate, _rounder(x))
+    series = [c * _LN2**power for power, c in enumerate((1.0, *x.by_precision(_SINGLE, _DOUBLE)))]
+    result = _polynomial(fma(x, rate, _rounder(x) - shifted), series) * _power_of_two(to_bits(shifted))
+    return select(shifted < _rounder(x) - x.by_precision(126, 1022), 0.0, result)
+
+
+@traced
+def log1p(x: Vector) -> Vector:
+    """log(1 + x) for x >= 0, within 3 ulp. A negative x gives NaN."""
+    mantissa_bits, bits = x.by_precision(23, 52), to_bits(1.0 + x)
+    # 1 + x = 2**k * m with m in [sqrt(1/2), sqrt(2)): measured from sqrt(1/2), the exponent field is k.
+    k = (bits - x.by_precision(0x3F3504F3, 0x3FE6A09E667F3BCD)) >> mantissa_bits
+    excess = select(k == 0, x, from_bits(bits - (k << mantissa_bits)) - 1.0)
     # log(m) = 2 * atanh(s) = 2s * (1 + s**2 / 3 + s**4 / 5 + ...), and s**2 < 0.03.
-    s = (m - 1.0) / (m + 1.0)
-    z = s * s
-    if by_precision(x, True, False):
-        p = fma(z, 2 / 9, 2 / 7)
-    else:
-        p = fma(fma(fma(z, 2 / 19, 2 / 17), z, 2 / 15), z, 2 / 13)
-        p = fma(fma(fma(p, z, 2 / 11), z, 2 / 9), z, 2 / 7)
-    p = fma(fma(fma(p, z, 2 / 5), z, 2 / 3), z, 2.0)
-    # k as a float, by the inverse of the rounding trick in `_reduce`.
-    k_shifted = from_bits(k + by_precision(x, 0x4B400000, 0x4338000000000000))
-    k_float = k_shifted - by_precision(x, 1.5 * 2.0**23, 1.5 * 2.0**52)
-    return select(x > 0.0, fma(k_float, _LN2, p * s), math.nan)
+    s = excess / (excess + 2.0)
+    series = _polynomial(s * s, [2 / odd for odd in range(1, x.by_precision(11, 21), 2)])
+    # k as a float, by the inverse of the trick in `_rounder`.
+    k_float = from_bits(k + to_bits(x.spread(_rounder(x)))) - _rounder(x)
+    return select(x >= 0.0, select(x == math.inf, x, fma(k_float, _LN2, series * s)), math.nan)

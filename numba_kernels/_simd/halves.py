@@ -1,15 +1,13 @@
-"""LLVM code that converts vectors of float16 and bfloat16 bit patterns to and from float32."""
+"""Converting vectors of float16 and bfloat16 bit patterns to and from float32."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from llvmlite import ir
+from numba import types
 
-from .._runtime import target
-from .vector import filled, retyped
+from .._compiler import target
+from .vector import Vector, from_bits, select, to_bits, to_floats
 
-_FLOAT, _INT32, _INT16 = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 # float32's exponent bias minus float16's, in place in a float32.
 _REBIAS = (127 - 15) << 23
 _INFINITY = 0x7F800000
@@ -18,71 +16,48 @@ _FLOAT16_OVERFLOW = _REBIAS + (31 << 23)
 _ONE_HALF = 126 << 23
 
 
-def widen(builder: Any, element: str, bits: Any) -> Any:
-    """float32 values for 16-bit patterns, exactly."""
-    floats = retyped(bits, _FLOAT)
+def widen(element: str, patterns: Vector) -> Vector:
+    """float32 values for uint16 patterns, exactly."""
+    builder, width = patterns.builder, patterns.kind.width
     if element == "float16" and target.current().converts_float16:
-        return builder.fpext(builder.bitcast(bits, retyped(bits, ir.HalfType())), floats)
-    wide = builder.zext(bits, retyped(bits, _INT32))
-    if element == "bfloat16":
-        return builder.bitcast(builder.shl(wide, filled(wide.type, 16)), floats)
-    return builder.bitcast(_widen_float16(builder, wide), floats)
+        halves = builder.bitcast(patterns.code, ir.VectorType(ir.HalfType(), width))
+        return patterns.holding(builder.fpext(halves, ir.VectorType(ir.FloatType(), width)), types.float32)
+    wide = patterns.converted(types.int32)
+    return from_bits(wide << 16 if element == "bfloat16" else _widen_float16(wide))
 
 
-def narrow(builder: Any, element: str, values: Any) -> Any:
-    """16-bit patterns for float32 values, rounded to nearest even."""
-    patterns = retyped(values, _INT16)
+def narrow(element: str, values: Vector) -> Vector:
+    """uint16 patterns for float32 values, rounded to nearest even."""
     if element == "float16" and target.current().converts_float16:
-        return builder.bitcast(builder.fptrunc(values, retyped(values, ir.HalfType())), patterns)
-    bits = builder.bitcast(values, retyped(values, _INT32))
+        halves = values.builder.fptrunc(values.code, ir.VectorType(ir.HalfType(), values.kind.width))
+        return values.holding(halves).converted(types.uint16, "bitcast")
+    bits = to_bits(values).converted(types.uint32)
     if element == "float16":
-        return builder.trunc(_narrow_float16(builder, bits), patterns)
+        return _narrow_float16(bits).converted(types.uint16)
     # Rounding could carry a NaN into infinity or the sign, so NaN is only made quiet.
-    quiet = builder.or_(builder.lshr(bits, filled(bits.type, 16)), filled(bits.type, 0x40))
-    is_nan = builder.fcmp_unordered("uno", values, values)
-    return builder.trunc(builder.select(is_nan, quiet, _shift_to_even(builder, bits, 16)), patterns)
+    return select(values != values, bits >> 16 | 0x40, _shift_to_even(bits, 16)).converted(types.uint16)
 
 
-def _shift_to_even(builder: Any, bits: Any, places: int) -> Any:
+def _shift_to_even(bits: Vector, places: int) -> Vector:
     """`bits >> places`, rounded to nearest with ties to even."""
-    shift = filled(bits.type, places)
-    odd = builder.and_(builder.lshr(bits, shift), filled(bits.type, 1))
-    below_half = filled(bits.type, (1 << (places - 1)) - 1)
-    return builder.lshr(builder.add(builder.add(bits, below_half), odd), shift)
+    return (bits + ((1 << (places - 1)) - 1) + (bits >> places & 1)) >> places
 
 
 # Without a conversion instruction LLVM would call a runtime symbol that Numba does not provide.
 
 
-def _widen_float16(builder: Any, wide: Any) -> Any:
-    def each(value: int) -> Any:
-        return filled(wide.type, value)
-
-    floats = retyped(wide, _FLOAT)
-    magnitude = builder.and_(wide, each(0x7FFF))
-    normal = builder.add(builder.shl(magnitude, each(13)), each(_REBIAS))
-    subnormal = builder.fmul(builder.sitofp(magnitude, floats), filled(floats, 2.0**-24))
-    is_subnormal = builder.icmp_signed("<", magnitude, each(0x0400))
-    result = builder.select(is_subnormal, builder.bitcast(subnormal, wide.type), normal)
-    is_special = builder.icmp_signed(">=", magnitude, each(0x7C00))
-    result = builder.select(is_special, builder.or_(normal, each(_INFINITY)), result)
-    return builder.or_(result, builder.shl(builder.xor(wide, magnitude), each(16)))
+def _widen_float16(wide: Vector) -> Vector:
+    magnitude = wide & 0x7FFF
+    normal = (magnitude << 13) + _REBIAS
+    result = select(magnitude < 0x0400, to_bits(to_floats(magnitude) * 2.0**-24), normal)
+    return select(magnitude >= 0x7C00, normal | _INFINITY, result) | (wide ^ magnitude) << 16
 
 
-def _narrow_float16(builder: Any, bits: Any) -> Any:
-    def each(value: int) -> Any:
-        return filled(bits.type, value)
-
-    def below(limit: int) -> Any:
-        return builder.icmp_signed("<", magnitude, each(limit))
-
-    floats = retyped(bits, _FLOAT)
-    magnitude = builder.and_(bits, each(0x7FFFFFFF))
-    normal = _shift_to_even(builder, builder.sub(magnitude, each(_REBIAS)), 13)
+def _narrow_float16(bits: Vector) -> Vector:
+    magnitude = (bits & 0x7FFFFFFF).converted(types.int32)
     # float32 values near 0.5 are 2**-24 apart, as float16 subnormals are: the sum does the rounding.
-    shifted = builder.fadd(builder.bitcast(magnitude, floats), filled(floats, 0.5))
-    subnormal = builder.sub(builder.bitcast(shifted, bits.type), each(_ONE_HALF))
-    special = builder.select(below(_INFINITY + 1), each(0x7C00), each(0x7E00))
-    result = builder.select(below(_FLOAT16_OVERFLOW), normal, special)
-    result = builder.select(below(_SMALLEST_NORMAL_FLOAT16), subnormal, result)
-    return builder.or_(result, builder.lshr(builder.xor(bits, magnitude), each(16)))
+    subnormal = to_bits(from_bits(magnitude) + 0.5) - _ONE_HALF
+    special = select(magnitude <= _INFINITY, magnitude.spread(0x7C00), 0x7E00)
+    result = select(magnitude < _FLOAT16_OVERFLOW, _shift_to_even(magnitude - _REBIAS, 13), special)
+    result = select(magnitude < _SMALLEST_NORMAL_FLOAT16, subnormal, result)
+    return result.converted(types.uint32) | (bits >> 16 & 0x8000)

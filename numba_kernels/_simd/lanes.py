@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -10,22 +11,32 @@ from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, models, register_model
 
-from .._runtime import target
-from .pointer import INT, element_address, width_of
-from .vector import INDEX, VectorType, broadcast, call_llvm, lane_numbers, shuffle
-
-#: Annotates one step of `vectors` in jitted code.
-Lanes: TypeAlias = Any
+from .._compiler import target
+from .._compiler.functions import INT, Value, as_scalar, call_named, scalar, traced
+from .pointer import LINE_BYTES, Pointer, width_of
+from .vector import INDEX, Vector, VectorType, call_llvm, shuffle
 
 
-LINE_BYTES = 64
-
-
-class LanesType(types.Type):
-    """The `room` elements from `start` that one vector covers, at most `width`.
+class Lanes(Value):
+    """One step of `vectors`: the `room` elements from `start` that one vector covers, at most its width.
 
     `is_inner` is false for the steps at a span's two ends, which share a cache line with what lies beyond.
     """
+
+    def __init__(self, builder: Any, kind: Any, code: Any) -> None:
+        super().__init__(builder, kind, code)
+        start, self.room, self.is_inner = cgutils.unpack_tuple(builder, code, 3)
+        self.start: int = scalar(builder, start)
+
+    def numbers(self) -> Vector:
+        """0, 1, 2 and so on, as int32."""
+        width = self.kind.width
+        code = ir.VectorType(INDEX, width)([INDEX(lane) for lane in range(width)])
+        return Vector(self.builder, VectorType(types.int32, width), code)
+
+
+class LanesType(types.Type):
+    traced_as = Lanes
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -96,9 +107,7 @@ def _steps(builder: Any, head: Any, count: Any, granule: int) -> Any:
 
 
 @intrinsic
-def vectors(typing: Any, pointer: Any, count: Any) -> Any:
-    """Steps over elements 0 to `count`, in vectors as wide as `pointer`'s. The last may be partial."""
-
+def _vectors(typing: Any, pointer: Any, count: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _steps(builder, INT(0), args[1], width_of(pointer))
 
@@ -106,15 +115,11 @@ def vectors(typing: Any, pointer: Any, count: Any) -> Any:
 
 
 @intrinsic
-def aligned_vectors(typing: Any, pointer: Any, count: Any) -> Any:
-    """`vectors`, with a short head so that the inner steps of a long span fill whole cache lines.
-
-    Which lane an element falls in depends on the address, so this is not for sums.
-    """
+def _aligned_vectors(typing: Any, pointer: Any, count: Any) -> Any:
     width, line = width_of(pointer), LINE_BYTES // pointer.itemsize
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.ptrtoint(builder.extract_value(args[0], 0), INT)
+        address = builder.ptrtoint(args[0], INT)
         head = builder.udiv(builder.and_(builder.neg(address), INT(LINE_BYTES - 1)), INT(pointer.itemsize))
         is_long = builder.icmp_signed(">=", args[1], INT(8 * width))
         return _steps(builder, builder.select(is_long, head, INT(0)), args[1], max(width, line))
@@ -122,22 +127,25 @@ def aligned_vectors(typing: Any, pointer: Any, count: Any) -> Any:
     return _StepsType(width, True)(pointer, types.int64), build
 
 
-@intrinsic
-def is_element(typing: Any, lanes: Any, index: Any) -> Any:
+#: Steps over elements 0 to `count`, in vectors as wide as the pointer's. The last may be partial.
+vectors: Callable[[Pointer, int], Iterator[Lanes]] = _vectors
+#: `vectors`, with a short head so that the inner steps of a long span fill whole cache lines. Which lane
+#: an element falls in depends on the address, so this is not for sums.
+aligned_vectors: Callable[[Pointer, int], Iterator[Lanes]] = _aligned_vectors
+
+
+@traced
+def is_element(lanes: Lanes, index: int) -> Vector:
     """The mask of the one lane, if any, that holds element `index`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lane = builder.sub(args[1], builder.extract_value(args[0], 0))
-        lane = builder.select(builder.icmp_unsigned("<", lane, INT(lanes.width)), lane, INT(-1))
-        wanted = broadcast(builder, builder.trunc(lane, INDEX), lanes.width)
-        return builder.icmp_signed("==", lane_numbers(lanes.width), wanted)
-
-    return VectorType(types.boolean, lanes.width)(lanes, types.int64), build
+    builder = lanes.builder
+    lane = builder.sub(as_scalar(builder, index), as_scalar(builder, lanes.start))
+    lane = builder.select(builder.icmp_unsigned("<", lane, INT(lanes.kind.width)), lane, INT(-1))
+    return lanes.numbers() == scalar(builder, lane)
 
 
 def _compress(builder: Any, values: Any, chosen: Any) -> Any:
     name = "llvm.x86.avx512.mask.compress.{}"
-    return call_llvm(builder, name, values.type, values.type, [values, values, chosen])
+    return call_llvm(builder, name, values.type, values.type, values, values, chosen)
 
 
 def _permute_by_table(builder: Any, values: Any, chosen: Any) -> Any:
@@ -148,44 +156,26 @@ def _permute_by_table(builder: Any, values: Any, chosen: Any) -> Any:
     table = cgutils.global_constant(builder, "pack_orders", contents)
     mask = builder.zext(builder.bitcast(chosen, ir.IntType(4)), INT)
     args = [builder.bitcast(values, halves), builder.load(builder.gep(table, [INT(0), mask]))]
-    return call_llvm(builder, "llvm.x86.avx2.permd", halves, halves, args)
+    return call_named(builder, "llvm.x86.avx2.permd", halves, *args)
 
 
 #: By target: how many lanes one instruction packs, and its code. Elsewhere it is a lane at a time.
 _PACKERS = {"AVX-512": (8, _compress), "AVX2": (4, _permute_by_table)}
 
 
-@intrinsic
-def append_positions(typing: Any, found: Any, count: Any, lanes: Any, mask: Any, tags: Any) -> Any:
+@traced
+def append_positions(found: Pointer, count: int, lanes: Lanes, mask: Vector, tags: Vector) -> int:
     """For each lane where `mask` is set, put its position plus its int64 tag in `found[count:]`.
 
     That includes absent lanes. Returns the new count. There is no branch to mispredict, but a vector's
     width past it is overwritten.
     """
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        buffer, length, step, chosen, values = args
-        start = broadcast(builder, builder.extract_value(step, 0), lanes.width)
-        numbers = builder.zext(lane_numbers(lanes.width), values.type)
-        values = builder.add(values, builder.add(start, numbers))
-        group, pack = _PACKERS.get(target.current().name, (1, None))
-        for first in range(0, lanes.width, group):
-            packed, kept = (shuffle(builder, v, range(first, first + group)) for v in (values, chosen))
-            packed = pack(builder, packed, kept) if pack else packed
-            slot = element_address(builder, found, buffer, length)
-            builder.store(packed, builder.bitcast(slot, packed.type.as_pointer()), align=1)
-            bits = builder.zext(builder.bitcast(kept, ir.IntType(group)), INT)
-            length = builder.add(length, builder.ctpop(bits))
-        return length
-
-    return types.int64(found, types.int64, lanes, mask, tags), build
-
-
-@intrinsic
-def vector_width(typing: Any, pointer: Any) -> Any:
-    """The lanes in each of `pointer`'s vectors."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return INT(width_of(pointer))
-
-    return types.int64(pointer), build
+    builder, values = found.builder, tags + lanes.start + lanes.numbers().converted(types.int64)
+    group, pack = _PACKERS.get(target.current().name, (1, None))
+    for first in range(0, lanes.kind.width, group):
+        packed, kept = (shuffle(builder, v.code, range(first, first + group)) for v in (values, mask))
+        packed = pack(builder, packed, kept) if pack else packed
+        builder.store(builder.bitcast(packed, ir.VectorType(INT, group)), (found + count).to_bits(group), align=1)
+        bits = builder.zext(builder.bitcast(kept, ir.IntType(group)), INT)
+        count = scalar(builder, builder.add(as_scalar(builder, count), builder.ctpop(bits)))
+    return count

@@ -12,265 +12,203 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from .._runtime import target
-from .._runtime.pointers import PointerType
-from .lanes import LINE_BYTES
-from .pointer import INT, ask_for_line, decode, element_address, encode, width_of, working_type
-from .vector import INDEX, VectorType, as_vector, broadcast, call_llvm, filled, lane_numbers
+from .._compiler import target
+from .._compiler.functions import INT, as_scalar, as_value, call_named, scalar, traced
+from .lanes import Lanes
+from .pointer import LINE_BYTES, Pointer, prefetch, skip_bytes, width_of, working_type
+from .vector import INDEX, Vector, as_vector, broadcast, call_llvm, select, shuffle
 
 # A kernel writes its result in bursts between reductions, and each burst would wait for its cache lines.
 _RESULT_BYTES_AHEAD = 2048
 
 
+def _branch(builder: Any, test: Any, usual: Callable[[], Any], other: Callable[[], Any]) -> Any:
+    outcomes = []
+    with builder.if_else(test, likely=True) as arms:
+        for arm, emit in zip(arms, (usual, other), strict=True):
+            with arm:
+                outcomes.append((emit(), builder.block))
+    if outcomes[0][0] is None:
+        return None
+    merged = builder.phi(outcomes[0][0].type)
+    for outcome in outcomes:
+        merged.add_incoming(*outcome)
+    return merged
+
+
 class _Access:
     """The code for moving the bit patterns of one step's elements."""
 
-    def __init__(self, builder: Any, pointer: PointerType, value: Any, width: int, lanes: Any) -> None:
-        self.builder, self.pointer, self.value = builder, pointer, value
-        self.start, self.room, self.is_inner = cgutils.unpack_tuple(builder, lanes, 3)
-        self.bits = ir.VectorType(ir.IntType(8 * pointer.itemsize), width)
-        self.address = self._at(self.start, self.bits)
-        narrowest = target.current().masked_bytes
-        self.has_mask_registers = narrowest == 1
-        self.has_masks = narrowest is not None and pointer.itemsize >= narrowest
+    def __init__(self, pointer: Pointer, lanes: Lanes) -> None:
+        self.builder, self.lanes, self.room = pointer.builder, lanes, lanes.room
+        self.first, self.width, self.itemsize = pointer + lanes.start, lanes.kind.width, pointer.kind.itemsize
+        self.bits = ir.VectorType(ir.IntType(8 * self.itemsize), self.width)
+        self.address = self.first.to_bits(self.width)
+        self.is_full = self.builder.icmp_signed(">=", self.room, INT(self.width))
+        self.narrowest = target.current().masked_bytes or 64
 
-    def _at(self, index: Any, pointee: ir.Type) -> Any:
-        address = element_address(self.builder, self.pointer, self.value, index)
-        return self.builder.bitcast(address, pointee.as_pointer())
+    def _at(self, index: Any, width: int, base: Pointer | None = None) -> Any:
+        return ((self.first if base is None else base) + scalar(self.builder, index)).to_bits(width)
 
-    def _step_is(self, step: int) -> Any:
-        return self.builder.icmp_signed("==", self.builder.extract_value(self.value, 1), INT(step))
-
-    def _is_full(self) -> Any:
-        return self.builder.icmp_signed(">=", self.room, INT(self.bits.count))
-
-    def _branch(self, test: Any, usual: Callable[[], Any], other: Callable[[], Any]) -> Any:
-        outcomes = []
-        with self.builder.if_else(test, likely=True) as arms:
-            for arm, emit in zip(arms, (usual, other), strict=True):
-                with arm:
-                    outcomes.append((emit(), self.builder.block))
-        if outcomes[0][0] is None:
-            return None
-        merged = self.builder.phi(outcomes[0][0].type)
-        for outcome in outcomes:
-            merged.add_incoming(*outcome)
-        return merged
-
-    def present(self) -> Any:
+    def present(self) -> Vector:
         """The mask of the lanes that hold an element, for a partial step."""
-        builder, width = self.builder, self.bits.count
-        if self.has_mask_registers and width <= 64:  # one bit a lane
-            ones = builder.sub(builder.shl(INT(1), self.room), INT(1))
-            ones = ones if width == 64 else builder.trunc(ones, ir.IntType(width))
-            return builder.bitcast(ones, ir.VectorType(ir.IntType(1), width))
-        room = broadcast(builder, builder.trunc(self.room, INDEX), width)
-        return builder.icmp_signed("<", lane_numbers(width), room)
+        builder, numbers = self.builder, self.lanes.numbers()
+        if self.narrowest == 1 and self.width <= 64:  # mask registers, with one bit a lane
+            ones = builder.trunc(builder.sub(builder.shl(INT(1), self.room), INT(1)), ir.IntType(self.width))
+            return numbers.holding(builder.bitcast(ones, ir.VectorType(ir.IntType(1), self.width)), types.boolean)
+        return numbers < scalar(builder, self.room)
 
-    def _one_by_one(self, bits: Any, *, storing: bool) -> Any:
-        """Move elements singly, through a vector on the stack that starts as `bits`."""
+    def _in_pieces(self, bits: Any, *, storing: bool) -> Any:
+        """Move a partial vector as pieces of 2**k elements, through the stack, which starts as `bits`."""
         builder = self.builder
         staging = cgutils.alloca_once_value(builder, bits)
-        slots = builder.bitcast(staging, self.bits.element.as_pointer())
-        count = builder.select(self._is_full(), INT(self.bits.count), self.room)
-        with cgutils.for_range(builder, count) as loop:
-            element = self._at(builder.add(self.start, loop.index), self.bits.element)
-            slot = builder.gep(slots, [loop.index])
-            # The slots are atomic only to stop LLVM from unrolling or vectorising this cold loop.
-            order = ("monotonic", self.pointer.itemsize)
-            if storing:
-                builder.store(builder.load_atomic(slot, *order), element, align=1)
-            else:
-                builder.store_atomic(builder.load(element, align=1), slot, *order)
+        slots = Pointer(builder, self.first.kind, builder.bitcast(staging, cgutils.voidptr_t))
+        for size in (1 << power for power in reversed(range(self.width.bit_length() - 1))):
+            with builder.if_then(builder.icmp_unsigned("!=", builder.and_(self.room, INT(size)), INT(0))):
+                done = builder.and_(self.room, INT(-2 * size))
+                source, goal = (self._at(done, size, slots), self._at(done, size))[:: 1 if storing else -1]
+                builder.store(builder.load(source, align=1), goal, align=1)
         return None if storing else builder.load(staging)
 
-    def _store_in_pieces(self, bits: Any) -> None:
-        """Store a partial vector as pieces of 2**k elements. AVX's masked store is slow on AMD."""
-        builder = self.builder
-        slots = builder.bitcast(cgutils.alloca_once_value(builder, bits), self.bits.element.as_pointer())
-        for size in (1 << power for power in reversed(range(self.bits.count.bit_length() - 1))):
-            with builder.if_then(builder.icmp_unsigned("!=", builder.and_(self.room, INT(size)), INT(0))):
-                done, piece = builder.and_(self.room, INT(-2 * size)), ir.VectorType(self.bits.element, size)
-                source = builder.bitcast(builder.gep(slots, [done]), piece.as_pointer())
-                builder.store(
-                    builder.load(source, align=1), self._at(builder.add(self.start, done), piece), align=1
-                )
-
-    def _masked_load(self) -> Any:
-        """A partial vector's bits. AVX masks 32-bit words, so an odd 16-bit element is blended in."""
-        builder = self.builder
-        if self.has_masks:
-            kind, mask = self.bits, self.present()
-        else:
-            kind = ir.VectorType(INDEX, self.bits.count // 2)
-            pairs = broadcast(builder, builder.trunc(builder.lshr(self.room, INT(1)), INDEX), kind.count)
-            mask = builder.icmp_signed("<", lane_numbers(kind.count), pairs)
-        args = [self._at(self.start, kind), INDEX(1), mask, filled(kind, 0)]
-        bits = call_llvm(builder, "llvm.masked.load.{}.p0", kind, kind, args)
-        if self.has_masks:
-            return bits
-        last_at = self._at(builder.add(self.start, builder.sub(self.room, INT(1))), self.bits.element)
-        last = builder.zext(builder.load(last_at, align=1), INDEX)
+    def load_partial(self) -> Any:
+        """Absent lanes hold zero bits. AVX masks 32-bit words, so an odd 16-bit element is blended in."""
+        builder, name = self.builder, "llvm.masked.load.{}.p0"
+        if self.itemsize >= self.narrowest:
+            args = self.address, INDEX(1), self.present().code, self.bits(None)
+            return call_llvm(builder, name, self.bits, self.bits, *args)
+        if 2 * self.itemsize < self.narrowest:
+            return self._in_pieces(self.bits(None), storing=False)
+        kind, pairs = ir.VectorType(INDEX, self.width // 2), scalar(builder, builder.lshr(self.room, INT(1)))
+        numbers = self.lanes.numbers()
+        numbers = numbers.holding(shuffle(builder, numbers.code, range(kind.count)))
+        address = builder.bitcast(self.address, kind.as_pointer())
+        bits = call_llvm(builder, name, kind, kind, address, INDEX(1), (numbers < pairs).code, kind(None))
+        last = builder.load(self._at(builder.sub(self.room, INT(1)), 1), align=1)
+        last = builder.zext(builder.extract_element(last, INDEX(0)), INDEX)
         odd = builder.mul(last, builder.trunc(builder.and_(self.room, INT(1)), INDEX))
-        is_next = builder.icmp_signed("==", lane_numbers(kind.count), pairs)
-        return builder.bitcast(builder.select(is_next, broadcast(builder, odd, kind.count), bits), self.bits)
+        blended = builder.select((numbers == pairs).code, broadcast(builder, odd, kind.count), bits)
+        return builder.bitcast(blended, self.bits)
 
-    def load(self, finish: Callable[[Any], Any], padding: Any = None) -> Any:
-        """`finish(bits)`. Absent lanes hold `padding`; without it, zero bits or a repeated element."""
-        builder, zeros = self.builder, filled(self.bits, 0)
-
-        def padded(bits: Any) -> Any:
-            values = finish(bits)
-            return values if padding is None else builder.select(self.present(), values, padding)
-
-        def partial() -> Any:
-            narrowest = target.current().masked_bytes
-            if narrowest is not None and 2 * self.pointer.itemsize >= narrowest:
-                return padded(self._masked_load())
-            return padded(self._one_by_one(zeros, storing=False))
-
-        def contiguous() -> Any:
-            return self._branch(self._is_full(), lambda: finish(builder.load(self.address, align=1)), partial)
-
-        def repeated() -> Any:
-            element = builder.load(self._at(INT(0), self.bits.element), align=1)
-            return broadcast(builder, element, self.bits.count)
-
-        def apart() -> Any:
-            bits = self._branch(self._step_is(0), repeated, lambda: self._one_by_one(zeros, storing=False))
-            if padding is None:
-                return finish(bits)
-            return self._branch(self._is_full(), lambda: finish(bits), lambda: padded(bits))
-
-        if not self.pointer.strided:
-            return contiguous()
-        return self._branch(self._step_is(self.pointer.itemsize), contiguous, apart)
-
-    def store(self, bits: Any, streaming: Any = None) -> None:
-        builder = self.builder
-        boundary = min(LINE_BYTES, self.bits.count * self.pointer.itemsize)
-
-        def cached() -> None:
-            builder.store(bits, self.address, align=1)
-
-        def cached_with_prefetch() -> None:
-            first = builder.bitcast(self.address, cgutils.voidptr_t)
-            for offset in range(0, self.bits.count * self.pointer.itemsize, LINE_BYTES):
-                ask_for_line(builder, builder.gep(first, [INT(_RESULT_BYTES_AHEAD + offset)]))
-            cached()
-
-        def streamed() -> None:
-            hint = builder.module.add_metadata([INDEX(1)])
-            builder.store(bits, self.address, align=boundary).set_metadata("nontemporal", hint)
-
-        def full() -> None:
-            if streaming is None:
-                return cached()
-            # No address passes without `streaming`, so one test in the loop covers both conditions.
-            refusal = builder.zext(builder.not_(builder.and_(streaming, self.is_inner)), INT)
-            offset = builder.and_(
-                builder.or_(builder.ptrtoint(self.address, INT), refusal), INT(boundary - 1)
-            )
-            self._branch(builder.icmp_unsigned("!=", offset, INT(0)), cached_with_prefetch, streamed)
-
-        def apart() -> None:
-            self._one_by_one(bits, storing=True)
-
+    def store(self, bits: Any, full: Callable[[], None]) -> None:
         def partial() -> None:
-            if not self.has_mask_registers:
-                return self._store_in_pieces(bits)
-            args = [bits, self.address, INDEX(1), self.present()]
-            call_llvm(builder, "llvm.masked.store.{}.p0", self.bits, ir.VoidType(), args)
+            if self.narrowest > 1:  # AVX's masked store is slow on AMD
+                self._in_pieces(bits, storing=True)
+            else:
+                args = bits, self.address, INDEX(1), self.present().code
+                call_llvm(self.builder, "llvm.masked.store.{}.p0", self.bits, ir.VoidType(), *args)
 
-        def contiguous() -> None:
-            self._branch(self._is_full(), full, partial)
+        _branch(self.builder, self.is_full, full, partial)
 
-        if self.pointer.strided:
-            self._branch(self._step_is(self.pointer.itemsize), contiguous, apart)
-        else:
-            contiguous()
+    def store_cached(self, bits: Any) -> None:
+        self.builder.store(bits, self.address, align=1)
 
 
-def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    pointer, vector = signature.args[0], signature.return_type
-    padding = as_vector(context, builder, args[2], signature.args[2], vector) if args[2:] else None
-    access = _Access(builder, pointer, args[0], vector.width, args[1])
-    return access.load(lambda bits: decode(context, builder, pointer, bits), padding)
+def _load(pointer: Pointer, lanes: Lanes, padding: Vector | float | None) -> Vector:
+    access = _Access(pointer, lanes)
+
+    def partial() -> Any:
+        values = pointer.decode(access.load_partial())
+        return (values if padding is None else select(access.present(), values, padding)).code
+
+    def full() -> Any:
+        return pointer.decode(pointer.builder.load(access.address, align=1)).code
+
+    code = _branch(pointer.builder, access.is_full, full, partial)
+    return lanes.numbers().holding(code, working_type(pointer.kind))
 
 
-@intrinsic
-def load(typing: Any, pointer: Any, lanes: Any) -> Any:
-    """The elements at `lanes`, in their working type. Absent lanes hold harmless values."""
-    return VectorType(working_type(pointer), lanes.width)(pointer, lanes), _load
+@traced
+def load(pointer: Pointer, lanes: Lanes) -> Vector:
+    """The elements at `lanes`, in their working type. Absent lanes hold 0."""
+    return _load(pointer, lanes, None)
 
 
-@intrinsic
-def load_padded(typing: Any, pointer: Any, lanes: Any, padding: Any) -> Any:
-    """`load`, with `padding` in the absent lanes: the form for reductions."""
-    return VectorType(working_type(pointer), lanes.width)(pointer, lanes, padding), _load
+@traced
+def load_padded(pointer: Pointer, lanes: Lanes, padding: Vector | float) -> Vector:
+    """`load`, with `padding` in the absent lanes."""
+    return _load(pointer, lanes, padding)
 
 
-def _store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    pointer, lanes, kind = signature.args[:3]
-    vector = kind if isinstance(kind, VectorType) else VectorType(working_type(pointer), lanes.width)
-    bits = encode(builder, pointer, as_vector(context, builder, args[2], kind, vector), vector.element)
-    _Access(builder, pointer, args[0], lanes.width, args[1]).store(bits, *args[3:])
+@traced
+def load_whole(pointer: Pointer, lanes: Lanes) -> Vector:
+    """`load` of every lane, absent ones too, from a buffer with room to spare."""
+    return pointer.decode(pointer.builder.load(_Access(pointer, lanes).address, align=1))
 
 
-@intrinsic
-def store(typing: Any, pointer: Any, lanes: Any, values: Any) -> Any:
-    """Round a vector, or a scalar for every lane, to the storage type and write it at `lanes`."""
-    return types.none(pointer, lanes, values), _store
+@traced
+def store(pointer: Pointer, lanes: Lanes, values: Vector | float) -> None:
+    """Convert a vector, or a scalar for every lane, to the storage type and write it at `lanes`."""
+    access, bits = _Access(pointer, lanes), pointer.encode(values, lanes.kind.width)
+    access.store(bits, lambda: access.store_cached(bits))
 
 
-@intrinsic
-def store_result(typing: Any, pointer: Any, lanes: Any, values: Any, streaming: Any) -> Any:
+@traced
+def store_whole(pointer: Pointer, lanes: Lanes, values: Vector | float) -> None:
+    """`store` of every lane, absent ones too, into a buffer with room to spare."""
+    _Access(pointer, lanes).store_cached(pointer.encode(values, lanes.kind.width))
+
+
+@traced
+def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streaming: bool) -> None:
     """`store`, past the cache if `streaming` and otherwise asking for the lines that follow.
 
     Use `aligned_vectors`, and end with `end_streaming`.
     """
-    return types.none(pointer, lanes, values, types.boolean), _store
+    builder, access, bits = pointer.builder, _Access(pointer, lanes), pointer.encode(values, lanes.kind.width)
+    size = access.width * access.itemsize
+    boundary = min(LINE_BYTES, size)
+
+    def cached() -> None:
+        for offset in range(0, size, LINE_BYTES):
+            prefetch(skip_bytes(access.first, _RESULT_BYTES_AHEAD + offset))
+        access.store_cached(bits)
+
+    def streamed() -> None:
+        hint = builder.module.add_metadata([INDEX(1)])
+        builder.store(bits, access.address, align=boundary).set_metadata("nontemporal", hint)
+
+    def full() -> None:
+        # No address passes without `streaming`, so one test in the loop covers both conditions.
+        refusal = builder.not_(builder.and_(as_scalar(builder, streaming, types.boolean), lanes.is_inner))
+        address = builder.or_(builder.ptrtoint(access.address, INT), builder.zext(refusal, INT))
+        offset = builder.and_(address, INT(boundary - 1))
+        _branch(builder, builder.icmp_unsigned("!=", offset, INT(0)), cached, streamed)
+
+    access.store(bits, full)
 
 
-@intrinsic
-def store_whole(typing: Any, pointer: Any, lanes: Any, values: Any) -> Any:
-    """`store` of every lane, absent ones too, for a buffer with room to spare."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        _store(
-            context,
-            builder,
-            signature,
-            [args[0], builder.insert_value(args[1], INT(lanes.width), 1), args[2]],
-        )
-
-    return types.none(pointer, lanes, values), build
-
-
-@intrinsic
-def end_streaming(typing: Any, streaming: Any) -> Any:
+@traced
+def end_streaming(streaming: Any) -> None:
     """Make streamed stores visible to other threads, which ordinary synchronisation need not do."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        with builder.if_then(args[0]):
-            if target.current().is_x86:
-                nothing = ir.FunctionType(ir.VoidType(), [])
-                name = "llvm.x86.sse.sfence"
-                builder.call(cgutils.get_or_insert_function(builder.module, nothing, name), [])
-            else:
-                builder.fence("seq_cst")
-
-    return types.none(types.boolean), build
+    builder = streaming.builder
+    with builder.if_then(as_scalar(builder, as_value(builder, streaming), types.boolean)):
+        if target.current().is_x86:
+            call_named(builder, "llvm.x86.sse.sfence", ir.VoidType())
+        else:
+            builder.fence("seq_cst")
 
 
-@intrinsic
-def splat(typing: Any, pointer: Any, value: Any) -> Any:
+@traced
+def splat(pointer: Pointer, value: float) -> Vector:
     """A vector like those loaded from `pointer`, with `value` in every lane."""
-    vector = VectorType(working_type(pointer), width_of(pointer))
+    return as_vector(pointer.builder, value, working_type(pointer.kind), width_of(pointer.kind))
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return as_vector(context, builder, args[1], value, vector)
 
-    return vector(pointer, value), build
+@traced
+def copy_short(goal: Pointer, source: Pointer, size: int) -> None:
+    """Copy 1 to 128 bytes, as two pieces of a power of two that overlap."""
+    builder, count = goal.builder, as_scalar(goal.builder, size)
+
+    def copy(piece: int) -> None:
+        def both_ends() -> None:
+            kind = ir.VectorType(ir.IntType(8), piece).as_pointer()
+            for offset in (0, scalar(builder, builder.sub(count, INT(piece)))):
+                ends = [builder.bitcast(skip_bytes(pointer, offset).code, kind) for pointer in (source, goal)]
+                builder.store(builder.load(ends[0], align=1), ends[1], align=1)
+
+        if piece == 1:
+            return both_ends()
+        _branch(builder, builder.icmp_signed(">=", count, INT(piece)), both_ends, lambda: copy(piece // 2))
+
+    copy(64)

@@ -1,28 +1,141 @@
 """The vector type and its lane-wise operations.
 
 A vector wraps an LLVM vector, which LLVM splits into whatever registers the processor has. Scalars
-mix freely with vectors and are converted to their element type.
+mix with vectors and are converted to their element type, except that a float never becomes an integer.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core.errors import TypingError
+from numba.extending import models, register_model
 
-#: Annotates a vector in jitted code.
-Vector: TypeAlias = Any
+from .._compiler.functions import Value, as_scalar, as_value, call_named, scalar, trace_operator, traced
 
 INDEX = ir.IntType(32)
+_T = TypeVar("_T")
+
+
+def shuffle(builder: Any, a: Any, order: Iterable[int], b: Any = None) -> Any:
+    picks = [INDEX(lane) for lane in order]
+    return builder.shuffle_vector(a, b or a, ir.VectorType(INDEX, len(picks))(picks))
+
+
+def broadcast(builder: Any, value: Any, width: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, INDEX(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(INDEX, width)(None))
+
+
+def call_llvm(builder: Any, name: str, overload: ir.VectorType, result: Any, *args: Any) -> Any:
+    """Call an LLVM intrinsic; `{}` in its name stands for the vector type `overload`."""
+    name = name.format(f"v{overload.count}{overload.element.intrinsic_name}")
+    return call_named(builder, name, result, *args)
+
+
+def as_vector(builder: Any, value: Any, element: Any, width: int) -> Vector:
+    """`value` itself if it is such a vector, and otherwise a scalar in every lane."""
+    kind, value = VectorType(element, width), as_value(builder, value)
+    if isinstance(value, Vector) and value.kind == kind:
+        return value
+    is_lossy = isinstance(value.kind, types.Float) and not isinstance(element, types.Float)
+    if is_lossy or not isinstance(value.kind, types.Number | types.Boolean):
+        raise TypingError(f"{value.kind} does not mix with {kind}")
+    return Vector(builder, kind, broadcast(builder, as_scalar(builder, value, element), width))
+
+
+def _alike(*operands: Any) -> list[Vector]:
+    lead = next(operand for operand in operands if isinstance(operand, Vector))
+    return [lead.spread(operand) for operand in operands]
+
+
+def _operator(for_floats: str, for_signed: str, for_unsigned: str = "", *, swapped: bool = False) -> _Binary:
+    def apply(self: Vector, other: Vector | float) -> Vector:
+        is_signed = getattr(self.kind.element, "signed", False)
+        name = for_floats if self.is_float else for_signed if is_signed else for_unsigned or for_signed
+        if not name:
+            raise TypingError(f"{self.kind} has no {for_floats or for_signed}")
+        a, b = _alike(other, self) if swapped else _alike(self, other)
+        return self.holding(getattr(self.builder, name)(a.code, b.code))
+
+    return apply
+
+
+def _comparison(symbol: str) -> _Binary:
+    def apply(self: Vector, other: Vector | float) -> Vector:
+        if self.is_float:
+            compare = self.builder.fcmp_unordered if symbol == "!=" else self.builder.fcmp_ordered
+        else:
+            compare = self.builder.icmp_signed if self.kind.element.signed else self.builder.icmp_unsigned
+        return self.holding(compare(symbol, self.code, self.spread(other).code), types.boolean)
+
+    return apply
+
+
+class Vector(Value):
+    """Values of one scalar type, one in each lane. Boolean vectors are masks."""
+
+    __add__, __radd__ = _operator("fadd", "add"), _operator("fadd", "add", swapped=True)
+    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swapped=True)
+    __mul__, __rmul__ = _operator("fmul", "mul"), _operator("fmul", "mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", swapped=True)
+    __and__, __or__, __xor__ = _operator("", "and_"), _operator("", "or_"), _operator("", "xor")
+    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr", "lshr")
+    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+    def __neg__(self) -> Vector:
+        if self.is_float:
+            return self.holding(self.builder.fneg(self.code))
+        return 0 - self
+
+    def __bool__(self) -> bool:
+        raise TypingError("a traced function cannot branch on a vector: use select")
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.kind.element, types.Float)
+
+    def holding(self, code: Any, element: Any = None) -> Vector:
+        return Vector(self.builder, VectorType(element or self.kind.element, code.type.count), code)
+
+    def spread(self, value: Vector | float) -> Vector:
+        return as_vector(self.builder, value, self.kind.element, self.kind.width)
+
+    def by_precision(self, single: _T, double: _T) -> _T:
+        return single if self.kind.element.bitwidth == 32 else double
+
+    def converted(self, element: Any, instruction: str = "") -> Vector:
+        """The values as `element`s: rounded, extended or cut. `instruction` overrides how."""
+        source, is_float = self.kind.element, isinstance(element, types.Float)
+        if not instruction and source != element:
+            if self.is_float and not is_float:
+                raise TypingError(f"{self.kind} does not convert to {element}")
+            grows = source == types.boolean or element.bitwidth > source.bitwidth
+            is_signed = getattr(source, "signed", False)
+            if self.is_float:
+                instruction = "fpext" if grows else "fptrunc"
+            elif is_float:
+                instruction = "sitofp" if is_signed else "uitofp"
+            else:
+                instruction = ("sext" if is_signed else "zext") if grows else "trunc"
+        like = as_vector(self.builder, 0, element, self.kind.width).code.type
+        code = self.code if like == self.code.type else getattr(self.builder, instruction)(self.code, like)
+        return self.holding(code, element)
+
+    def first(self) -> Any:
+        return scalar(self.builder, self.builder.extract_element(self.code, INDEX(0)), self.kind.element)
+
+
+_Binary = Callable[[Vector, "Vector | float"], Vector]
 
 
 class VectorType(types.Type):
-    """`width` values of a Numba scalar type. Boolean vectors are masks."""
+    traced_as = Vector
 
     def __init__(self, element: Any, width: int) -> None:
         self.element = element
@@ -37,235 +150,91 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
 
-def filled(like: ir.VectorType, value: float) -> ir.Constant:
-    """A constant vector."""
-    return ir.Constant(like, [like.element(value)] * like.count)
+for _name in "add sub mul truediv and or xor lshift rshift lt le gt ge eq ne iadd isub imul ior ixor".split():
+    trace_operator(getattr(operator, f"__{_name}__"), (VectorType, types.Type), (types.Number, VectorType))
+trace_operator(operator.neg, (VectorType,))
 
 
-def lane_numbers(width: int) -> ir.Constant:
-    return ir.Constant(ir.VectorType(INDEX, width), [INDEX(lane) for lane in range(width)])
-
-
-def retyped(value: Any, element: ir.Type) -> ir.VectorType:
-    """The type of a vector as wide as `value`, with other elements."""
-    return ir.VectorType(element, value.type.count)
-
-
-def shuffle(builder: Any, value: Any, order: Any) -> Any:
-    picks = [INDEX(lane) for lane in order]
-    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(INDEX, len(picks)), picks))
-
-
-def broadcast(builder: Any, scalar: Any, width: int) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, INDEX(0))
-    return shuffle(builder, single, [0] * width)
-
-
-def call_llvm(builder: Any, name: str, overload: ir.VectorType, result: Any, args: Any) -> Any:
-    """Call an LLVM intrinsic; `{}` in its name stands for the vector type `overload`."""
-    name = name.format(f"v{overload.count}{overload.element.intrinsic_name}")
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-
-def as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
-    """`value`, of Numba type `kind`, as a `vector`: itself, or a scalar in every lane."""
-    if kind == vector:
-        return value
-    return broadcast(builder, context.cast(builder, value, kind, vector.element), vector.width)
-
-
-def _common(*operands: Any) -> VectorType | None:
-    """The one vector type among `operands`, if the others are scalars."""
-    vectors = {kind for kind in operands if isinstance(kind, VectorType)}
-    accepted = all(isinstance(kind, VectorType | types.Number | types.Boolean) for kind in operands)
-    return vectors.pop() if accepted and len(vectors) == 1 else None
-
-
-def _spread(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
-    vector = _common(*kinds)
-    assert vector is not None
-    pairs = zip(values, kinds, strict=True)
-    return [as_vector(context, builder, value, kind, vector) for value, kind in pairs]
-
-
-def _define_operator(function: Any, emit: Callable[..., Any], *, compares: bool = False) -> None:
-    @type_callable(function)
-    def result_type(context: Any) -> Any:
-        def typer(a: Any, b: Any) -> Any:
-            vector = _common(a, b)
-            return VectorType(types.boolean, vector.width) if vector and compares else vector
-
-        return typer
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = _common(*signature.args)
-        assert vector is not None
-        return emit(builder, vector.element, *_spread(context, builder, signature.args, args))
-
-    lower_builtin(function, VectorType, types.Any)(build)
-    lower_builtin(function, types.Number, VectorType)(build)
-
-
-def _instruction(for_floats: str, for_integers: str) -> Callable[..., Any]:
-    def emit(builder: Any, element: Any, a: Any, b: Any) -> Any:
-        return getattr(builder, for_floats if isinstance(element, types.Float) else for_integers)(a, b)
-
-    return emit
-
-
-def _comparison(symbol: str) -> Callable[..., Any]:
-    def emit(builder: Any, element: Any, a: Any, b: Any) -> Any:
-        if isinstance(element, types.Float):
-            compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
-        else:
-            compare = builder.icmp_signed if element.signed else builder.icmp_unsigned
-        return compare(symbol, a, b)
-
-    return emit
-
-
-for _name, _for_floats, _for_integers in [
-    ("add", "fadd", "add"),
-    ("sub", "fsub", "sub"),
-    ("mul", "fmul", "mul"),
-    ("truediv", "fdiv", ""),
-    ("and_", "", "and_"),
-    ("or_", "", "or_"),
-    ("xor", "", "xor"),
-    ("lshift", "", "shl"),
-    ("rshift", "", "ashr"),
-]:
-    for _spelling in (_name, "i" + _name.rstrip("_")):
-        _define_operator(getattr(operator, _spelling), _instruction(_for_floats, _for_integers))
-
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _define_operator(getattr(operator, _name), _comparison(_symbol), compares=True)
-
-
-@intrinsic
-def select(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+@traced
+def select(mask: Vector, chosen: Vector | float, otherwise: Vector | float) -> Vector:
     """`chosen` in the lanes where `mask` is set, and `otherwise` in the rest."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(args[0], *_spread(context, builder, signature.args[1:], args[1:]))
-
-    vector = _common(chosen, otherwise)
-    return vector and (vector(mask, chosen, otherwise), build)
+    a, b = _alike(chosen, otherwise)
+    return a.holding(a.builder.select(mask.code, a.code, b.code))
 
 
-@intrinsic
-def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+@traced
+def spread(like: Vector, value: float) -> Vector:
+    """A vector like another, with `value` in every lane."""
+    return like.spread(value)
+
+
+@traced
+def fma(a: Vector | float, b: Vector | float, c: Vector | float) -> Vector:
     """`a * b + c`, with one rounding where the processor can fuse them."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = _spread(context, builder, signature.args, args)
-        return call_llvm(builder, "llvm.fmuladd.{}", values[0].type, values[0].type, values)
-
-    vector = _common(a, b, c)
-    return vector and (vector(a, b, c), build)
+    lead, *_ = operands = _alike(a, b, c)
+    kind, codes = lead.code.type, [operand.code for operand in operands]
+    return lead.holding(call_llvm(lead.builder, "llvm.fmuladd.{}", kind, kind, *codes))
 
 
-def _pick(symbol: str) -> Callable[..., Any]:
-    def emit(builder: Any, element: Any, a: Any, b: Any) -> Any:
-        return builder.select(_comparison(symbol)(builder, element, a, b), a, b)
-
-    return emit
-
-
-def _lane_wise(emit: Callable[..., Any]) -> Any:
-    def define(typing: Any, a: Any, b: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            values = _spread(context, builder, signature.args, args)
-            return emit(builder, signature.return_type.element, *values)
-
-        vector = _common(a, b)
-        return vector and (vector(a, b), build)
-
-    return intrinsic(define)
+@traced
+def maximum(a: Vector | float, b: Vector | float) -> Vector:
+    """`a if a > b else b`: one instruction on x86, and `b` if either is NaN."""
+    a, b = _alike(a, b)
+    return select(a > b, a, b)
 
 
-def _across_lanes(emit: Callable[..., Any]) -> Any:
+@traced
+def minimum(a: Vector | float, b: Vector | float) -> Vector:
+    """`a if a < b else b`."""
+    a, b = _alike(a, b)
+    return select(a < b, a, b)
+
+
+def _across_lanes(values: Vector, combine: Callable[[Vector, Vector], Vector]) -> Any:
     """A reduction that halves the vector repeatedly, so its order is fixed."""
-
-    def define(typing: Any, vector: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            value = args[0]
-            while (half := value.type.count // 2) > 0:
-                low = shuffle(builder, value, range(half))
-                high = shuffle(builder, value, range(half, 2 * half))
-                value = emit(builder, vector.element, low, high)
-            return builder.extract_element(value, INDEX(0))
-
-        return vector.element(vector), build
-
-    return intrinsic(define)
+    while half := values.kind.width // 2:
+        halves = (shuffle(values.builder, values.code, range(at, at + half)) for at in (0, half))
+        values = combine(*map(values.holding, halves))
+    return values.first()
 
 
-#: `a if a > b else b`: one instruction on x86, and `b` if either is NaN.
-maximum = _lane_wise(_pick(">"))
-#: `a if a < b else b`.
-minimum = _lane_wise(_pick("<"))
-lane_max = _across_lanes(_pick(">"))
-lane_min = _across_lanes(_pick("<"))
-lane_sum = _across_lanes(_instruction("fadd", "add"))
+@traced
+def lane_max(values: Vector) -> Any:
+    return _across_lanes(values, maximum)
 
 
-@intrinsic
-def negate(typing: Any, vector: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return (builder.fneg if isinstance(vector.element, types.Float) else builder.neg)(args[0])
-
-    return vector(vector), build
+@traced
+def lane_sum(values: Vector) -> Any:
+    return _across_lanes(values, operator.add)
 
 
-def _bitcast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+@traced
+def count_lanes(mask: Vector) -> int:
+    """How many lanes are set."""
+    builder, kind = mask.builder, ir.IntType(max(mask.kind.width, 64))
+    bits = builder.zext(builder.bitcast(mask.code, ir.IntType(mask.kind.width)), kind)
+    return scalar(builder, builder.trunc(builder.ctpop(bits), ir.IntType(64)))
 
 
-@intrinsic
-def to_bits(typing: Any, vector: Any) -> Any:
+@traced
+def to_bits(values: Vector) -> Vector:
     """The bit patterns of floats, as signed integers."""
-    return VectorType(types.Integer(f"int{vector.element.bitwidth}"), vector.width)(vector), _bitcast
+    return values.converted(types.Integer(f"int{values.kind.element.bitwidth}"), "bitcast")
 
 
-@intrinsic
-def from_bits(typing: Any, vector: Any) -> Any:
+@traced
+def from_bits(bits: Vector) -> Vector:
     """The floats with these bit patterns."""
-    return VectorType(types.Float(f"float{vector.element.bitwidth}"), vector.width)(vector), _bitcast
+    return bits.converted(types.Float(f"float{bits.kind.element.bitwidth}"), "bitcast")
 
 
-def convert(builder: Any, value: Any, source: Any, result: Any) -> Any:
-    """Convert a vector between two float types, or between two integer types."""
-    if source.bitwidth == result.bitwidth:
-        return value
-    grows = result.bitwidth > source.bitwidth
-    if isinstance(source, types.Float):
-        if grows:
-            return builder.fpext(value, retyped(value, ir.DoubleType()))
-        return builder.fptrunc(value, retyped(value, ir.FloatType()))
-    resize = (builder.sext if source.signed else builder.zext) if grows else builder.trunc
-    return resize(value, retyped(value, ir.IntType(result.bitwidth)))
+@traced
+def to_floats(integers: Vector) -> Vector:
+    """The same numbers, as floats of the same size."""
+    return integers.converted(types.Float(f"float{integers.kind.element.bitwidth}"))
 
 
-@intrinsic
-def to_64_bits(typing: Any, vector: Any) -> Any:
+@traced
+def to_64_bits(values: Vector) -> Vector:
     """Floats as float64 and integers as int64."""
-    element = types.float64 if isinstance(vector.element, types.Float) else types.int64
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return convert(builder, args[0], vector.element, element)
-
-    return VectorType(element, vector.width)(vector), build
-
-
-@intrinsic
-def by_precision(typing: Any, vector: Any, single: Any, double: Any) -> Any:
-    """The scalar `single` for 32-bit lanes and `double` for 64-bit ones."""
-    position = 1 if vector.element.bitwidth == 32 else 2
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return args[position]
-
-    kinds = (vector, types.unliteral(single), types.unliteral(double))
-    return kinds[position](*kinds), build
+    return values.converted(types.float64 if values.is_float else types.int64)

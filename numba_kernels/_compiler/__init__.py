@@ -1,0 +1,1 @@
+"""From Python functions to cached machine code, by way of Numba."""

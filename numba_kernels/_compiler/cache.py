@@ -1,0 +1,128 @@
+"""The on-disk cache of compiled kernels.
+
+Numba's own cache watches only the file that defines a function, shares an unlocked index between
+processes and raises on a damaged or unwritable entry. Here each specialisation is one checksummed
+file, replaced atomically, and named by a digest of its modules and of all that they import.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+
+from . import internals
+
+_PACKAGE = Path(__file__).parent.parent
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Numba settings that change the code it generates.
+_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE")
+_UNUSED_SECONDS = 30 * 24 * 3600
+_IMPORT = re.compile(r"^ *(?:from (\S+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
+
+# Read at import, so that they describe the code this process runs even if the files change later.
+# Where they are not files, as in a zip archive, nothing is cached.
+_SOURCES = {
+    ".".join(file.relative_to(_PACKAGE.parent).parts)[:-3]: file.read_text("utf-8")
+    for file in _PACKAGE.glob("_*/**/[!.]*.py")
+}
+
+
+def _file_of(module: str) -> str:
+    return module if module in _SOURCES else f"{module}.__init__"
+
+
+@cache
+def _imported_by(file: str) -> set[str]:
+    found = set()
+    for source, names, whole in _IMPORT.findall(_SOURCES[file]):
+        module = resolve_name(source or whole, file.rpartition(".")[0])
+        found |= {module, *(f"{module}.{name}" for name in re.findall(r"\w+", names))}
+    return set(map(_file_of, found)) & _SOURCES.keys()
+
+
+def sources_of(modules: Iterable[str]) -> set[str]:
+    """These modules of the package, and all of it that they import, directly or not."""
+    files = new = set(map(_file_of, modules))
+    while new := set().union(*map(_imported_by, new)) - files:
+        files = files | new
+    return files
+
+
+def _candidates() -> Iterator[Path]:
+    if chosen := numba.config.CACHE_DIR:
+        yield Path(chosen, "numba_kernels").absolute()
+    # Not inside the package, where it would outlast `pip uninstall` as an empty package.
+    yield _PACKAGE.with_name(".numba_kernels-cache")
+    user_cache = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
+    if os.path.isabs(user_cache := user_cache or os.path.expanduser("~/.cache")):
+        yield Path(user_cache, "numba_kernels")
+
+
+def _draft(home: Path, contents: bytes) -> Path:
+    draft = home / f"draft-{os.urandom(8).hex()}"
+    draft.write_bytes(contents)
+    return draft
+
+
+@cache
+def folder() -> Path | None:
+    """The first writable cache folder, created on demand."""
+    for home in _candidates() if _SOURCES else ():
+        with suppress(OSError):
+            home.mkdir(parents=True, exist_ok=True)
+            _draft(home, b"").unlink()  # `tempfile` would retry a refusal for hours on Windows
+            return home
+    return None
+
+
+@cache
+def _prune(home: Path) -> None:
+    for file in home.rglob("*"):
+        with suppress(OSError):
+            if file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                file.unlink()
+
+
+class Entry:
+    """The place of one specialisation. Any failure only costs a compile."""
+
+    def __init__(self, label: str, modules: set[str], signature: object) -> None:
+        self._is_watched = all(module in _SOURCES for module in modules)
+        sources = sorted(sources_of(modules)) if self._is_watched else []
+        versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+        settings = [getattr(numba.config, setting, None) for setting in _SETTINGS]
+        key = [repr((signature, internals.machine_key(), versions, settings)), *map(_SOURCES.get, sources)]
+        self.name = f"nk_{label}_{hashlib.sha256(''.join(map(str, key)).encode()).hexdigest()[:24]}"
+
+    def load(self) -> Any:
+        # Read-only folders count too: an image may ship a cache that its builder warmed up.
+        for home in _candidates() if self._is_watched else ():
+            with suppress(Exception):
+                entry = (home / self.name).read_bytes()
+                if hashlib.sha256(payload := entry[_CHECKSUM_BYTES:]).digest() == entry[:_CHECKSUM_BYTES]:
+                    with suppress(OSError):
+                        os.utime(home / self.name)
+                    return internals.load_library(payload)
+            if numba.config.CACHE_DIR and home == folder():
+                break
+        return None
+
+    def save(self, library: Any) -> None:
+        if self._is_watched and (home := folder()):
+            payload = internals.dump_library(library)
+            with suppress(OSError):
+                _draft(home, hashlib.sha256(payload).digest() + payload).replace(home / self.name)
+                _prune(home)

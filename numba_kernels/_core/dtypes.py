@@ -1,0 +1,71 @@
+"""The dtypes that kernels understand."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+BOOL, FLOAT32, FLOAT64, INT64 = map(np.dtype, ("?", "f4", "f8", "i8"))
+FLOATS = "float16, bfloat16, float32 or float64"
+
+
+class Described(Protocol):
+    """All that describing an op needs of an operand, so a lazy or a traced array will do."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Description(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    """Recognised by name, so that `ml_dtypes` need not be installed."""
+    return dtype.type.__name__ == "bfloat16" and dtype.itemsize == 2
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.type in (np.float32, np.float64, np.float16) or is_bfloat16(dtype)
+
+
+def is_real(dtype: DType) -> bool:
+    return dtype.kind in "biu" or is_float(dtype)
+
+
+def is_plain_data(dtype: DType) -> bool:
+    """Whether a kernel may move values of this dtype as bytes, with all-zero bytes for zero."""
+    return (issubclass(dtype.type, np.bool_ | np.integer | np.inexact) and dtype.kind != "m") or is_bfloat16(
+        dtype
+    )
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def working_dtype(dtype: DType) -> DType:
+    """What kernels compute in, and what losses come back as, for a float dtype."""
+    return FLOAT64 if dtype.itemsize == 8 else FLOAT32
+
+
+def float_dtype(dtype: DType) -> DType:
+    """A float keeps its dtype, and integers and bools become float64."""
+    return native(dtype) if is_float(dtype) else FLOAT64
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """`array` itself if it has `dtype`, and otherwise a copy that raises no overflow warning."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        return array.astype(dtype)

@@ -1,1 +1,0 @@
-"""The compiled loops. They check nothing: their callers in `_api` prove every access."""

@@ -1,0 +1,1 @@
+"""`copysign`, its gradient and its ufunc."""

@@ -1,0 +1,1 @@
+"""`index_select`, its strided form, and their gradients."""

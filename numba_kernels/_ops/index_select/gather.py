@@ -1,0 +1,43 @@
+"""The gather, which moves words without reading them as numbers."""
+
+from __future__ import annotations
+
+from ..._core.spans import copy_run
+from ..._runtime.kernels import kernel
+from ..._simd.lanes import aligned_vectors
+from ..._simd.memory import end_streaming, load, store_result
+from ..._simd.pointer import Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
+from .selection import ROWS_AHEAD, Selection, Side, wrapped
+
+
+@kernel
+def gather(
+    start: int, stop: int, picked: Side, streaming: bool, table: Side, index: Pointer, selection: Selection
+) -> None:
+    """picked[i] = table[index[i]]. A task is one (group, i)."""
+    n, picks, size = selection.n, selection.picks, itemsize(table.first.data)
+    ahead = min(ROWS_AHEAD, 1 + 4096 // (selection.part * size))
+    # Dense picks will want all of the next slab, in an order no processor can predict.
+    stride = n * table.first.step // picks if n <= 8 * picks else 0
+    for group in range(start // picks, (stop + picks - 1) // picks):
+        first, last = max(start - group * picks, 0), min(stop - group * picks, picks)
+        source, rows, width = table.slab(selection, group), picked.slab(selection, group), selection.width_of(group)
+        if selection.width == 1:
+            following = table.slab(selection, group + 1).data
+            for i in range(first, last):
+                prefetch(skip_bytes(following, i * stride))
+                rows.row(i)[0] = source.row(wrapped(index[i], n))[0]
+            continue
+        is_long = source.has_contiguous_rows() and rows.has_contiguous_rows() and width * size > 128
+        for i in range(first, last):
+            row, goal = source.row(wrapped(index[i], n)), rows.row(i)
+            later = source.row(wrapped(index[min(i + ahead, picks - 1)], n))
+            if is_long:
+                for lanes in aligned_vectors(goal, width):
+                    prefetch_vector(later + lanes.start)
+                    store_result(goal, lanes, load(row, lanes), streaming)
+            else:
+                prefetch(later)
+                prefetch(later + (width - 1))
+                copy_run(goal, rows.element_step, row, source.element_step, width)
+    end_streaming(streaming)

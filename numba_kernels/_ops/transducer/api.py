@@ -1,0 +1,181 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._core.arguments import as_array, as_finite
+from ..._core.dtypes import FLOAT64, Array
+from ..._core.samples import as_samples
+from .plan import plan_alignment, plan_gradient, plan_loss
+from .scaling import plan_scaling
+
+
+def rnnt_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+) -> Any:
+    """Compute the RNN-T loss: minus the log of the summed probability of all alignments.
+
+    Parameters
+    ----------
+    logits : array_like of float, shape (B, T, U, D)
+        The joiner's output. U is at least the longest label length plus one. Padding is never read.
+    labels : array_like of int, shape (B, at least the longest label length)
+        In ``[0, D)`` and not `blank`. Padding may hold anything.
+    input_lengths : array_like of int, shape (B,)
+        Each sample's frames, from 1 to T.
+    label_lengths : array_like of int, shape (B,)
+        Each sample's labels, from 0.
+    blank : int
+        The blank class, in ``[-D, D)``.
+    from_logits : bool
+        True applies a fused log-softmax over D. False takes log-probabilities as given.
+    reduction : {"mean", "sum", "none"}
+        The mean is the sum over B.
+
+    Returns
+    -------
+    scalar or ndarray
+        float32, or float64 for float64 logits. A sample with no possible path has loss ``+inf``, and
+        NaN stays in its own sample.
+
+    Examples
+    --------
+    Two equally likely classes, and two paths of three steps each:
+
+    >>> loss = nk.rnnt_loss(np.zeros((1, 2, 2, 2)), [[1]], [2], [1])
+    >>> print(np.exp(-loss).round(12))
+    0.25
+    """
+    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
+    return plan_loss(None, *arrays, blank, from_logits, reduction)(None, *arrays)
+
+
+def rnnt_loss_and_grad(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+    fastemit_lambda: float = 0.0,
+    clamp: float | None = None,
+    grad_scale: float = 1.0,
+    out: Array | None = None,
+) -> tuple[Any, Array]:
+    """Compute `rnnt_loss` and its gradient, with O(B * T * U) memory beyond the result.
+
+    The arguments are those of `rnnt_loss`, and four more.
+
+    Parameters
+    ----------
+    fastemit_lambda : float
+        Scales the gradient through label edges by ``1 + fastemit_lambda``. The loss is unchanged.
+    clamp : float, optional
+        Clips each sample's gradient to ``[-clamp, clamp]`` before the reduction.
+    grad_scale : float
+        Multiplies the gradient after that, and before it is rounded to 16 bits. The loss is unchanged.
+    out : ndarray, optional
+        Receives the gradient. It may be `logits`.
+
+    Returns
+    -------
+    loss : scalar or ndarray
+    grad : ndarray
+        The gradient of `loss` with respect to `logits`, in its shape and dtype. With
+        ``reduction="none"`` it is each sample's own, which `rnnt_grad` scales. Padding and samples
+        with no possible path get exactly 0.
+
+    Examples
+    --------
+    >>> loss, grad = nk.rnnt_loss_and_grad(np.zeros((1, 2, 2, 2)), [[1]], [2], [1], from_logits=False)
+    >>> grad[0, :, 0]  # each frame emits the label on half of the paths
+    array([[-0.5, -0.5],
+           [ 0. , -0.5]])
+    """
+    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
+    plan = plan_gradient(out, *arrays, blank, from_logits, reduction, fastemit_lambda, clamp)
+    results: tuple[Any, Array] = plan(out, *arrays, None, as_finite(grad_scale, "grad_scale"))
+    return results
+
+
+def weighted_gradient(
+    logits: Array, labels: Array, input_lengths: Array, label_lengths: Array, weights: ArrayLike, *,
+    blank: int, from_logits: bool, fastemit_lambda: float, clamp: float | None, out: Array | None = None,
+) -> Array:  # fmt: skip
+    """For the adapters: the gradient of ``sum(weights * losses)``, rounded once."""
+    arrays = logits, *as_samples(labels, input_lengths, label_lengths)
+    plan = plan_gradient(out, *arrays, blank, from_logits, "none", fastemit_lambda, clamp)
+    grad: Array = plan(out, *arrays, np.array(np.broadcast_to(weights, logits.shape[:1]), FLOAT64), 1.0)[1]
+    return grad
+
+
+def rnnt_align(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+) -> tuple[Array, Array]:
+    """Find each sample's most likely alignment. The arguments are those of `rnnt_loss`.
+
+    Returns
+    -------
+    frames : ndarray of int64, in the shape of `labels`
+        The frame that emits each label, and -1 in padding. Ties go to the earliest frame.
+    log_prob : ndarray, shape (B,)
+        That path's log-probability, in the loss's dtype. It is ``-inf`` where there is no path and
+        NaN for a sample with NaN; `frames` is then -1 throughout.
+
+    Examples
+    --------
+    >>> logits = np.zeros((1, 3, 2, 2))
+    >>> logits[0, 2, 0, 1] = 5.0  # the last frame favours the label
+    >>> nk.rnnt_align(logits, [[1]], [3], [1])[0]
+    array([[2]])
+    """
+    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
+    results: tuple[Array, Array] = plan_alignment(None, *arrays, blank, from_logits)(None, *arrays)
+    return results
+
+
+def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: Array | None = None) -> Array:
+    """Compute the RNN-T backward pass: ``saved_grad * loss_grad[:, None, None, None]``.
+
+    Parameters
+    ----------
+    saved_grad : array_like of float, shape (B, T, U, D)
+        Each sample's own gradient, from ``rnnt_loss_and_grad(..., reduction="none")``.
+    loss_grad : array_like, shape (B,) or scalar
+        The gradient with respect to each loss. It is first rounded to float32, or to float64 for a
+        float64 `saved_grad`.
+    out : ndarray, optional
+        Receives the result. It may be `saved_grad`.
+
+    Returns
+    -------
+    ndarray
+        The plain IEEE product, so ``0 * inf`` is NaN, in the shape and dtype of `saved_grad`.
+
+    Examples
+    --------
+    >>> nk.rnnt_grad(np.ones((2, 1, 1, 2)), [0.5, 3]).ravel()
+    array([0.5, 0.5, 3. , 3. ])
+    """
+    saved, factors = as_array(saved_grad, "saved_grad"), as_array(loss_grad, "loss_grad")
+    result: Array = plan_scaling(out, saved, factors)(out, saved, factors)
+    return result

@@ -1,0 +1,77 @@
+"""What compiled code asks of the processor and the C library: atomics, calls, the floating-point mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .._compiler import target
+from .._compiler.functions import INT, as_scalar, call_named, scalar, traced
+from .pointer import Pointer
+from .vector import INDEX
+
+_FLUSH_TO_ZERO = 1 << 15  # in x86's MXCSR
+_RETURNS = {"word": (INT, types.int64), "int": (INDEX, types.int32), "double": (ir.DoubleType(), types.float64)}
+
+
+def _word(value: Any) -> Any:
+    return value.builder.ptrtoint(value.code, INT) if isinstance(value, Pointer) else as_scalar(value.builder, value)
+
+
+def _atomic(operation: str) -> Callable[[Pointer, int], int]:
+    def apply(word: Pointer, value: int) -> int:
+        builder, address = word.builder, word.builder.bitcast(word.code, INT.as_pointer())
+        return scalar(builder, builder.atomic_rmw(operation, address, as_scalar(builder, value), "seq_cst"))
+
+    return traced(apply)
+
+
+# All are sequentially consistent, and return what the word held before.
+atomic_add, atomic_swap = _atomic("add"), _atomic("xchg")
+
+
+@traced
+def atomic_read(word: Pointer) -> int:
+    builder = word.builder
+    return scalar(builder, builder.load_atomic(builder.bitcast(word.code, INT.as_pointer()), "seq_cst", 8))
+
+
+def c_function(name: str, returns: str = "word") -> Callable[..., Any]:
+    """A C function of at least one pointer or integer, which is looked up by name when code is loaded."""
+    result, kind = _RETURNS[returns]
+    return traced(lambda *args: scalar(args[0].builder, call_named(args[0].builder, name, result, *map(_word, args)), kind))
+
+
+@traced
+def call_address(address: Any, *args: Any) -> int:
+    """Call a C function of 64-bit words."""
+    builder, prototype = address.builder, ir.FunctionType(INT, [INT] * len(args))
+    return scalar(builder, builder.call(builder.inttoptr(address.code, prototype.as_pointer()), list(map(_word, args))))
+
+
+@traced
+def swap_float_mode(keep: Any, add: Any) -> int:
+    """Set this thread's rounding and flushing bits to `old & keep | add`, and return the old ones."""
+    builder = keep.builder
+    if not target.current().is_x86:
+        if target.current().name != "NEON":
+            return 0
+        old = call_named(builder, "llvm.aarch64.get.fpcr", INT)
+        call_named(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), builder.or_(builder.and_(old, keep.code), add.code))
+        return scalar(builder, old)
+    slot = cgutils.alloca_once(builder, INDEX)
+    call_named(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))
+    old = builder.zext(builder.load(slot), INT)
+    builder.store(builder.trunc(builder.or_(builder.and_(old, keep.code), add.code), INDEX), slot)
+    call_named(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))
+    return scalar(builder, old)
+
+
+@traced
+def flushing_bits() -> int:
+    """The mode in which subnormal results become 0 where they would be slow: on Intel, a hundredfold."""
+    return _FLUSH_TO_ZERO if target.current().is_x86 else 0
