@@ -1,58 +1,24 @@
-"""The RNN-T loss as a JAX function, for use under `jit` and `grad`."""
+"""The RNN-T loss as a JAX function, for use under `jit`, `grad` and JAX's other transforms."""
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-import numba_kernels as nk
-
+from ._adapters.loss import reduced
+from ._adapters.rnnt import RNNT
 from ._api.arguments import as_flag, check_reduction
-from ._api.dtypes import FLOATS, is_float, working_dtype
+from ._api.dtypes import FLOATS, is_float
 from ._api.rnnt_batch import check_shapes, gradient_options
 from ._extras import needs_extra
 
 with needs_extra("jax"):
-    import jax
     import jax.numpy as jnp
 
+    from ._adapters.jax_loss import sample_losses
+
 __all__ = ["rnnt_loss"]
-
-
-def _on_host(function: Any, results: Any, *arrays: Any) -> Any:
-    return jax.pure_callback(function, results, *arrays, vmap_method="sequential")
-
-
-def _losses_like(logits: Any) -> Any:
-    return jax.ShapeDtypeStruct(logits.shape[:1], working_dtype(logits.dtype))
-
-
-def _plain_losses(blank: int, from_logits: bool, fastemit: float, logits: Any, *rest: Any) -> Any:
-    function = partial(nk.rnnt_loss, blank=blank, from_logits=from_logits, reduction="none")
-    return _on_host(function, _losses_like(logits), logits, *rest)
-
-
-def _forward(blank: int, from_logits: bool, fastemit: float, logits: Any, *rest: Any) -> Any:
-    function = partial(
-        nk.rnnt_loss_and_grad,
-        blank=blank,
-        from_logits=from_logits,
-        reduction="none",
-        fastemit_lambda=fastemit,
-    )
-    grads = jax.ShapeDtypeStruct(logits.shape, logits.dtype)
-    return _on_host(function, (_losses_like(logits), grads), logits, *rest)
-
-
-def _backward(blank: int, from_logits: bool, fastemit: float, grads: Any, loss_grad: Any) -> Any:
-    like = jax.ShapeDtypeStruct(grads.shape, grads.dtype)
-    return _on_host(nk.rnnt_grad, like, grads, loss_grad), None, None, None
-
-
-_losses = jax.custom_vjp(_plain_losses, nondiff_argnums=(0, 1, 2))
-_losses.defvjp(_forward, _backward)
 
 
 def rnnt_loss(
@@ -66,7 +32,7 @@ def rnnt_loss(
     reduction: str = "mean",
     fastemit_lambda: float = 0.0,
 ) -> Any:
-    """Compute `numba_kernels.rnnt_loss` on JAX arrays, with first derivatives in reverse mode.
+    """Compute `numba_kernels.rnnt_loss` on JAX arrays, with first derivatives in both modes.
 
     The keyword arguments must be static under `jit`. Shapes and dtypes are checked when tracing. Bad
     lengths or labels are found when the computation runs, and JAX wraps that error in its own.
@@ -81,5 +47,5 @@ def rnnt_loss(
     check_reduction(reduction)
     blank = check_shapes(arrays[0], arrays[1], arrays[2], arrays[3], blank)
     fastemit, _ = gradient_options(fastemit_lambda, None)
-    losses = _losses(blank, as_flag(from_logits, "from_logits"), fastemit, *arrays)
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+    options = (blank, 0.0, as_flag(from_logits, "from_logits"), fastemit)
+    return reduced(sample_losses(RNNT, tuple(arrays), options), reduction)

@@ -4,9 +4,10 @@ import pytest
 import numba_kernels as nk
 
 from .support.numerics import FLOATS, assert_close, random_values
+from .support.peers import import_peer
 
-jax = pytest.importorskip("jax")
-adapter = pytest.importorskip("numba_kernels.jax")
+jax = import_peer("jax")
+adapter = import_peer("numba_kernels.jax")
 REST = np.int32([[1, 2], [3, 0]]), np.int32([4, 3]), np.int32([2, 1])
 
 

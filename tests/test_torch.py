@@ -8,9 +8,11 @@ import pytest
 import numba_kernels as nk
 
 from .support.numerics import assert_close, assert_same_bits, random_values
+from .support.peers import import_peer
 
-torch = pytest.importorskip("torch")
-adapter = pytest.importorskip("numba_kernels.torch")
+torch = import_peer("torch")
+adapter = import_peer("numba_kernels.torch")
+tensors = import_peer("numba_kernels._adapters.torch_tensors")
 
 
 def batch(dtype=torch.float32):
@@ -29,7 +31,7 @@ def test_it_matches_the_twin(dtype, reduction):
         *arrays, blank=-1, clamp=0.25, reduction=reduction, fastemit_lambda=0.1
     )
     assert_close(loss.detach().numpy(), expected[0], "rnnt")
-    assert_close(adapter._as_array(logits.grad), expected[1], "rnnt")
+    assert_close(tensors.as_array(logits.grad), expected[1], "rnnt")
 
 
 @pytest.mark.parametrize("fused", [True, False])
@@ -94,7 +96,7 @@ def test_no_gradient_is_computed_unless_needed(kernels_run):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_tensors_are_not_copied(dtype):
     logits = batch(dtype)[0]
-    assert adapter._as_tensor(adapter._as_array(logits)).data_ptr() == logits.data_ptr()
+    assert tensors.as_tensor(tensors.as_array(logits)).data_ptr() == logits.data_ptr()
 
 
 def test_errors():
@@ -109,7 +111,7 @@ def test_errors():
 
 
 def test_it_replaces_torchaudio():
-    torchaudio = pytest.importorskip("torchaudio")
+    torchaudio = import_peer("torchaudio")
     for ours, theirs in [
         (adapter.rnnt_loss, torchaudio.functional.rnnt_loss),
         (adapter.RNNTLoss, torchaudio.transforms.RNNTLoss),

@@ -1,0 +1,1 @@
+"""What makes a loss on NumPy arrays differentiable in PyTorch and JAX."""

@@ -1,0 +1,133 @@
+"""A `Loss` as a JAX function, with first derivatives in both modes.
+
+JAX gets reverse mode by transposing forward mode. The losses' tangent is therefore a primitive, linear in
+the inputs' tangents, whose transpose is the loss's own backward pass. A `custom_vjp` has no forward mode.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from .._api.dtypes import working_dtype
+from .jax_host import on_host, varying_like
+from .loss import Loss, second_derivative_error
+
+
+def _like(array: Any) -> Any:
+    return None if array is None else jax.ShapeDtypeStruct(array.shape, array.dtype)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A loss and its options. Equal calls share one compiled program."""
+
+    loss: Loss
+    options: tuple[Any, ...]
+
+    def _losses_like(self, first: Any) -> Any:
+        return jax.ShapeDtypeStruct(first.shape[: self.loss.sample_axes], working_dtype(first.dtype))
+
+    def losses(self, arrays: Any) -> Any:
+        def write(out: Any, *arrays: Any) -> None:
+            np.copyto(out, self.loss.losses(*arrays, *self.options))
+
+        return on_host(self.loss.name, write, self._losses_like(arrays[0]), arrays)
+
+    def losses_and_gradient(self, arrays: Any) -> Any:
+        def write(out: Any, *arrays: Any) -> None:
+            assert self.loss.losses_and_gradient
+            np.copyto(out[0], self.loss.losses_and_gradient(out[1], *arrays, *self.options))
+
+        return on_host(self.loss.name, write, (self._losses_like(arrays[0]), _like(arrays[0])), arrays)
+
+    def gradients(self, upstream: Any, arrays: Any) -> Any:
+        def write(out: Any, *arrays: Any) -> None:
+            self.loss.gradients(out, *arrays, *self.options)
+
+        likes = tuple(_like(array) for array in arrays[: self.loss.differentiable])
+        return on_host(self.loss.name, write, likes, (upstream, *arrays))
+
+
+def _slope(grads: Any, tangents: Any, kept: int) -> Any:
+    """The inner product over all but `kept` axes. Padding has gradient 0, and its tangent may be NaN."""
+    return sum(
+        (grad * jnp.where(grad == 0, 0, tangent).astype(grad.dtype)).sum(tuple(range(kept, grad.ndim)))
+        for grad, tangent in zip(grads, tangents, strict=True)
+        if grad is not None
+    )
+
+
+def _push_forward(*leaves: Any, call: _Call, tree: Any, like: Any) -> Any:
+    arrays, tangents = jax.tree.unflatten(tree, leaves)
+    own, count = call.loss.per_sample, call.loss.differentiable
+    # Widened, so that no gradient is rounded to 16 bits on its way into a float32 sum.
+    wide = (*jax.tree.map(lambda x: x.astype(working_dtype(x.dtype)), arrays[:count]), *arrays[count:])
+    total = _slope(call.gradients(jnp.ones(like.shape, like.dtype), wide)[:own], tangents[:own], like.ndim)
+    if jax.tree.leaves(tangents[own:]):
+        # A shared array's gradient is a sum over the samples, so each needs a pass of its own.
+        picks = jnp.eye(like.size, dtype=like.dtype).reshape(like.size, *like.shape)
+        each = jax.lax.map(lambda pick: _slope(call.gradients(pick, wide)[own:], tangents[own:], 0), picks)
+        total += each.reshape(like.shape)
+    return total
+
+
+def _pull_back(upstream: Any, *leaves: Any, call: _Call, tree: Any, like: Any) -> Any:
+    arrays, _ = jax.tree.unflatten(tree, leaves)
+    grads = jax.tree.leaves(_gradients(call, ad.instantiate_zeros(upstream), arrays))
+    padded = [None] * (len(leaves) - len(grads)) + grads
+    return [grad if ad.is_undefined_primal(x) else None for x, grad in zip(leaves, padded, strict=True)]
+
+
+def _one_by_one(leaves: Any, axes: Any, **parameters: Any) -> Any:
+    """The rule for `vmap`."""
+    mapped = {i: jnp.moveaxis(leaves[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+
+    def member(slices: dict[int, Any]) -> Any:
+        return _tangent.bind(*[slices.get(i, leaf) for i, leaf in enumerate(leaves)], **parameters)
+
+    return jax.lax.map(member, mapped), 0
+
+
+def _refuse(primals: Any, tangents: Any, *, call: _Call, **parameters: Any) -> Any:
+    raise second_derivative_error(call.loss.name)
+
+
+_gradients = jax.jit(_Call.gradients, static_argnums=0)
+
+_tangent = Primitive("numba_kernels_loss_tangent")
+_tangent.def_impl(jax.jit(_push_forward, static_argnames=("call", "tree", "like")))
+_tangent.def_abstract_eval(lambda *leaves, call, tree, like: like)
+mlir.register_lowering(_tangent, mlir.lower_fun(_push_forward, multiple_results=False))
+ad.primitive_transposes[_tangent] = _pull_back
+ad.primitive_jvps[_tangent] = _refuse
+batching.primitive_batchers[_tangent] = _one_by_one
+
+
+def _losses_and_tangent(call: _Call, primals: Any, all_tangents: Any) -> Any:
+    (arrays,), tangents = primals, all_tangents[0][: call.loss.differentiable]
+    if call.loss.saves_gradient(arrays[0].dtype.itemsize):
+        losses, saved = call.losses_and_gradient(arrays)
+        return losses, _slope([saved], tangents, losses.ndim)
+    losses = call.losses(arrays)
+    leaves, tree = jax.tree.flatten((arrays, tangents))
+    return losses, _tangent.bind(*leaves, call=call, tree=tree, like=jax.typeof(losses))
+
+
+_differentiable = jax.custom_jvp(_Call.losses, nondiff_argnums=(0,))
+_differentiable.defjvp(_losses_and_tangent)
+
+
+def _sample_losses(loss: Loss, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    # The cast's transpose sums the gradient of an array that the devices share.
+    return _differentiable(_Call(loss, options), varying_like(arrays, arrays))
+
+
+#: ``sample_losses(loss, arrays, options)`` is each sample's loss. The options must be hashable.
+sample_losses = jax.jit(_sample_losses, static_argnums=(0, 2))

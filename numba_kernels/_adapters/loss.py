@@ -1,0 +1,57 @@
+"""What the adapters need to know of a loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._api.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss on NumPy arrays, with one value a sample.
+
+    Its `arguments` are positional: the `per_sample` arrays, the `shared` arrays, the arrays that have no
+    gradient, and then plain options. Any array but the first may be None. The losses have the first
+    array's leading axes, and are float64 if it is and float32 otherwise. A gradient has the shape and
+    dtype of its array.
+    """
+
+    name: str
+    #: ``losses(*arguments)`` returns each sample's loss.
+    losses: Callable[..., Array]
+    #: ``gradients(out, upstream, *arguments)`` writes the gradients of ``sum(upstream * losses)`` to the
+    #: tuple `out`, which holds None for an array that is None.
+    gradients: Callable[..., object]
+    #: ``losses_and_gradient(out, *arguments)`` returns the losses, and writes each sample's own gradient to
+    #: the array `out` for the backward pass to scale. It suits a loss with one differentiable array, of at
+    #: most four axes, where the two share most of their work.
+    losses_and_gradient: Callable[..., Array] | None = None
+    #: How many differentiable arrays have a part for each sample, along their leading axes.
+    per_sample: int = 1
+    #: How many differentiable arrays every sample uses whole, as it does a layer's weights.
+    shared: int = 0
+    #: The losses' shape is the first array's ``shape[:sample_axes]``.
+    sample_axes: int = 1
+
+    @property
+    def differentiable(self) -> int:
+        return self.per_sample + self.shared
+
+    def saves_gradient(self, itemsize: int) -> bool:
+        """A 16-bit gradient is never saved: it would lose the small values that loss scaling is to keep."""
+        return self.losses_and_gradient is not None and itemsize > 2
+
+
+def reduced(losses: Any, reduction: str) -> Any:
+    """A framework's array of losses, or their sum or mean."""
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
+def second_derivative_error(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"numba_kernels' {name} has first derivatives only: stop the gradient before differentiating "
+        "again, or for second derivatives use a loss written in the framework's own operations"
+    )

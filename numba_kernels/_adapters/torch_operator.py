@@ -1,0 +1,122 @@
+"""Registering a PyTorch operator that every transform can see through.
+
+`torch.library.custom_op` has no forward mode, where it drops tangents without a word, and fails under
+`torch.func.grad`. An `autograd.Function` around it would mend both, but `export` and `jit.trace` keep only
+the operator inside. So the derivatives are the operator's own autograd kernel, as for PyTorch's built-in
+ones. That takes a few private names, and all of them are in this file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.function import _SingleLevelFunction
+
+from .loss import second_derivative_error
+from .pending import capped_threads
+
+_LIBRARY = torch.library.Library("numba_kernels", "FRAGMENT")
+
+
+class Derivatives:
+    """An operator's rules, with the methods of an `autograd.Function`. These refuse, as a gradient's do."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def forward(self, context: Any, results: tuple[Tensor, ...], *arguments: Any) -> tuple[Tensor, ...]:
+        """Save what the other two need, and return `results`, perhaps with more that only they see."""
+        return results
+
+    def backward(self, context: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        raise second_derivative_error(self.name)
+
+    def jvp(self, context: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        raise second_derivative_error(self.name)
+
+
+def define_operator(
+    name: str,
+    parameters: str,
+    results: int,
+    *,
+    compute: Callable[..., tuple[Tensor, ...]],
+    describe: Callable[..., tuple[Tensor, ...]],
+    derivatives: Derivatives,
+) -> Callable[..., tuple[Tensor, ...]]:
+    """Register ``torch.ops.numba_kernels.<name>``, and return a function that gives its results as a tuple.
+
+    `compute` gets plain CPU tensors. `describe` returns empty tensors with the same shapes, dtypes and
+    strides as its results, and may not look at values.
+    """
+    schema = f"{name}({parameters}) -> ({', '.join(['Tensor'] * results)})"
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    operator = getattr(torch.ops.numba_kernels, name).default
+
+    def call(*arguments: Any) -> tuple[Tensor, ...]:
+        return operator(*arguments) if results > 1 else (operator(*arguments),)
+
+    def kernel(function: Callable[..., tuple[Tensor, ...]]) -> Callable[..., Any]:
+        """The dispatcher wants a lone result bare."""
+        return lambda *arguments: function(*arguments)[slice(results) if results > 1 else 0]
+
+    torch.library.register_kernel(operator, "cpu", kernel(partial(_within_threads, compute)), lib=_LIBRARY)
+    torch.library.register_fake(operator, kernel(describe), lib=_LIBRARY)
+    batched = kernel(partial(_one_by_one, call, describe))
+    torch.library.register_vmap(operator, lambda *arguments: (batched(*arguments), 0), lib=_LIBRARY)
+    _LIBRARY.impl(name, torch._disable_dynamo(kernel(_autograd_kernel(name, call, derivatives))), "Autograd")
+    return call
+
+
+def _within_threads(compute: Callable[..., tuple[Tensor, ...]], *arguments: Any) -> tuple[Tensor, ...]:
+    with capped_threads(torch.get_num_threads()):
+        return compute(*arguments)
+
+
+def _one_by_one(
+    call: Callable[..., Any], describe: Callable[..., Any], info: Any, axes: Any, *arguments: Any
+) -> tuple[Tensor, ...]:
+    """The rule for `vmap`."""
+
+    def members(pick: Callable[[Tensor], Tensor]) -> list[Any]:
+        pairs = zip(arguments, axes, strict=True)
+        return [value if axis is None else pick(value.movedim(axis, 0)) for value, axis in pairs]
+
+    if not info.batch_size:
+        likes = describe(*members(lambda batch: batch.new_empty(batch.shape[1:])))
+        return tuple(like.new_empty((0, *like.shape)) for like in likes)
+    each = [call(*members(partial(torch.select, dim=0, index=i))) for i in range(info.batch_size)]
+    return tuple(torch.stack(results) for results in zip(*each, strict=True))
+
+
+def _autograd_kernel(name: str, call: Callable[..., Any], derivatives: Derivatives) -> Callable[..., Any]:
+    """A kernel that records one level of differentiation. `torch.func` calls it once for each of its own."""
+
+    def forward(context: Any, modes: tuple[bool, bool], *arguments: Any) -> tuple[Tensor, ...]:
+        context.set_materialize_grads(False)
+        # A Function turns both modes off, which would hide this call from the levels outside it.
+        with (
+            torch.set_grad_enabled(modes[0]),
+            _set_fwd_grad_enabled(modes[1]),
+            torch._C._AutoDispatchBelowAutograd(),
+        ):
+            return derivatives.forward(context, call(*arguments), *arguments)
+
+    methods = {
+        "forward": staticmethod(forward),
+        "backward": staticmethod(lambda context, *upstream: (None, *derivatives.backward(context, *upstream))),
+        "jvp": staticmethod(lambda context, _, *tangents: derivatives.jvp(context, *tangents)),
+    }
+    function: Any = type(name.title().replace("_", ""), (_SingleLevelFunction,), methods)
+
+    def record(*arguments: Any) -> Any:
+        with enable_single_level_autograd_function():
+            return function.apply((torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()), *arguments)
+
+    return record
