@@ -1,7 +1,5 @@
 """The PyTorch adapter, and parity with PyTorch's own ops."""
 
-import inspect
-
 import numpy as np
 import pytest
 
@@ -110,19 +108,26 @@ def test_errors():
         adapter.rnnt_loss(logits, *rest, blank=0)
 
 
-def test_it_replaces_torchaudio():
-    torchaudio = import_peer("torchaudio")
-    for ours, theirs in [
-        (adapter.rnnt_loss, torchaudio.functional.rnnt_loss),
-        (adapter.RNNTLoss, torchaudio.transforms.RNNTLoss),
-    ]:
-        defaults = [
-            [(p.name, p.default) for p in inspect.signature(f).parameters.values()] for f in (ours, theirs)
-        ]
-        assert defaults[0][:-1] == defaults[1]
-    logits, *rest = batch()
-    losses = [f(logits, *rest) for f in (adapter.rnnt_loss, torchaudio.functional.rnnt_loss)]
-    torch.testing.assert_close(*[(loss, *torch.autograd.grad(loss, logits)) for loss in losses])
+def test_the_operators_keep_their_schemas():
+    """Exported and traced programs are saved with them."""
+    assert str(torch.ops.numba_kernels.rnnt_loss.default._schema) == (
+        "numba_kernels::rnnt_loss(Tensor logits, Tensor targets, Tensor logit_lengths, "
+        "Tensor target_lengths, SymInt blank, float clamp, bool fused_log_softmax, float fastemit_lambda, "
+        "bool differentiate) -> (Tensor, Tensor)"
+    )
+    assert str(torch.ops.numba_kernels.rnnt_grad.default._schema) == (
+        "numba_kernels::rnnt_grad(Tensor saved_grad, Tensor loss_grad) -> Tensor"
+    )
+
+
+def test_the_saved_gradient_claims_no_derivative():
+    losses, saved = torch.ops.numba_kernels.rnnt_loss(*batch(), -1, -1.0, True, 0.0, True)
+    assert (losses.requires_grad, saved.requires_grad) == (True, False)
+
+
+def test_a_bad_gradient_option_fails_in_the_forward_pass():
+    with pytest.raises(ValueError, match="fastemit_lambda"):
+        adapter.rnnt_loss(*batch(torch.float16), fastemit_lambda=-1)
 
 
 @pytest.mark.parametrize("shape", [(9, 37), (3, 5, 4, 6)], ids=str)

@@ -19,7 +19,9 @@ _row_losses = TorchLoss(
 
 
 def _is_plain(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_cpu and value.layout == torch.strided and not value.is_nested
+    return (
+        isinstance(value, Tensor) and value.is_cpu and value.layout == torch.strided and not value.is_nested
+    )
 
 
 def _autocast_dtype(tensor: Tensor) -> torch.dtype:
@@ -76,7 +78,9 @@ def evaluate(
         counted = target != ignore_index
         shares = counted
         if weight is not None:
-            shares = weight.index_select(0, target.where(counted, 0).flatten()).view_as(target).where(counted, 0)
+            shares = (
+                weight.index_select(0, target.where(counted, 0).flatten()).view_as(target).where(counted, 0)
+            )
         # With every row ignored the mean's derivative is infinite, and `where` keeps it from the rows.
         loss = losses.where(counted, 0).sum() / shares.sum(dtype=losses.dtype)
     else:

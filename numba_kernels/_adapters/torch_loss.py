@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 import numba_kernels as nk
 
@@ -124,7 +125,8 @@ class TorchLoss(Derivatives):
 
     def jvp(self, context: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         self._refuse_constants([tangent is not None for tangent in tangents])
-        loss, tensors = self.loss, context.saved_tensors
+        loss = self.loss
+        tensors: Any = [x if x is None else unpack_dual(x, level=0).primal for x in context.saved_tensors]
         # Widened, so that no gradient is rounded to 16 bits on its way into a float32 sum.
         wide = [x if x is None else x.to(working_dtype(x)) for x in tensors[: loss.differentiable]]
         arguments = (*wide, *tensors[loss.differentiable :], *context.options)

@@ -108,11 +108,15 @@ def _autograd_kernel(name: str, call: Callable[..., Any], derivatives: Derivativ
         ):
             return derivatives.forward(context, call(*arguments), *arguments)
 
-    methods = {
-        "forward": staticmethod(forward),
-        "backward": staticmethod(lambda context, *upstream: (None, *derivatives.backward(context, *upstream))),
-        "jvp": staticmethod(lambda context, _, *tangents: derivatives.jvp(context, *tangents)),
-    }
+    def backward(context: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        return (None, *derivatives.backward(context, *upstream))
+
+    def jvp(context: Any, modes: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        # Forward mode is off here too, so an outer `jvp` would take the tangent for a constant.
+        with _set_fwd_grad_enabled(True):
+            return derivatives.jvp(context, *tangents)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
     function: Any = type(name.title().replace("_", ""), (_SingleLevelFunction,), methods)
 
     def record(*arguments: Any) -> Any:
