@@ -17,6 +17,7 @@ jax = import_peer("jax")
 adapter = import_peer("numba_kernels.jax")
 check_grads = import_peer("jax.test_util").check_grads
 sample_losses = import_peer("numba_kernels._adapters.jax_loss").sample_losses
+enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
 jnp, P = jax.numpy, jax.sharding.PartitionSpec
 
 REST = np.int32([[1, 2], [3, 0]]), np.int32([4, 3]), np.int32([2, 1])
@@ -41,6 +42,7 @@ WRAPPERS = {
     "jit": jax.jit(losses),
     "no jit": lambda x: jax.disable_jit()(losses)(x),
     "vmap": lambda x: jax.vmap(losses, in_axes=1)(jnp.stack([-x, x], 1))[1],
+    "two vmaps": lambda x: jax.vmap(jax.vmap(losses))(jnp.stack([-x, x])[None])[0, 1],
     "scan": lambda x: jax.lax.scan(lambda total, x: (total + losses(x), None), jnp.zeros(2), x[None])[0],
     "cond": lambda x: jax.lax.cond(x[0, 0, 0, 0] < 99, losses, lambda x: jnp.zeros(2), x),
     "checkpoint": jax.checkpoint(losses),
@@ -73,7 +75,7 @@ def test_second_derivatives_are_refused(x, outer, inner):
 
 def test_float64_enabled_in_one_thread(rng):
     x = rng.standard_normal((2, 50, 3, 500))
-    with jax.enable_x64(True):
+    with enable_x64(True):
         loss, grad = jax.value_and_grad(lambda x: losses(x).sum())(x)
         check_grads(losses, (x[:, :4, :, :5],), order=1)
     assert loss.dtype == grad.dtype == np.float64
@@ -114,9 +116,10 @@ def test_a_loss_with_shared_inputs(with_bias, rng):
         return sample_losses(LAYERED, (x, y, weight, bias), (0.5,))
 
     inputs = layered_inputs(rng)[: 3 + with_bias]
-    with jax.enable_x64(True):
+    with enable_x64(True):
         assert layered(*inputs).shape == (4,)
         check_grads(layered, inputs, order=1)
+        check_grads(lambda x, *rest: jax.vmap(lambda x: layered(x, *rest))(jnp.stack([x, -x])), inputs, 1)
         check_grads(lambda weight: layered(*inputs[:2], weight), inputs[2:3], order=1)
 
 
@@ -133,13 +136,16 @@ def on_two_devices(dtype):
         grads = list(pool.map(lambda x: np.asarray(step(x, *rest)), [x] * 8))
     halves = [array.reshape(2, 2, *array.shape[1:]) for array in (x, *rest)]
     grads.append(jax.pmap(jax.grad(total))(*halves).reshape(x.shape))
-    for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
-        with jax.set_mesh(jax.make_mesh((2,), ("batch",), (kind,))):
+    grads.append(step(*jax.device_put((x, *rest), jax.NamedSharding(mesh, P("batch")))))
+    if hasattr(jax, "set_mesh"):  # JAX 0.6 has none, and rejects our derivative on explicit axes
+        with jax.set_mesh(jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))):
             grads.append(np.asarray(step(*jax.device_put((x, *rest), P("batch")))))
     split = partial(jax.shard_map, mesh=mesh, out_specs=P("batch"))
     each = split(partial(adapter.rnnt_loss, reduction="none"), in_specs=P("batch"))
     through = jax.grad(lambda x: each(x, *rest).sum())
     grads += [through(x), jax.jit(through)(x), split(jax.grad(total), in_specs=P("batch"))(x, *rest)]
+    stacked = split(lambda x, *rest: jax.vmap(lambda x: total(x, *rest))(x[None]), in_specs=P("batch"))
+    grads.append(jax.jit(jax.grad(lambda x: stacked(x, *rest).sum()))(x))
     for grad in grads:
         assert_close(grad, expected, "rnnt")
     terms = (expected * wide(x)).reshape(4, -1)
@@ -148,7 +154,7 @@ def on_two_devices(dtype):
     def layered(*inputs):
         return sample_losses(LAYERED, inputs, (0.5,))
 
-    with jax.enable_x64(True):
+    with enable_x64(True):
         specs = (P("batch"), P("batch"), P(), P())
         check_grads(jax.jit(split(layered, in_specs=specs)), layered_inputs(rng), order=1)
 

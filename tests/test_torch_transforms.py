@@ -198,8 +198,9 @@ def dual_of_backward(f, x):
         lambda f, x: torch.autograd.functional.hessian(f, x),
         lambda f, x: backward(lambda x: func.grad(f)(x).sum(), x),
         dual_of_backward,
+        lambda f, x: torch.autograd.functional.jvp(f, x, x),  # which differentiates a backward pass
     ],
-    ids=["hessian", "rev-rev", "rev-fwd", "fwd-fwd", "autograd", "backward-grad", "dual-backward"],
+    ids=["hessian", "rev-rev", "rev-fwd", "fwd-fwd", "autograd", "backward-grad", "dual-backward", "jvp"],
 )
 def test_second_derivatives_are_refused(small, second):
     with pytest.raises(NotImplementedError, match="first derivatives only"):

@@ -7,6 +7,7 @@ the inputs' tangents, whose transpose is the loss's own backward pass. A `custom
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -64,8 +65,7 @@ def _slope(grads: Any, tangents: Any, kept: int) -> Any:
     )
 
 
-def _push_forward(*leaves: Any, call: _Call, tree: Any, like: Any) -> Any:
-    arrays, tangents = jax.tree.unflatten(tree, leaves)
+def _losses_tangent(call: _Call, like: Any, arrays: Any, tangents: Any) -> Any:
     own, count = call.loss.per_sample, call.loss.differentiable
     # Widened, so that no gradient is rounded to 16 bits on its way into a float32 sum.
     wide = (*jax.tree.map(lambda x: x.astype(working_dtype(x.dtype)), arrays[:count]), *arrays[count:])
@@ -78,21 +78,38 @@ def _push_forward(*leaves: Any, call: _Call, tree: Any, like: Any) -> Any:
     return total
 
 
-def _pull_back(upstream: Any, *leaves: Any, call: _Call, tree: Any, like: Any) -> Any:
+# The primitive's operands are the `leaves` of (arrays, tangents), which `tree` puts together again. Each has
+# `depth` more leading axes, one for each `vmap`. `like` is the type of the losses without those.
+
+
+def _mapped(function: Any, depth: int) -> Any:
+    return _mapped(jax.vmap(function), depth - 1) if depth else function
+
+
+def _describe(*leaves: Any, call: _Call, tree: Any, like: Any, depth: int) -> Any:
+    return like.update(shape=leaves[0].shape[:depth] + like.shape)
+
+
+def _push_forward(*leaves: Any, call: _Call, tree: Any, like: Any, depth: int) -> Any:
+    return _mapped(partial(_losses_tangent, call, like), depth)(*jax.tree.unflatten(tree, leaves))
+
+
+def _pull_back(upstream: Any, *leaves: Any, call: _Call, tree: Any, like: Any, depth: int) -> Any:
     arrays, _ = jax.tree.unflatten(tree, leaves)
-    grads = jax.tree.leaves(_gradients(call, ad.instantiate_zeros(upstream), arrays))
+    grads = jax.tree.leaves(_mapped(partial(_gradients, call), depth)(ad.instantiate_zeros(upstream), arrays))
     padded = [None] * (len(leaves) - len(grads)) + grads
     return [grad if ad.is_undefined_primal(x) else None for x, grad in zip(leaves, padded, strict=True)]
 
 
-def _one_by_one(leaves: Any, axes: Any, **parameters: Any) -> Any:
-    """The rule for `vmap`."""
-    mapped = {i: jnp.moveaxis(leaves[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
-
-    def member(slices: dict[int, Any]) -> Any:
-        return _tangent.bind(*[slices.get(i, leaf) for i, leaf in enumerate(leaves)], **parameters)
-
-    return jax.lax.map(member, mapped), 0
+def _batch(leaves: Any, axes: Any, *, depth: int, **parameters: Any) -> Any:
+    """Not a `lax.map` over the primitive: JAX 0.6 cannot transpose that."""
+    pairs = list(zip(leaves, axes, strict=True))
+    size = next(leaf.shape[axis] for leaf, axis in pairs if axis is not None)
+    stacked = [
+        jnp.broadcast_to(leaf, (size, *leaf.shape)) if axis is None else jnp.moveaxis(leaf, axis, 0)
+        for leaf, axis in pairs
+    ]
+    return _tangent.bind(*stacked, depth=depth + 1, **parameters), 0
 
 
 def _refuse(primals: Any, tangents: Any, *, call: _Call, **parameters: Any) -> Any:
@@ -102,12 +119,12 @@ def _refuse(primals: Any, tangents: Any, *, call: _Call, **parameters: Any) -> A
 _gradients = jax.jit(_Call.gradients, static_argnums=0)
 
 _tangent = Primitive("numba_kernels_loss_tangent")
-_tangent.def_impl(jax.jit(_push_forward, static_argnames=("call", "tree", "like")))
-_tangent.def_abstract_eval(lambda *leaves, call, tree, like: like)
+_tangent.def_impl(jax.jit(_push_forward, static_argnames=("call", "tree", "like", "depth")))
+_tangent.def_abstract_eval(_describe)
 mlir.register_lowering(_tangent, mlir.lower_fun(_push_forward, multiple_results=False))
 ad.primitive_transposes[_tangent] = _pull_back
 ad.primitive_jvps[_tangent] = _refuse
-batching.primitive_batchers[_tangent] = _one_by_one
+batching.primitive_batchers[_tangent] = _batch
 
 
 def _losses_and_tangent(call: _Call, primals: Any, all_tangents: Any) -> Any:
@@ -117,7 +134,7 @@ def _losses_and_tangent(call: _Call, primals: Any, all_tangents: Any) -> Any:
         return losses, _slope([saved], tangents, losses.ndim)
     losses = call.losses(arrays)
     leaves, tree = jax.tree.flatten((arrays, tangents))
-    return losses, _tangent.bind(*leaves, call=call, tree=tree, like=jax.typeof(losses))
+    return losses, _tangent.bind(*leaves, call=call, tree=tree, like=jax.typeof(losses), depth=0)
 
 
 _differentiable = jax.custom_jvp(_Call.losses, nondiff_argnums=(0,))

@@ -52,6 +52,7 @@ def reduced(losses: Any, reduction: str) -> Any:
 
 def second_derivative_error(name: str) -> NotImplementedError:
     return NotImplementedError(
-        f"numba_kernels' {name} has first derivatives only: stop the gradient before differentiating "
-        "again, or for second derivatives use a loss written in the framework's own operations"
+        f"numba_kernels' {name} has first derivatives only, so its gradient cannot be differentiated. "
+        "For a directional derivative use torch.func.jvp or jax.jvp, and for second derivatives a loss "
+        "written in the framework's own operations"
     )

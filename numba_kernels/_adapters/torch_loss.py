@@ -128,7 +128,7 @@ class TorchLoss(Derivatives):
         loss = self.loss
         tensors: Any = [x if x is None else unpack_dual(x, level=0).primal for x in context.saved_tensors]
         # Widened, so that no gradient is rounded to 16 bits on its way into a float32 sum.
-        wide = [x if x is None else x.to(working_dtype(x)) for x in tensors[: loss.differentiable]]
+        wide: Any = [x if x is None else x.to(working_dtype(x)) for x in tensors[: loss.differentiable]]
         arguments = (*wide, *tensors[loss.differentiable :], *context.options)
         ones = wide[0].new_ones(wide[0].shape[: loss.sample_axes])
 
