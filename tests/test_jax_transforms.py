@@ -137,9 +137,9 @@ def on_two_devices(dtype):
     halves = [array.reshape(2, 2, *array.shape[1:]) for array in (x, *rest)]
     grads.append(jax.pmap(jax.grad(total))(*halves).reshape(x.shape))
     grads.append(step(*jax.device_put((x, *rest), jax.NamedSharding(mesh, P("batch")))))
-    if hasattr(jax, "set_mesh"):  # JAX 0.6 has none, and rejects our derivative on explicit axes
-        with jax.set_mesh(jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))):
-            grads.append(np.asarray(step(*jax.device_put((x, *rest), P("batch")))))
+    set_mesh = jax.set_mesh if hasattr(jax, "set_mesh") else jax.sharding.use_mesh
+    with set_mesh(jax.make_mesh((2,), ("batch",), axis_types=(jax.sharding.AxisType.Explicit,))):
+        grads.append(np.asarray(step(*jax.device_put((x, *rest), P("batch")))))
     split = partial(jax.shard_map, mesh=mesh, out_specs=P("batch"))
     each = split(partial(adapter.rnnt_loss, reduction="none"), in_specs=P("batch"))
     through = jax.grad(lambda x: each(x, *rest).sum())

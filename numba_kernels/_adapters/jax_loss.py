@@ -22,7 +22,12 @@ from .loss import Loss, second_derivative_error
 
 
 def _like(array: Any) -> Any:
-    return None if array is None else jax.ShapeDtypeStruct(array.shape, array.dtype)
+    return jax.ShapeDtypeStruct(array.shape, array.dtype)
+
+
+def _sharded_like(result: Any, source: Any) -> Any:
+    """A callback's result belongs to no mesh, but must have its tangent's type. XLA drops this arithmetic."""
+    return result + jnp.zeros_like(source.sum(tuple(range(result.ndim, source.ndim))), result.dtype)
 
 
 @dataclass(frozen=True)
@@ -39,21 +44,24 @@ class _Call:
         def write(out: Any, *arrays: Any) -> None:
             np.copyto(out, self.loss.losses(*arrays, *self.options))
 
-        return on_host(self.loss.name, write, self._losses_like(arrays[0]), arrays)
+        return _sharded_like(on_host(self.loss.name, write, self._losses_like(arrays[0]), arrays), arrays[0])
 
     def losses_and_gradient(self, arrays: Any) -> Any:
         def write(out: Any, *arrays: Any) -> None:
             assert self.loss.losses_and_gradient
             np.copyto(out[0], self.loss.losses_and_gradient(out[1], *arrays, *self.options))
 
-        return on_host(self.loss.name, write, (self._losses_like(arrays[0]), _like(arrays[0])), arrays)
+        likes = (self._losses_like(arrays[0]), _like(arrays[0]))
+        losses, saved = on_host(self.loss.name, write, likes, arrays)
+        return _sharded_like(losses, arrays[0]), _sharded_like(saved, arrays[0])
 
     def gradients(self, upstream: Any, arrays: Any) -> Any:
         def write(out: Any, *arrays: Any) -> None:
             self.loss.gradients(out, *arrays, *self.options)
 
-        likes = tuple(_like(array) for array in arrays[: self.loss.differentiable])
-        return on_host(self.loss.name, write, likes, (upstream, *arrays))
+        inputs = arrays[: self.loss.differentiable]
+        grads = on_host(self.loss.name, write, jax.tree.map(_like, inputs), (upstream, *arrays))
+        return jax.tree.map(_sharded_like, grads, inputs)
 
 
 def _slope(grads: Any, tangents: Any, kept: int) -> Any:
