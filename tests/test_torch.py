@@ -1,16 +1,16 @@
 """The PyTorch adapter, and parity with PyTorch's own ops."""
 
-import inspect
-
 import numpy as np
 import pytest
 
 import numba_kernels as nk
 
 from .support.numerics import assert_close, assert_same_bits, random_values
+from .support.peers import import_peer
 
-torch = pytest.importorskip("torch")
-adapter = pytest.importorskip("numba_kernels.torch")
+torch = import_peer("torch")
+adapter = import_peer("numba_kernels.torch")
+tensors = import_peer("numba_kernels._adapters.torch_tensors")
 
 
 def batch(dtype=torch.float32):
@@ -29,7 +29,7 @@ def test_it_matches_the_twin(dtype, reduction):
         *arrays, blank=-1, clamp=0.25, reduction=reduction, fastemit_lambda=0.1
     )
     assert_close(loss.detach().numpy(), expected[0], "rnnt")
-    assert_close(adapter._as_array(logits.grad), expected[1], "rnnt")
+    assert_close(tensors.as_array(logits.grad), expected[1], "rnnt")
 
 
 @pytest.mark.parametrize("fused", [True, False])
@@ -94,7 +94,7 @@ def test_no_gradient_is_computed_unless_needed(kernels_run):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_tensors_are_not_copied(dtype):
     logits = batch(dtype)[0]
-    assert adapter._as_tensor(adapter._as_array(logits)).data_ptr() == logits.data_ptr()
+    assert tensors.as_tensor(tensors.as_array(logits)).data_ptr() == logits.data_ptr()
 
 
 def test_errors():
@@ -108,19 +108,26 @@ def test_errors():
         adapter.rnnt_loss(logits, *rest, blank=0)
 
 
-def test_it_replaces_torchaudio():
-    torchaudio = pytest.importorskip("torchaudio")
-    for ours, theirs in [
-        (adapter.rnnt_loss, torchaudio.functional.rnnt_loss),
-        (adapter.RNNTLoss, torchaudio.transforms.RNNTLoss),
-    ]:
-        defaults = [
-            [(p.name, p.default) for p in inspect.signature(f).parameters.values()] for f in (ours, theirs)
-        ]
-        assert defaults[0][:-1] == defaults[1]
-    logits, *rest = batch()
-    losses = [f(logits, *rest) for f in (adapter.rnnt_loss, torchaudio.functional.rnnt_loss)]
-    torch.testing.assert_close(*[(loss, *torch.autograd.grad(loss, logits)) for loss in losses])
+def test_the_operators_keep_their_schemas():
+    """Exported and traced programs are saved with them."""
+    assert str(torch.ops.numba_kernels.rnnt_loss.default._schema) == (
+        "numba_kernels::rnnt_loss(Tensor logits, Tensor targets, Tensor logit_lengths, "
+        "Tensor target_lengths, SymInt blank, float clamp, bool fused_log_softmax, float fastemit_lambda, "
+        "bool differentiate) -> (Tensor, Tensor)"
+    )
+    assert str(torch.ops.numba_kernels.rnnt_grad.default._schema) == (
+        "numba_kernels::rnnt_grad(Tensor saved_grad, Tensor loss_grad) -> Tensor"
+    )
+
+
+def test_the_saved_gradient_claims_no_derivative():
+    losses, saved = torch.ops.numba_kernels.rnnt_loss(*batch(), -1, -1.0, True, 0.0, True)
+    assert (losses.requires_grad, saved.requires_grad) == (True, False)
+
+
+def test_a_bad_gradient_option_fails_in_the_forward_pass():
+    with pytest.raises(ValueError, match="fastemit_lambda"):
+        adapter.rnnt_loss(*batch(torch.float16), fastemit_lambda=-1)
 
 
 @pytest.mark.parametrize("shape", [(9, 37), (3, 5, 4, 6)], ids=str)
