@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from functools import partial
 
 import numba
@@ -36,27 +35,12 @@ def stream(
 stream.dispatcher = numba.njit(nogil=True, error_model="numpy")(stream.function)
 
 
-def _loops(out, arguments):
-    """The loop with ordinary stores, and with stores that bypass the cache."""
+def loop(out, arguments, bypass):
+    """The call that streams into `out`, with ordinary stores or with stores that bypass the cache."""
     arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
     full = [array for array in arrays if array.shape == out.shape]
     out, *inputs = (array.reshape(-1).view(np.int32) for array in (out, *(full or arrays)))
     shift = (-(-out.size // inputs[0].size) - 1).bit_length()
     args = (len(full), out, *(inputs * 3)[:3], out.size, shift)
     work = out.nbytes * (1 + len(inputs))
-    return [partial(launch, stream, -(-out.size // CHUNK), work, *args, kind) for kind in (False, True)]
-
-
-def race(call, out, arguments, turns=9):
-    """(our seconds, the quicker loop's), taking turns on the same arrays so that both meet the same noise."""
-    calls = [call, *_loops(out, arguments)]
-    samples = np.empty((turns, len(calls)))
-    repeats = max(1, (16 << 20) // max(out.nbytes, 1 << 16))
-    for turn, place in np.ndindex(samples.shape):
-        calls[place]()  # leaves the caches as this call will find them
-        started = time.perf_counter()
-        for _ in range(repeats):
-            calls[place]()
-        samples[turn, place] = (time.perf_counter() - started) / repeats
-    ours, *limits = np.median(samples, axis=0)
-    return ours, min(limits)
+    return partial(launch, stream, -(-out.size // CHUNK), work, *args, bypass)

@@ -1,59 +1,95 @@
-"""Reading one run's results."""
+"""Saved runs, and the ratios in them."""
 
+import json
 import statistics
-from collections import defaultdict
+import sys
+from typing import NamedTuple
 
-from . import cases
+import numpy as np
+
+from .calls import contender_of
 from .contenders import PEERS
 
+FORMAT = 2
 
-class Results:
-    def __init__(self, data):
-        self.data = data
-        self._entries = defaultdict(list)
-        for entry in data["times"]:
-            self._entries[entry["case"], entry["contender"], entry["mode"], entry["threads"]].append(entry)
-        self.cases = [case for case in cases.chosen(smoke=data["smoke"]) if self.time(case, "ours")]
 
-    def _rounds(self, case, contender, mode, threads):
-        return self._entries.get((case.name, contender, mode, threads), [])
+class Outcome(NamedTuple):
+    """How one goal of one case came out."""
 
-    def time(self, case, contender, mode="allocating", threads=None):
-        """The median over rounds of each round's median, in seconds; None if there is none."""
-        rounds = [entry for entry in self._rounds(case, contender, mode, threads) if "problem" not in entry]
-        return statistics.median(entry["median"] for entry in rounds) if rounds else None
+    record: dict
+    goal: dict
+    rival: str
+    ours: float
+    theirs: float
+    ratio: float
+    #: Half the interquartile range of the rounds' ratios, as a share of `ratio`. None after one round.
+    spread: float | None
 
-    def spread(self, case, contender):
-        """Half the range from the lowest first quartile to the highest third, relative to the median."""
-        rounds = self._rounds(case, contender, "allocating", None)
-        width = max(entry["q3"] for entry in rounds) - min(entry["q1"] for entry in rounds)
-        return width / 2 / self.time(case, contender)
+    @property
+    def holds(self):
+        return self.goal["target"] is None or self.ratio >= self.goal["target"]
 
-    def limit(self, case):
-        """(our time with `out=`, the streaming limit) from the round with the median ratio, or None."""
-        pairs = [entry["limit"] for entry in self._rounds(case, "ours", "out", None) if "limit" in entry]
-        return sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2] if pairs else None
+    @property
+    def against_peers(self):
+        return any(contender_of(entry) in PEERS for entry in self.goal["against"])
 
-    def problem(self, case, contender):
-        """Why a contender has no time."""
-        if contender in self.data["missing"]:
-            return "missing"
-        return next(
-            (entry.get("problem") for entry in self._rounds(case, contender, "allocating", None)), None
-        )
 
-    def fastest(self, case, mode="allocating", threads=None):
-        """(the quickest peer, its time over ours), or (None, None)."""
-        times = {peer: time for peer in PEERS if (time := self.time(case, peer, mode, threads))}
-        ours = self.time(case, "ours", mode, threads)
-        peer = min(times, key=times.get, default=None)
-        return (peer, times[peer] / ours) if peer and ours else (None, None)
+def save(run, file):
+    """One line a case, so that a committed run can be searched."""
 
-    def against_target(self, case):
-        """(peer, ratio) for the peer that the case's target is set against."""
-        if case.rival and (time := self.time(case, case.rival)):
-            return case.rival, time / self.time(case, "ours")
-        return self.fastest(case)
+    def compact(value):
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
-    def group(self, name):
-        return [case for case in self.cases if case.group == name]
+    head = compact({key: value for key, value in run.items() if key != "cases"})[:-1]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_suffix(".draft")
+    draft.write_text(head + ',"cases":[\n' + ",\n".join(map(compact, run["cases"])) + "\n]}\n", "utf-8")
+    draft.replace(file)
+
+
+def load(file):
+    run = json.loads(file.read_text("utf-8")) if file.exists() else {}
+    if run.get("format") != FORMAT:
+        sys.exit(f"{file} holds no run of this version of the benchmarks.")
+    return run
+
+
+def seconds(record, entry):
+    turns = record["turns"][entry]
+    return statistics.fmean(turns) if record["group"] == "programs" else statistics.median(turns)
+
+
+def _against(record, goal, rival):
+    ours, theirs = seconds(record, goal["ours"]), seconds(record, rival)
+    # Turns of the same round met the same machine, so its drift cancels in their ratio.
+    ratios = [b / a for a, b in zip(record["turns"][goal["ours"]], record["turns"][rival], strict=False)]
+    low, middle, high = np.quantile(ratios, (0.25, 0.5, 0.75)).tolist()
+    ratio = theirs / ours if record["group"] == "programs" else middle
+    return Outcome(record, goal, rival, ours, theirs, ratio, (high - low) / 2 / ratio if ratios[1:] else None)
+
+
+def outcomes(record):
+    """Each goal that both sides have a time for, against its quickest rival."""
+    found = []
+    for goal in record["goals"]:
+        rivals = [entry for entry in goal["against"] if entry in record["turns"]]
+        if rivals and goal["ours"] in record["turns"]:
+            found.append(min((_against(record, goal, rival) for rival in rivals), key=lambda o: o.ratio))
+    return found
+
+
+def all_outcomes(run):
+    return [outcome for record in run["cases"] for outcome in outcomes(record)]
+
+
+def geometric_mean(found):
+    return statistics.geometric_mean(outcome.ratio for outcome in found)
+
+
+def our_failures(run):
+    return [
+        f"{record['name']}: {entry} {problem}"
+        for record in run["cases"]
+        for entry, problem in record["problems"].items()
+        if contender_of(entry) == "ours" and problem != "not offered"
+    ]

@@ -2,16 +2,30 @@
 
 A module has `use_threads(count)`, `load(array)` and `unload(result)`. For each op that
 it offers, a function of that name takes the loaded arguments and returns the call to time, or None.
-It has an `out` parameter if the contender can write into a given array.
+It has a parameter for each option that the contender offers, `out` among them.
 """
 
-#: Module name: (title, the package without which it is missing).
+import inspect
+
+#: Name: (title, the package without which it is missing).
 CONTENDERS = {
     "ours": ("numba_kernels", "numba"),
+    "baseline": ("the baseline", "numba"),
+    "numba": ("plain Numba", "numba"),
     "numpy": ("NumPy/SciPy", "scipy"),
     "torch": ("PyTorch", "torch"),
     "paddle": ("Paddle", "paddle"),
     "onednn": ("Paddle oneDNN", "paddle"),
     "jax": ("JAX", "jax"),
 }
-PEERS = tuple(CONTENDERS)[1:]
+#: Both run the module `ours`, each on its own checkout.
+OURS = ("ours", "baseline")
+PEERS = tuple(name for name in CONTENDERS if name not in OURS)
+
+
+def takes(function, options):
+    try:
+        inspect.signature(function).bind_partial(**options)
+    except TypeError:
+        return False
+    return True

@@ -54,6 +54,10 @@ def log_softmax(x, axis):
     return _jitted(lambda x: jax.nn.log_softmax(x, axis), x)
 
 
+def logsumexp(x, axis):
+    return _jitted(lambda x: jax.nn.logsumexp(x, axis), x)
+
+
 def softmax_grad(y, g, axis):
     return _jitted(lambda y, g: y * (g - (y * g).sum(axis, keepdims=True)), y, g)
 
@@ -62,12 +66,17 @@ def log_softmax_grad(y, g, axis):
     return _jitted(lambda y, g: g - jnp.exp(y) * g.sum(axis, keepdims=True), y, g)
 
 
-def cross_entropy_and_grad(x, labels, axis):
-    def loss(x, labels):
-        picked = jnp.take_along_axis(x, jnp.expand_dims(labels, axis), axis)
-        return (jax.nn.logsumexp(x, axis, keepdims=True) - picked).mean()
+def _loss(x, labels, axis):
+    picked = jnp.take_along_axis(x, jnp.expand_dims(labels, axis), axis)
+    return (jax.nn.logsumexp(x, axis, keepdims=True) - picked).mean()
 
-    compiled = jax.jit(jax.value_and_grad(loss))
+
+def cross_entropy(x, labels, axis):
+    return _jitted(lambda x, labels: _loss(x, labels, axis), x, labels)
+
+
+def cross_entropy_and_grad(x, labels, axis):
+    compiled = jax.jit(jax.value_and_grad(lambda x, labels: _loss(x, labels, axis)))
     return lambda: compiled(x, labels)[1].block_until_ready()
 
 

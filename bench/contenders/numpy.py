@@ -1,7 +1,11 @@
 """The NumPy and SciPy idioms that the kernels replace."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from scipy import special
+
+from .. import programs
 
 load = unload = np.asarray
 
@@ -10,7 +14,9 @@ def use_threads(count):
     """These calls run on one thread."""
 
 
-def copysign(x, y, out=None):
+def copysign(x, y, out=None, where=None):
+    if where is not None:
+        return lambda: np.copysign(x, y, out, where=where)
     return (lambda: np.copysign(x, y)) if out is None else lambda: np.copysign(x, y, out)
 
 
@@ -22,6 +28,11 @@ def copysign_grad(x, y, g):
         return grad if x.shape == g.shape else grad.sum(0)
 
     return call
+
+
+def index_select_strided(x, index, axis):
+    place = (slice(None),) * axis + (index,)
+    return lambda: x[place]
 
 
 def index_select_strided_grad(shape, index, g, axis, out=None):
@@ -40,46 +51,84 @@ def index_select(x, index, axis, out=None):
     return lambda: np.take(x, index, axis, out, "raise" if out is None else "wrap")
 
 
-def index_select_grad(shape, index, g, axis):
-    def call():
-        grad = np.zeros(shape, g.dtype)
-        np.add.at(grad, (slice(None),) * axis + (index,) if axis else index, g)
-        return grad
+def index_select_fancy(x, index, axis):
+    if axis is None:
+        return lambda: x.flat[index]
+    place = (slice(None),) * axis + (index,)
+    return lambda: x[place]
 
-    return call
+
+def _scatter(shape, index, g, axis, grad=None):
+    grad = np.zeros(shape, g.dtype) if grad is None else grad
+    np.add.at(grad, (slice(None),) * axis + (index,) if axis else index, g)
+    return grad
+
+
+def index_select_grad(shape, index, g, axis, out=None, accumulate=False):
+    if out is not None and not accumulate:
+        return None
+    return lambda: _scatter(shape, index, g, axis, out)
+
+
+def _masking(function, x, axis, where):
+    return lambda: function(x if where is None else np.where(where, x, -np.inf), axis)
 
 
 def softmax(x, axis, where=None):
-    return lambda: special.softmax(x if where is None else np.where(where, x, -np.inf), axis)
+    return _masking(special.softmax, x, axis, where)
 
 
-def log_softmax(x, axis):
-    return lambda: special.log_softmax(x, axis)
+def log_softmax(x, axis, where=None):
+    return _masking(special.log_softmax, x, axis, where)
 
 
-def softmax_grad(y, g, axis):
+def logsumexp(x, axis, where=None):
+    return _masking(special.logsumexp, x, axis, where)
+
+
+def softmax_grad(y, g, axis, where=None):
     def call():
-        grad = g - np.vecdot(y, g, axis=axis, keepdims=True)
-        grad *= y
+        kept = y if where is None else np.where(where, y, 0)
+        grad = g - np.vecdot(kept, g, axis=axis, keepdims=True)
+        grad *= kept
         return grad
 
     return call
 
 
-def log_softmax_grad(y, g, axis):
-    return lambda: g - np.exp(y) * g.sum(axis, keepdims=True)
+def log_softmax_grad(y, g, axis, where=None):
+    if where is None:
+        return lambda: g - np.exp(y) * g.sum(axis, keepdims=True)
+    return lambda: np.where(where, g - np.exp(y) * g.sum(axis, keepdims=True, where=where), 0)
+
+
+def cross_entropy(x, labels, axis):
+    place = np.expand_dims(labels, axis)
+    return lambda: -np.take_along_axis(special.log_softmax(x, axis), place, axis).mean()
+
+
+def _loss_and_grad(x, labels, axis):
+    grad, place = special.softmax(x, axis), np.expand_dims(labels, axis)
+    picked = np.take_along_axis(grad, place, axis)
+    loss = -np.log(picked).mean()
+    np.put_along_axis(grad, place, picked - 1, axis)
+    grad /= labels.size
+    return loss, grad
 
 
 def cross_entropy_and_grad(x, labels, axis):
-    def call():
-        grad, place = special.softmax(x, axis), np.expand_dims(labels, axis)
-        picked = np.take_along_axis(grad, place, axis)
-        np.log(picked).mean()
-        np.put_along_axis(grad, place, picked - 1, axis)
-        grad /= labels.size
-        return grad
+    return lambda: _loss_and_grad(x, labels, axis)
 
-    return call
+
+def attention(*arrays):
+    return lambda: programs.attention(special.softmax, *arrays)
+
+
+def training_step(*arrays):
+    ops = SimpleNamespace(
+        index_select=np.take, cross_entropy_and_grad=_loss_and_grad, index_select_grad=_scatter
+    )
+    return lambda: programs.training_step(ops, *arrays)
 
 
 def rnnt_grad(saved, factors, out=None):

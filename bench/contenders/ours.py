@@ -1,44 +1,76 @@
-"""This package, through its public calls."""
+"""This package, or another checkout of it, through public calls. What a checkout lacks is not offered."""
+
+from functools import wraps
 
 import numba
 import numpy as np
 
 import numba_kernels as nk
 
+from .. import programs
+
 load = unload = np.asarray
-use_threads = numba.set_num_threads
 
 
-def _contender(function, pick=None):
-    def prepare(*args, out=None, **options):
-        if out is not None:
-            options["out"] = out
-        if pick is not None:
-            return lambda: function(*args, **options)[pick]
+def use_threads(count):
+    if hasattr(nk, "set_num_threads"):
+        nk.set_num_threads(count)
+    else:
+        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+
+
+def __getattr__(op):
+    """Every public function, with its own signature."""
+    function = getattr(nk, op)
+
+    @wraps(function)
+    def prepare(*args, **options):
         return (lambda: function(*args, **options)) if options else lambda: function(*args)
 
+    prepare.function = function
     return prepare
 
 
-copysign = _contender(nk.copysign)
-copysign_grad = _contender(nk.copysign_grad, 0)
-index_select = _contender(nk.index_select)
-index_select_grad = _contender(nk.index_select_grad)
-index_select_strided_grad = _contender(nk.index_select_strided_grad)
-softmax = _contender(nk.softmax)
-log_softmax = _contender(nk.log_softmax)
-softmax_grad = _contender(nk.softmax_grad)
-log_softmax_grad = _contender(nk.log_softmax_grad)
-cross_entropy_and_grad = _contender(nk.cross_entropy_and_grad, 1)
-rnnt_grad = _contender(nk.rnnt_grad)
-rnnt_loss_and_grad = _contender(nk.rnnt_loss_and_grad, 1)
+def attention(*arrays):
+    return lambda: programs.attention(nk.softmax, *arrays)
+
+
+def training_step(*arrays):
+    return lambda: programs.training_step(nk, *arrays)
+
+
+def njit_softmax(x):
+    @numba.njit
+    def rows(x, out):
+        for row in range(len(x)):
+            nk.softmax(x[row], out=out[row])
+        return out
+
+    out = np.empty_like(x)
+    try:
+        rows(x, out)
+    except numba.TypingError as error:
+        if "Unknown attribute 'softmax'" in str(error):
+            return None
+        raise
+    return lambda: rows(x, out)
+
+
+def _with_backward(name, arrays, **options):
+    import torch
+
+    import numba_kernels.torch
+
+    if (loss := getattr(numba_kernels.torch, name, None)) is None:
+        return None
+    logits, *rest = map(torch.from_numpy, arrays)
+    logits.requires_grad_()
+    return lambda: torch.autograd.grad(loss(logits, *rest, **options), logits)[0]
 
 
 def torch_adapter(*arrays):
-    import torch
+    return _with_backward("rnnt_loss", arrays, blank=0)
 
-    from numba_kernels.torch import rnnt_loss
 
-    logits, *rest = map(torch.from_numpy, arrays)
-    logits.requires_grad_()
-    return lambda: torch.autograd.grad(rnnt_loss(logits, *rest, blank=0), logits)[0]
+def torch_cross_entropy(logits, labels, axis):
+    return _with_backward("cross_entropy", (logits, labels))

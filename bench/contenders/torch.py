@@ -20,13 +20,19 @@ def _calling(function, *args, out=None):
     return (lambda: function(*args)) if out is None else lambda: function(*args, out=out)
 
 
-def copysign(x, y, out=None):
+def copysign(x, y, out=None, where=None):
+    if where is not None:
+        return lambda: torch.where(where, torch.copysign(x, y), out, out=out)
     return _calling(torch.copysign, x, y, out=out)
 
 
 def copysign_grad(x, y, g):
     result = torch.copysign(x.requires_grad_(), y)
     return lambda: torch.autograd.grad(result, x, g, retain_graph=True)[0]
+
+
+def index_select_strided(x, index, axis):
+    return _calling(torch.select, x, axis, index)
 
 
 def index_select_strided_grad(shape, index, g, axis, out=None):
@@ -40,52 +46,88 @@ def index_select_strided_grad(shape, index, g, axis, out=None):
 
 
 def index_select(x, index, axis, out=None):
+    if axis is None:
+        return _calling(torch.take, x, index, out=out)
     return _calling(torch.index_select, x, axis, index, out=out)
 
 
-def index_select_grad(shape, index, g, axis, out=None):
+def index_select_grad(shape, index, g, axis, out=None, accumulate=False):
+    if accumulate:
+        return lambda: out.index_add_(axis, index, g)
     return lambda: (torch.zeros(shape, dtype=g.dtype) if out is None else out.zero_()).index_add_(
         axis, index, g
     )
 
 
+def _bias(where):
+    return torch.zeros(where.shape).masked_fill(~where, -torch.inf)
+
+
 def softmax(x, axis, where=None, out=None):
     if where is None:
         return _calling(torch.softmax, x, axis, out=out)
-    bias = torch.zeros(where.shape).masked_fill(~where, -torch.inf)
+    bias = _bias(where)
     if out is None:
         return lambda: torch.softmax(scores := x + bias, axis, out=scores)
     return lambda: torch.softmax(torch.add(x, bias, out=out), axis, out=out)
 
 
-def log_softmax(x, axis, out=None):
-    return _calling(torch.log_softmax, x, axis, out=out)
+def _masking(function, x, axis, where, out=None):
+    if where is None:
+        return _calling(function, x, axis, out=out)
+    bias = _bias(where)
+    return lambda: function(x + bias, axis, out=out)
 
 
-def softmax_grad(y, g, axis, out=None):
+def log_softmax(x, axis, where=None, out=None):
+    return _masking(torch.log_softmax, x, axis, where, out)
+
+
+def logsumexp(x, axis, where=None):
+    return _masking(torch.logsumexp, x, axis, where)
+
+
+def softmax_grad(y, g, axis, where=None, out=None):
+    if where is not None:
+        return lambda: torch._softmax_backward_data(g, y * where, axis, y.dtype)
     if out is None:
         return _calling(torch._softmax_backward_data, g, y, axis, y.dtype)
     return lambda: torch._softmax_backward_data(g, y, axis, y.dtype, grad_input=out)
 
 
-def log_softmax_grad(y, g, axis, out=None):
+def log_softmax_grad(y, g, axis, where=None, out=None):
+    if where is not None:
+        return lambda: torch._log_softmax_backward_data(g * where, y, axis, y.dtype).mul_(where)
     return _calling(torch._log_softmax_backward_data, g, y, axis, y.dtype, out=out)
 
 
+def cross_entropy(x, labels, axis):
+    classes_second = x if x.ndim == 1 or axis % x.ndim == 1 else x.movedim(axis, 1)
+    return _calling(torch.nn.functional.cross_entropy, classes_second, labels)
+
+
 def cross_entropy_and_grad(x, labels, axis):
-    x.requires_grad_()
-    return lambda: torch.autograd.grad(torch.nn.functional.cross_entropy(x, labels), x)[0]
+    loss = cross_entropy(x.requires_grad_(), labels, axis)
+    return lambda: torch.autograd.grad(loss(), x)[0]
 
 
 def rnnt_grad(saved, factors, out=None):
     return _calling(torch.mul, saved, factors.view(-1, 1, 1, 1), out=out)
 
 
-def rnnt_loss_and_grad(logits, *rest):
-    from torchaudio.functional import rnnt_loss
+def rnnt_loss(*tensors):
+    from torchaudio import functional
 
-    logits.requires_grad_()
-    return lambda: torch.autograd.grad(rnnt_loss(logits, *rest, blank=0), logits)[0]
+    return lambda: functional.rnnt_loss(*tensors, blank=0)
+
+
+def rnnt_loss_and_grad(logits, *rest):
+    # torchaudio refuses any other layout.
+    if not logits.requires_grad_().is_contiguous():
+        return lambda: torch.autograd.grad(rnnt_loss(logits.contiguous(), *rest)(), logits)[0]
+    loss = rnnt_loss(logits, *rest)
+    return lambda: torch.autograd.grad(loss(), logits)[0]
 
 
 torch_adapter = rnnt_loss_and_grad
+torch_cross_entropy = cross_entropy_and_grad

@@ -1,0 +1,75 @@
+"""The RNN-T loss and its backward pass."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..case import Case, Goal, cost_of_option, featured, other_dtypes, small, with_limit, with_out
+from ..inputs import between, integers, normal, spelled
+
+CHARACTERS, SPEECH = (16, 150, 41, 28), (8, 200, 51, 500)
+LIBRISPEECH_LIKE = [430, 395, 380, 360, 345, 310, 240, 100], [100, 88, 80, 78, 74, 66, 54, 20]
+
+
+def _require_lattice(shape):
+    if len(shape) != 4 or min(shape[2:]) < 2:
+        raise ValueError("RNN-T takes a shape of batch, frames, labels + 1, classes; the last two at least 2")
+
+
+def rnnt_grad(shape):
+    _require_lattice(shape)
+    return Case(
+        "rnnt_grad", spelled(shape), lambda dtype: (normal(shape, dtype), normal(shape[:1], dtype, 1))
+    )
+
+
+def rnnt_loss(shape, frames=None, counts=None):
+    _require_lattice(shape)
+
+    def build(dtype):
+        batch, most_frames, cells, classes = shape
+        labels = integers(1, classes, (batch, cells - 1))
+        lengths = frames or [most_frames] * batch, counts or [cells - 1] * batch
+        return normal(shape, dtype), *(np.int32(array) for array in (labels, *lengths))
+
+    return Case("rnnt_loss_and_grad", spelled(shape) + " ragged" * bool(frames), build)
+
+
+def through_torch(shape):
+    return replace(
+        rnnt_loss(shape),
+        op="torch_adapter",
+        goals=(Goal("torchaudio", ("torch",), 1),),
+        twin=lambda reference, *arguments: reference.rnnt_loss_and_grad(*arguments),
+    )
+
+
+MAKERS = {"rnnt_grad": rnnt_grad, "rnnt_loss_and_grad": rnnt_loss}
+
+
+def cases():
+    yield from (rnnt_grad(CHARACTERS), featured(with_limit(rnnt_grad(SPEECH))))
+    characters = rnnt_loss(CHARACTERS)
+    yield featured(replace(characters, goals=(*characters.goals, Goal("Paddle", ("paddle",), 20))))
+    # At 500 classes Paddle takes twice torchaudio's seconds, so it is left out.
+    torchaudio = (Goal("fastest peer", ("torch",), 100),)
+    yield featured(with_out(replace(rnnt_loss(SPEECH), goals=torchaudio)))
+    yield replace(rnnt_loss((1, 400, 101, 500)), goals=torchaudio)
+    yield replace(rnnt_loss((8, 430, 101, 500), *LIBRISPEECH_LIKE), goals=torchaudio)
+    yield replace(through_torch(SPEECH), group="features")
+    yield from other_dtypes(rnnt_grad((1, 400, 101, 250)), characters)
+    tiny = [make((2, 4, 4, 10)) for make in MAKERS.values()]
+    yield from (*small(*tiny), *small(*tiny, out=True), *small(replace(tiny[1], op="rnnt_loss")))
+    yield cost_of_option(characters, "grad_scale=", grad_scale=1024.0)
+
+
+def other_shapes(rng):
+    def lattice(low, high):
+        return between(rng, 3, 7), between(rng, 100, 200), between(rng, 20, 45), between(rng, low, high)
+
+    yield from (rnnt_grad(lattice(20, 60)), rnnt_grad(lattice(300, 700)))
+    yield from (rnnt_loss(lattice(20, 60)), rnnt_loss(lattice(200, 600)))
+
+
+def smoke():
+    yield from (rnnt_grad((2, 5, 4, 6)), rnnt_loss((2, 5, 4, 6)), through_torch((2, 5, 4, 6)))

@@ -1,0 +1,81 @@
+"""What a run prints: a plain table for each group."""
+
+from . import results
+from .calls import contender_of
+from .contenders import OURS
+from .measure import IDLE_SECONDS
+from .text import duration, mebibytes, plain_table, spread, times
+
+MEAN_TARGETS = {("neighbours", "fastest peer"): 3}
+# Going to sleep and waking costs the measuring thread itself up to about this much.
+IDLE_CPU_SECONDS = 5e-4
+
+
+def _verdict(target, holds):
+    return "" if target is None else f"{target:g} {'holds' if holds else 'MISSED'}"
+
+
+def _rows(record):
+    rows = [
+        [
+            outcome.goal["label"],
+            duration(outcome.ours),
+            f"{duration(outcome.theirs)} {outcome.rival}",
+            times(outcome.ratio),
+            spread(outcome.spread),
+            _verdict(outcome.goal["target"], outcome.holds),
+        ]
+        for outcome in results.outcomes(record)
+    ]
+    if not rows:
+        for entry in record["turns"]:
+            rows.append(["", "", f"{duration(results.seconds(record, entry))} {entry}", "", "", ""])
+    if not rows:
+        rows.append(["", next(iter(record["problems"].values()), "not raced"), "", "", "", ""])
+    return [["" if place else record["name"], *row] for place, row in enumerate(rows)]
+
+
+def _notes(record):
+    # PyTorch refuses reversed and byte-swapped views, which would fill the page.
+    expected = ["not offered"] + ["unsupported"] * (record["group"] == "layouts")
+    notes = [
+        f"{entry} {problem}"
+        for entry, problem in record["problems"].items()
+        if problem not in expected or (contender_of(entry) in OURS and record["turns"])
+    ]
+    if record["group"] == "yours":
+        notes += [f"{entry} {duration(results.seconds(record, entry))}" for entry in record["turns"]]
+    if record.get("memory"):
+        notes.append("extra memory " + ", ".join(f"{n} {mebibytes(b)}" for n, b in record["memory"].items()))
+    for name, used in record.get("idle", {}).items():
+        verdict = "holds" if used < IDLE_CPU_SECONDS else "MISSED"
+        notes.append(f"{name} used {duration(used)} of CPU in {duration(IDLE_SECONDS)} idle, {verdict}")
+    return [f"  {record['name']}: {'; '.join(notes)}"] if notes else []
+
+
+def _means(group, records):
+    by_label = {}
+    for outcome in results.all_outcomes({"cases": records}):
+        by_label.setdefault(outcome.goal["label"], []).append(outcome)
+    for label, found in by_label.items():
+        mean, target = results.geometric_mean(found), MEAN_TARGETS.get((group, label))
+        verdict = f", target {_verdict(target, mean >= target)}" if target else ""
+        missed = sum(not outcome.holds for outcome in found)
+        yield f"  Geometric mean, {label}: {times(mean)}{verdict} ({len(found)} raced, {missed} missed)"
+
+
+def _first_ratio(record):
+    return next((outcome.ratio for outcome in results.outcomes(record)), 0)
+
+
+def summary(run):
+    parts = []
+    for group in dict.fromkeys(record["group"] for record in run["cases"]):
+        records = [record for record in run["cases"] if record["group"] == group]
+        if group == "layouts":
+            records.sort(key=_first_ratio)
+        header = [group.upper(), "against", "ours", "theirs", "ratio", "spread", "target"]
+        table = plain_table(header, [row for record in records for row in _rows(record)])
+        notes = [note for record in records for note in _notes(record)]
+        parts.append("\n".join([table, *notes, *_means(group, records)]))
+    return "\n\n".join(parts + [f"Missing peers: {', '.join(run['missing'])}."] * bool(run["missing"]))
