@@ -5,6 +5,7 @@ import inspect
 from pathlib import Path
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from .case import DTYPES
@@ -81,4 +82,6 @@ def is_right(case, answer, result):
     found, finite = _widened(result.flat[answer.places]), np.isfinite(answer.values)
     tolerance = TOLERANCE[DTYPES[case.dtype].itemsize]
     typical = np.sqrt(np.mean(np.abs(answer.values[finite]) ** 2))
-    return np.allclose(found, answer.values, rtol=tolerance, atol=tolerance * typical)
+    # The softmax of a long float16 row is subnormal.
+    step = float(ml_dtypes.finfo(DTYPES[case.dtype]).smallest_subnormal)
+    return np.allclose(found, answer.values, rtol=tolerance, atol=tolerance * typical + step)

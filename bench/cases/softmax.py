@@ -27,10 +27,10 @@ def _case(op, shape, axis=-1):
     def build(dtype):
         if not op.endswith("grad"):
             return normal(shape, dtype), axis
-        x = normal(shape, np.float32)
-        y = np.exp(x)
-        sums = y.sum(axis, keepdims=True)
-        y = np.subtract(x, np.log(sums), y) if op.startswith("log") else np.divide(y, sums, y)
+        y = np.exp(normal(shape, np.float32))
+        y /= y.sum(axis, keepdims=True)
+        if op.startswith("log"):
+            np.log(y, y)
         return y.astype(dtype, copy=False), normal(shape, dtype, 1), axis
 
     return Case(op, spelled(shape, axis), build)
