@@ -1,10 +1,13 @@
-"""Run the four core kernels at realistic sizes, check them, and race the NumPy idiom each replaces."""
+"""Run the four core kernels at realistic sizes, check them, and race the NumPy idiom each replaces.
+
+Then race a loop with matrix products, as a program has them, against the same loop with SciPy's softmax.
+"""
 
 import statistics
 import timeit
 
-import numba
 import numpy as np
+from scipy import special
 
 import numba_kernels as nk
 
@@ -67,8 +70,20 @@ def seconds(call):
     return statistics.median(timeit.repeat(call, number=1, repeat=11))
 
 
+def attention():
+    q, k, v = normal(1024, 64) / 8, normal(64, 1024), normal(1024, 64)
+    loops = [lambda f=softmax: f(q @ k, axis=-1) @ v for softmax in (nk.softmax, special.softmax)]
+    np.testing.assert_allclose(*(loop() for loop in loops), rtol=1e-4, atol=1e-5)
+    # The mean, since a program pays for its rare stalls too; in turns, so that both meet the same noise.
+    turns = [[timeit.timeit(loop, number=20) / 20 for loop in loops] for _ in range(5)]
+    mine, theirs = np.mean(turns, axis=0)
+    print(f"\n{'in a loop':<38}{'time':>10}{'SciPy':>19}{'speed-up':>10}  check")
+    figures = f"{mine * 1e3:7.1f} ms{theirs * 1e3:16.1f} ms{theirs / mine:9.1f}x"
+    print(f"{'softmax(q @ k) @ v, (1024, 1024)':<38}{figures}  agrees")
+
+
 def main():
-    print(f"float32, {numba.get_num_threads()} threads. The first run compiles each kernel.\n")
+    print(f"float32, {nk.get_num_threads()} threads. The first run compiles each kernel.\n")
     print(f"{'kernel':<38}{'time':>10}{'GB/s':>8}{'NumPy':>11}{'speed-up':>10}  check")
     for case in (copysign, copysign_grad, strided_grad, softmax_grad, rnnt_grad):
         name, inputs, ours, numpy = case()
@@ -78,6 +93,7 @@ def main():
         mine, theirs = seconds(ours), seconds(numpy)
         figures = f"{mine * 1e3:7.1f} ms{moved / mine / 1e9:8.1f}{theirs * 1e3:8.1f} ms{theirs / mine:9.1f}x"
         print(f"{name:<38}{figures}  ok")
+    attention()
 
 
 if __name__ == "__main__":
