@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from numba_kernels._runtime import target
+from numba_kernels._compiler import target
 
 from . import arguments, measure, results
 from .checking import RESULTS

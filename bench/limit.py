@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
-import numba
 import numpy as np
 
-from numba_kernels._runtime.jit import Constant, Pointer, kernel
-from numba_kernels._runtime.launch import launch
-from numba_kernels._simd import aligned_vectors, end_streaming, load, splat, store_result
+from numba_kernels._runtime.kernels import Constant, kernel
+from numba_kernels._simd.lanes import aligned_vectors
+from numba_kernels._simd.memory import end_streaming, load, splat, store_result
+from numba_kernels._simd.pointer import Pointer
 
 CHUNK = 4096
 
@@ -31,16 +31,14 @@ def stream(
     end_streaming(streaming)
 
 
-# The package's cache does not watch this file.
-stream.dispatcher = numba.njit(nogil=True, error_model="numpy")(stream.function)
-
-
 def loop(out, arguments, bypass):
     """The call that streams into `out`, with ordinary stores or with stores that bypass the cache."""
     arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
     full = [array for array in arrays if array.shape == out.shape]
     out, *inputs = (array.reshape(-1).view(np.int32) for array in (out, *(full or arrays)))
     shift = (-(-out.size // inputs[0].size) - 1).bit_length()
-    args = (len(full), out, *(inputs * 3)[:3], out.size, shift)
-    work = out.nbytes * (1 + len(inputs))
-    return partial(launch, stream, -(-out.size // CHUNK), work, *args, bypass)
+    job = stream.job(
+        -(-out.size // CHUNK), out.nbytes * (1 + len(inputs)), reads=len(full),
+        out=out.dtype, a=out.dtype, b=out.dtype, c=out.dtype, size=out.size, shift=shift, streaming=bypass,
+    )  # fmt: skip
+    return partial(job, out, *(inputs * 3)[:3])

@@ -6,11 +6,9 @@ from pathlib import Path
 
 PAGE = Path(__file__).with_name("api.md")
 PACKAGE = PAGE.parent.parent / "numba_kernels"
-FAMILIES = {
-    "copysign": ["copysign", "copysign_grad"],
-    "index_select": ["index_select", "index_select_strided"],
-    "softmax": ["softmax", "cross_entropy"],
-    "RNN-T": ["rnnt_loss", "rnnt_grad"],
+SECTIONS = {
+    **{folder.name: [folder / "api.py"] for folder in sorted(PACKAGE.glob("_ops/[a-z]*"))},
+    "Threads and memory": [PACKAGE / "_runtime" / "threads.py", PACKAGE / "_runtime" / "memory.py"],
 }
 INTRODUCTION = """\
 <!-- Written by docs/build_api.py from the docstrings. -->
@@ -21,7 +19,7 @@ has the rules for inputs, `out=` and errors that every function shares. Also pub
 
 - `nk.copysign_ufunc`, a real `numpy.ufunc` (`.outer`, `.at`, pickling) with same-type loops for bool, the
   integers, float16, float32 and float64. It is compiled on first use.
-- `nk.reference`, a plain float64 NumPy twin of every function, with the same names and arguments.
+- `nk.reference`, a plain float64 NumPy twin of every op, with the same names and arguments.
 - `python -m numba_kernels info` and `python -m numba_kernels warmup [--dtypes float32 bfloat16 ...]`.
 """
 
@@ -63,10 +61,10 @@ def entries(file, names):
 
 def render():
     parts, public = [INTRODUCTION], exports(PACKAGE / "__init__.py")
-    for family, modules in FAMILIES.items():
-        parts.append(f"## {family}\n")
-        for module in modules:
-            parts += entries(PACKAGE / "_api" / f"{module}.py", public)
+    for title, files in SECTIONS.items():
+        parts.append(f"## {title}\n")
+        for file in files:
+            parts += entries(file, public)
     for adapter in ("torch", "jax", "dask"):
         file = PACKAGE / f"{adapter}.py"
         about = ast.get_docstring(ast.parse(file.read_text("utf-8")))

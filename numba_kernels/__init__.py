@@ -8,7 +8,12 @@ import numpy as _np
 from ._ops.copysign.api import copysign, copysign_grad
 from ._ops.copysign.ufunc import build_ufunc as _build_ufunc
 from ._ops.cross_entropy.api import cross_entropy, cross_entropy_and_grad
-from ._ops.index_select.api import index_select, index_select_grad, index_select_strided, index_select_strided_grad
+from ._ops.index_select.api import (
+    index_select,
+    index_select_grad,
+    index_select_strided,
+    index_select_strided_grad,
+)
 from ._ops.softmax.api import log_softmax, log_softmax_grad, logsumexp, softmax, softmax_grad
 from ._ops.transducer.api import rnnt_align, rnnt_grad, rnnt_loss, rnnt_loss_and_grad
 from ._runtime.memory import release_memory

@@ -13,15 +13,14 @@ import llvmlite
 import numba
 import numpy as np
 
-from . import __version__
-from ._runtime import cache, target, threading_layer
+from . import __version__, get_num_threads
+from ._compiler import cache, target
 from ._warmup import warm_ups
 
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
 def _info() -> None:
-    threading_layer.start()
     vectors = target.current()
     facts = {
         "numba_kernels": __version__,
@@ -30,8 +29,8 @@ def _info() -> None:
         "Numba": f"{numba.__version__} (llvmlite {llvmlite.__version__})",
         "vectors": f"{vectors.name}, {8 * vectors.register_bytes}-bit registers",
         "float16": "converted by the processor" if vectors.converts_float16 else "converted in software",
-        "threading layer": numba.threading_layer(),
-        "threads": numba.get_num_threads(),
+        "threading layer": "helper threads of its own",
+        "threads": get_num_threads(),
         "cache folder": cache.folder() or "none is writable, so every process compiles",
     }
     for name, value in facts.items():

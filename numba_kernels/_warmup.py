@@ -1,4 +1,4 @@
-"""Calls that between them reach every kernel that contiguous arrays of one float dtype can need."""
+"""Calls that between them reach every kernel that arrays of one float dtype can need."""
 
 from __future__ import annotations
 
@@ -9,55 +9,59 @@ import numpy as np
 
 import numba_kernels as nk
 
-from ._api.dtypes import DType
-from ._api.slabs import row_registers
+from ._core.dtypes import FLOAT32, DType, working_dtype
+from ._core.operand import mover_for
+from ._runtime import team
+from ._runtime.memory import LARGE_BYTES
 
-# Enough for threads, whose launcher is compiled too.
-_ROWS = 1 << 14
+#: (shape, axis) for each strategy of a reduction.
+_REDUCTIONS = (((2, 2), 1), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0))
 
 
-def _lengths(dtype: DType) -> list[int]:
-    """One row length for each width of vector that rows are compiled for."""
-    return list({row_registers(n, dtype): n for n in (2, 4, 8, 16, 32, 64)}.values())
+def _shared(dtype: DType) -> None:
+    team.addresses()
+    for size in (1, 2, 4, 8):
+        mover_for(size)
+    nk.copysign_ufunc(1.0, 1.0)
 
 
 def _copysign(dtype: DType) -> None:
-    x = np.ones((_ROWS, 64), dtype)
-    nk.copysign(x[0], x[0])
+    _shared(dtype)
+    x = np.ones((2, 2), dtype)
     for y in (x, 1.0):
         nk.copysign(x, y)
         nk.copysign_grad(x, y, x)
-        nk.copysign_grad(x[0], y, x if y is x else x[0])
-    nk.copysign_grad(x[:, :1], x, x)
+    nk.copysign_grad(x[0], x, x)
 
 
 def _index_select(dtype: DType) -> None:
-    x = np.ones((_ROWS, 64), dtype)
-    for index in (np.arange(_ROWS, dtype=np.int64), np.arange(_ROWS, dtype=np.int32)):
-        nk.index_select_grad(x.shape, index, nk.index_select(x, index))
-    nk.index_select(x, np.zeros(1 << 19, np.int32), None)
+    x = np.ones((2, 512), dtype)
+    for index in (np.arange(2, dtype=np.int64), np.arange(2, dtype=np.int32)):
+        nk.index_select(x.T, index, None)
+        nk.index_select_grad(2, index, x[0, :2])
+        # Rows long enough, and a table large enough, to be sorted.
+        nk.index_select_grad((LARGE_BYTES // x[0].nbytes, 512), index, nk.index_select(x, index))
     nk.index_select_strided_grad((2, *x.shape), 0, x)
     nk.index_select_strided_grad((*x.shape, 2), 0, x, -1)
-    nk.index_select_strided_grad((2, _ROWS, 32), 0, x[:, ::2])
+    nk.index_select_strided_grad((2, 2, 256), 0, x[:, ::2])
 
 
 def _softmax(forward: Callable[..., object], backward: Callable[..., object], dtype: DType) -> None:
-    for n, axis in [(n, -1) for n in _lengths(dtype)] + [(64, 0)]:
-        x = np.ones((_ROWS, n), dtype)
-        for where in (None, np.ones(n, bool)):
-            forward(x, axis, where=where)
-            backward(x, x, axis, where=where)
+    for shape, axis in _REDUCTIONS:
+        forward(x := np.ones(shape, dtype), axis)
+        backward(x, x, axis)
 
 
 def _cross_entropy(dtype: DType) -> None:
-    for shape in [(_ROWS, n) for n in _lengths(dtype)] + [(4, 4, _ROWS)]:
-        for labels in (np.int64, np.int32):
-            nk.cross_entropy(np.ones(shape, dtype), np.zeros(shape[:1] + shape[2:], labels), 1)
+    for shape, axis in _REDUCTIONS[:3]:
+        x = np.ones(shape, dtype)
+        nk.cross_entropy(x, np.zeros(shape[1 - axis], int), axis, weight=np.ones(shape[axis], FLOAT32))
+        nk.cross_entropy(x, x.astype(working_dtype(dtype)), axis)
 
 
 def _rnnt(dtype: DType) -> None:
-    for n in _lengths(dtype):
-        batch = np.ones((2, 1024, 8, n), dtype), [[1] * 7] * 2, [1024] * 2, [7] * 2
+    for n in (2, 4, 8, 16, 32, 64):
+        batch = np.ones((1, 2, 2, n), dtype), [[1]], [2], [1]
         nk.rnnt_grad(nk.rnnt_loss_and_grad(*batch)[1], 1.0)
         nk.rnnt_align(*batch)
 

@@ -7,8 +7,7 @@ chunks their size. Shapes and dtypes are checked at once; indices, labels and le
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,23 +15,40 @@ import numpy as np
 
 import numba_kernels as nk
 
-from ._api.arguments import as_array, as_axes, as_axis, as_shape, check_reduction, check_shape
-from ._api.copysign import as_signs, broadcast_shape
-from ._api.dtypes import FLOAT64, INT64, Array, converted, is_float, native, working_dtype
-from ._api.indices import flat_indices, selected_shape
-from ._api.losses import gradient_scale
-from ._api.rnnt_batch import check_shapes
-from ._api.rnnt_grad import check_factors
+from ._core.arguments import as_finite, as_flag
+from ._core.dtypes import INT64, Array, converted
 from ._extras import needs_extra
+from ._ops.copysign import plan as _copysign
+from ._ops.index_select import plan as _index_select
+from ._ops.index_select.indices import check_indices
+from ._ops.index_select.selection import selected_shape
+from ._ops.softmax import plan as _softmax
+from ._ops.transducer import plan as _transducer
+from ._ops.transducer.scaling import describe_scaling
 
 with needs_extra("dask"):
     import dask.array as da
 
+    from ._adapters.dask_chunks import (
+        chunked_like,
+        lazy,
+        lazy_integers,
+        map_chunks,
+        rounded,
+        summed,
+        summed_dtype,
+        with_whole,
+    )
+    from ._adapters.dask_losses import cross_entropy_loss, sequence_loss
+
 __all__ = [
     "copysign_grad",
+    "cross_entropy",
+    "cross_entropy_and_grad",
     "index_select_grad",
     "log_softmax",
     "log_softmax_grad",
+    "logsumexp",
     "rnnt_grad",
     "rnnt_loss",
     "rnnt_loss_and_grad",
@@ -41,84 +57,80 @@ __all__ = [
 ]
 
 
-def _lazy(value: Any, name: str) -> Any:
-    array = value if isinstance(value, da.Array) else da.from_array(as_array(value, name))
-    as_array(array._meta, name)  # refuses masked chunks
-    if math.isnan(array.size):
-        raise ValueError(f"{name} must have known chunk sizes: call {name}.compute_chunk_sizes()")
-    return array
+def _masked_block(op: Callable[..., Array], is_masked: bool, *blocks: Array) -> Array:
+    return op(*blocks[:-1], where=blocks[-1]) if is_masked else op(*blocks)
 
 
-def _sample(array: Any, shape: tuple[int, ...] = (0,)) -> Array:
-    """A tiny stand-in, on which the eager op checks dtypes and options and finds the result's dtype."""
-    return np.ones(shape, array.dtype)
-
-
-def _with_whole(array: Any, axes: Sequence[int]) -> Any:
-    if all(array.numblocks[axis] == 1 for axis in axes):
-        return array
-    chunks = [-1 if axis in axes else "auto" for axis in range(array.ndim)]
-    limit = math.prod(array.chunksize) * array.itemsize
-    return array.rechunk(tuple(chunks) if array.size else -1, block_size_limit=limit)
-
-
-def _chunked_like(array: Any, other: Any) -> Any:
-    """`array`, with `other`'s dimensions and, where it is not broadcast, its chunks."""
-    array = array[(None,) * (other.ndim - array.ndim)]
-    triples = zip(array.shape, other.shape, other.chunks, strict=True)
-    return array.rechunk(tuple(chunks if own == full else -1 for own, full, chunks in triples))
-
-
-def _map(function: Callable[..., Any], *arrays: Any, dtype: Any, chunks: Any) -> Any:
-    return da.map_blocks(function, *arrays, chunks=chunks, meta=np.empty((0,) * len(chunks), dtype))
-
-
-def _softmax_block(op: Callable[..., Array], axes: tuple[int, ...], masked: bool, *blocks: Array) -> Array:
-    return op(*blocks[:-1], axes, where=blocks[-1]) if masked else op(*blocks, axes)
-
-
-def _softmax_family(op: Callable[..., Array], named: dict[str, Any], axis: Any, where: Any) -> Any:
-    lead, *others = arrays = [_lazy(value, name) for name, value in named.items()]
-    for other in others:
-        check_shape(other, lead.shape, "out_grad", "that of y")
-    mask = None if where is None else _lazy(where, "where")
-    dtype = op(*map(_sample, arrays), where=None if mask is None else _sample(mask)).dtype
-    if mask is not None:
-        pairs = zip(mask.shape[::-1], lead.shape[::-1], strict=False)
-        if mask.ndim > lead.ndim or any(own not in (1, full) for own, full in pairs):
-            raise ValueError(f"where must broadcast to shape {lead.shape}, got {mask.shape}")
-        others.append(mask)
-    axes = as_axes(axis, lead.ndim)
-    lead = _with_whole(lead, axes)
-    block = partial(_softmax_block, op, axes, mask is not None)
-    return _map(
-        block, lead, *(_chunked_like(other, lead) for other in others), dtype=dtype, chunks=lead.chunks
+def _along_axes(
+    op: Callable[..., Array], named: dict[str, Any], axis: Any, where: Any, **options: Any
+) -> Any:
+    lead, *others = [lazy(value, name) for name, value in named.items()]
+    masks = [] if where is None else [lazy(where, "where")]
+    result, axes = _softmax.describe(lead, next(iter(others), None), next(iter(masks), None), axis)
+    _softmax.as_scale(options.get("scale", 1.0))
+    lead = with_whole(lead, axes)
+    chunks = tuple(
+        (1,) if op is nk.logsumexp and own in axes else sizes for own, sizes in enumerate(lead.chunks)
     )
+    block = partial(_masked_block, partial(op, axis=axes, **options), bool(masks))
+    rest = (chunked_like(other, lead) for other in others + masks)
+    return map_chunks(block, lead, *rest, dtype=result.dtype, chunks=chunks), axes
 
 
-def softmax(x: Any, axis: Any = -1, *, where: Any = None) -> Any:
+def softmax(x: Any, axis: Any = -1, *, where: Any = None, scale: float = 1.0) -> Any:
     """Lazy `numba_kernels.softmax`."""
-    return _softmax_family(nk.softmax, {"x": x}, axis, where)
+    return _along_axes(nk.softmax, {"x": x}, axis, where, scale=scale)[0]
 
 
-def log_softmax(x: Any, axis: Any = -1, *, where: Any = None) -> Any:
+def log_softmax(x: Any, axis: Any = -1, *, where: Any = None, scale: float = 1.0) -> Any:
     """Lazy `numba_kernels.log_softmax`."""
-    return _softmax_family(nk.log_softmax, {"x": x}, axis, where)
+    return _along_axes(nk.log_softmax, {"x": x}, axis, where, scale=scale)[0]
 
 
-def softmax_grad(y: Any, out_grad: Any, axis: Any = -1, *, where: Any = None) -> Any:
+def softmax_grad(y: Any, out_grad: Any, axis: Any = -1, *, where: Any = None, scale: float = 1.0) -> Any:
     """Lazy `numba_kernels.softmax_grad`."""
-    return _softmax_family(nk.softmax_grad, {"y": y, "out_grad": out_grad}, axis, where)
+    return _along_axes(nk.softmax_grad, {"y": y, "out_grad": out_grad}, axis, where, scale=scale)[0]
 
 
-def log_softmax_grad(y: Any, out_grad: Any, axis: Any = -1, *, where: Any = None) -> Any:
+def log_softmax_grad(y: Any, out_grad: Any, axis: Any = -1, *, where: Any = None, scale: float = 1.0) -> Any:
     """Lazy `numba_kernels.log_softmax_grad`."""
-    return _softmax_family(nk.log_softmax_grad, {"y": y, "out_grad": out_grad}, axis, where)
+    return _along_axes(nk.log_softmax_grad, {"y": y, "out_grad": out_grad}, axis, where, scale=scale)[0]
 
 
-def _summed_dtype(dtype: Any) -> Any:
-    """What partial sums travel as, so that a 16-bit result is still rounded only once."""
-    return working_dtype(dtype) if is_float(dtype) else native(dtype)
+def logsumexp(x: Any, axis: Any = -1, *, where: Any = None, keepdims: bool = False) -> Any:
+    """Lazy `numba_kernels.logsumexp`."""
+    sums, axes = _along_axes(nk.logsumexp, {"x": x}, axis, where, keepdims=True)
+    return sums if as_flag(keepdims, "keepdims") else sums.squeeze(axes)
+
+
+def cross_entropy(
+    logits: Any,
+    labels: Any,
+    axis: int = -1,
+    *,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    weight: Any = None,
+) -> Any:
+    """Lazy `numba_kernels.cross_entropy`."""
+    return cross_entropy_loss(logits, labels, weight, axis, ignore_index, label_smoothing, reduction, None)[0]
+
+
+def cross_entropy_and_grad(
+    logits: Any,
+    labels: Any,
+    axis: int = -1,
+    *,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    weight: Any = None,
+    grad_scale: float = 1.0,
+) -> tuple[Any, Any]:
+    """Lazy `numba_kernels.cross_entropy_and_grad`. Compute both results together to do the work once."""
+    scale = as_finite(grad_scale, "grad_scale")
+    return cross_entropy_loss(logits, labels, weight, axis, ignore_index, label_smoothing, reduction, scale)
 
 
 def _copysign_grad_block(dtype: Any, x: Array, y: Array, g: Array) -> Array:
@@ -127,24 +139,24 @@ def _copysign_grad_block(dtype: Any, x: Array, y: Array, g: Array) -> Array:
 
 def copysign_grad(x: Any, y: Any, out_grad: Any) -> tuple[Any, Any]:
     """Lazy `numba_kernels.copysign_grad`."""
-    y = as_signs(y).astype(type(y)) if type(y) in (int, float) else y
-    x, y, g = _lazy(x, "x"), _lazy(y, "y"), _lazy(out_grad, "out_grad")
-    dtype = nk.copysign_grad(_sample(x), _sample(y), _sample(g))[0].dtype
-    check_shape(g, broadcast_shape(x, y), "out_grad", "the broadcast shape of x and y")
-    wide_x = _chunked_like(x, g)
-    summed = tuple(axis for axis in range(g.ndim) if wide_x.shape[axis] != g.shape[axis])
-    partial_dtype = _summed_dtype(dtype) if summed else dtype
-    chunks = tuple((1,) * len(sizes) if axis in summed else sizes for axis, sizes in enumerate(g.chunks))
+    y = np.array(-1 if _copysign.sign_of(y) else 1, type(y)) if type(y) in (int, float) else y
+    x, y, g = lazy(x, "x"), lazy(y, "y"), lazy(out_grad, "out_grad")
+    dtype = _copysign.describe_grad(x, y, g).dtype
+    wide_x = chunked_like(x, g)
+    axes = tuple(axis for axis in range(g.ndim) if wide_x.shape[axis] != g.shape[axis])
+    partial_dtype = summed_dtype(dtype) if axes else dtype
+    chunks = tuple((1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(g.chunks))
     block = partial(_copysign_grad_block, partial_dtype)
-    grad = _map(block, wide_x, _chunked_like(y, g), g, dtype=partial_dtype, chunks=chunks)
-    if summed:
-        grad = grad.sum(summed, dtype=partial_dtype, keepdims=True).astype(dtype)
+    grad = map_chunks(block, wide_x, chunked_like(y, g), g, dtype=partial_dtype, chunks=chunks)
+    if axes:
+        grad = rounded(summed(grad, axes, partial_dtype, keepdims=True), dtype)
     return grad[(0,) * (g.ndim - x.ndim)], da.zeros(y.shape, dtype=dtype, chunks=y.chunks)
 
 
 def _scatter_block(g: Array, index: Array, rows: Array, *, n: int, axis: int, dtype: Any) -> Array:
     """What one chunk of picks adds to the destinations `rows`, with a length-1 axis for that chunk."""
-    local = flat_indices(index, n) % np.int64(max(n, 1)) - (rows[0] if rows.size else 0)
+    check_indices(index, n)
+    local = index.astype(INT64) % np.int64(max(n, 1)) - (rows[0] if rows.size else 0)
     own = np.flatnonzero((local >= 0) & (local < rows.size))
     terms = converted(nk.index_select(g, own, axis), dtype)
     return nk.index_select_grad(selected_shape(g.shape, axis, rows.shape), local[own], terms, axis)[None]
@@ -155,24 +167,22 @@ def index_select_grad(x_shape: Any, index: Any, out_grad: Any, axis: int | None 
 
     Each chunk of indices is summed on its own first, so the last bits depend on the chunking.
     """
-    x_shape, g = as_shape(x_shape, "x_shape"), _lazy(out_grad, "out_grad")
-    index = _lazy(np.asarray(index, INT64) if isinstance(index, list) and not index else index, "index")
-    dtype = nk.index_select_grad(0, _sample(index), _sample(g)).dtype
-    shape, along = ((math.prod(x_shape),), 0) if axis is None else (x_shape, as_axis(axis, len(x_shape)))
-    check_shape(g, selected_shape(shape, along, index.shape), "out_grad", "that of the selection")
+    index, g = lazy_integers(index, "index"), lazy(out_grad, "out_grad")
+    x_shape, dtype = _index_select.describe_grad(x_shape, index, g, axis)
+    shape, along = _index_select.indexed_axis(x_shape, axis)
     if not g.size:
         return da.zeros(x_shape, dtype=dtype)
     g = g.reshape(selected_shape(shape, along, (index.size,)))
     index = index.reshape(-1).rechunk((g.chunks[along],))
     like = da.empty(shape, dtype=dtype, chunks=selected_shape(g.chunks, along, ("auto",)))  # type: ignore[arg-type]
     rows = da.arange(shape[along], chunks=(like.chunks[along],))
-    axes, picks, wide = tuple(range(g.ndim)), g.ndim, _summed_dtype(dtype)
+    axes, picks, wide = tuple(range(g.ndim)), g.ndim, summed_dtype(dtype)
     partial_sums = da.blockwise(
         partial(_scatter_block, n=shape[along], axis=along, dtype=wide), (picks, *axes),
         g, selected_shape(axes, along, (picks,)), index, (picks,), rows, (along,),
         adjust_chunks={picks: 1}, meta=np.empty((0,) * (g.ndim + 1), wide),
     )  # fmt: skip
-    return partial_sums.sum(0, dtype=wide).astype(dtype).reshape(x_shape)
+    return rounded(summed(partial_sums, 0, wide), dtype).reshape(x_shape)
 
 
 def _rnnt_grad_block(saved: Array, factors: Array) -> Array:
@@ -181,55 +191,10 @@ def _rnnt_grad_block(saved: Array, factors: Array) -> Array:
 
 def rnnt_grad(saved_grad: Any, loss_grad: Any) -> Any:
     """Lazy `numba_kernels.rnnt_grad`."""
-    saved, factors = _lazy(saved_grad, "saved_grad"), _lazy(loss_grad, "loss_grad")
-    check_factors(saved, factors)
-    dtype = nk.rnnt_grad(_sample(saved, (0,) * 4), _sample(factors)).dtype
-    factors = _chunked_like(factors[..., None, None, None], saved)
-    return _map(_rnnt_grad_block, saved, factors, dtype=dtype, chunks=saved.chunks)
-
-
-def _rnnt_block(op: Callable[..., Any], *blocks: Array) -> Any:
-    *inputs, samples = blocks
-    try:
-        return op(*inputs)
-    except ValueError as error:
-        raise ValueError(f"{error} of the chunk that starts at sample {samples[0]}") from None
-
-
-def _per_sample_chunk(op: Any, inputs: Sequence[Any], reduction: str, **options: Any) -> Any:
-    """Apply `op` to chunks of whole samples. The result's blocks are whatever `op` returns."""
-    names = ("logits", "labels", "input_lengths", "label_lengths")
-    logits, labels, frames, counts = (_lazy(value, name) for value, name in zip(inputs, names, strict=True))
-    check_reduction(reduction)
-    check_shapes(logits, labels, frames, counts, options["blank"])
-    op = partial(op, reduction="none", **options)
-    op(_sample(logits, (0, *logits.shape[1:])), _sample(labels, (0, 0)), _sample(frames), _sample(counts))
-    logits = _with_whole(logits, (1, 2, 3))
-    labels = labels.rechunk((logits.chunks[0], -1))
-    frames, counts, samples = (a.rechunk(logits.chunks[:1]) for a in (frames, counts, da.arange(len(logits))))
-    return da.blockwise(
-        partial(_rnnt_block, op), "btud",
-        logits, "btud", labels, "bl", frames, "b", counts, "b", samples, "b",
-        concatenate=True, meta=np.empty((0,) * 4, native(logits.dtype)),
-    )  # fmt: skip
-
-
-def _losses_of(nested: Any) -> Any:
-    block = nested[0][0][0]
-    return block[0] if isinstance(block, tuple) else block
-
-
-def _reduced_losses(blocks: Any, reduction: str) -> Any:
-    dtype = working_dtype(blocks.dtype)
-    # Each block is a Python object that only `_losses_of` opens, so Dask must not concatenate it.
-    losses = da.blockwise(_losses_of, "b", blocks, "btud", concatenate=False, meta=np.empty(0, dtype))
-    if reduction == "none":
-        return losses
-    return getattr(losses, reduction)(dtype=FLOAT64).astype(dtype)
-
-
-def _gradient_of(scale: float, block: tuple[Array, Array]) -> Array:
-    return block[1] if scale == 1.0 else nk.rnnt_grad(block[1], scale)
+    saved, factors = lazy(saved_grad, "saved_grad"), lazy(loss_grad, "loss_grad")
+    dtype = describe_scaling(saved, factors).dtype
+    factors = chunked_like(factors[..., None, None, None], saved)
+    return map_chunks(_rnnt_grad_block, saved, factors, dtype=dtype, chunks=saved.chunks)
 
 
 def rnnt_loss(
@@ -244,8 +209,8 @@ def rnnt_loss(
 ) -> Any:
     """Lazy `numba_kernels.rnnt_loss`. One sample's logits must fit in a worker's memory."""
     inputs = (logits, labels, input_lengths, label_lengths)
-    blocks = _per_sample_chunk(nk.rnnt_loss, inputs, reduction, blank=blank, from_logits=from_logits)
-    return _reduced_losses(blocks, reduction)
+    options = {"blank": blank, "from_logits": as_flag(from_logits, "from_logits")}
+    return sequence_loss(nk.rnnt_loss, _transducer.describe, inputs, reduction, **options)[0]
 
 
 def rnnt_loss_and_grad(
@@ -259,11 +224,12 @@ def rnnt_loss_and_grad(
     reduction: str = "mean",
     fastemit_lambda: float = 0.0,
     clamp: float | None = None,
+    grad_scale: float = 1.0,
 ) -> tuple[Any, Any]:
     """Lazy `numba_kernels.rnnt_loss_and_grad`. Compute both results together to do the work once."""
-    blocks = _per_sample_chunk(
-        nk.rnnt_loss_and_grad, (logits, labels, input_lengths, label_lengths), reduction,
-        blank=blank, from_logits=from_logits, fastemit_lambda=fastemit_lambda, clamp=clamp,
+    _transducer.gradient_options(fastemit_lambda, clamp)
+    return sequence_loss(
+        nk.rnnt_loss_and_grad, _transducer.describe, (logits, labels, input_lengths, label_lengths),
+        reduction, blank=blank, from_logits=as_flag(from_logits, "from_logits"),
+        fastemit_lambda=fastemit_lambda, clamp=clamp, grad_scale=grad_scale,
     )  # fmt: skip
-    scaled = partial(_gradient_of, gradient_scale(reduction, len(blocks)))
-    return _reduced_losses(blocks, reduction), _map(scaled, blocks, dtype=blocks.dtype, chunks=blocks.chunks)

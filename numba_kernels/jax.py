@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ._adapters.loss import reduced
 from ._adapters.rnnt import RNNT
-from ._api.arguments import as_flag, check_reduction
-from ._api.dtypes import FLOATS, is_float
-from ._api.rnnt_batch import check_shapes, gradient_options
+from ._core.arguments import as_flag, check_integers, check_reduction
+from ._core.samples import NAMES
 from ._extras import needs_extra
+from ._ops.transducer.plan import describe, gradient_options
 
 with needs_extra("jax"):
     import jax.numpy as jnp
@@ -19,6 +17,16 @@ with needs_extra("jax"):
     from ._adapters.jax_loss import sample_losses
 
 __all__ = ["rnnt_loss"]
+
+
+def _as_samples(*values: Any) -> tuple[Any, Any, Any]:
+    # An empty list becomes floats.
+    labels, frames, counts = (
+        array if array.size else array.astype("int32") for array in map(jnp.asarray, values)
+    )
+    for name, array in zip(NAMES, (labels, frames, counts), strict=True):
+        check_integers(array, name)
+    return labels, frames, counts
 
 
 def rnnt_loss(
@@ -37,15 +45,9 @@ def rnnt_loss(
     The keyword arguments must be static under `jit`. Shapes and dtypes are checked when tracing. Bad
     lengths or labels are found when the computation runs, and JAX wraps that error in its own.
     """
-    arrays = [jnp.asarray(array) for array in (logits, labels, input_lengths, label_lengths)]
-    if not is_float(np.dtype(arrays[0].dtype)):
-        raise TypeError(f"logits must be {FLOATS}, got dtype {arrays[0].dtype}")
-    for name, array in zip(("labels", "input_lengths", "label_lengths"), arrays[1:], strict=True):
-        if array.size and array.dtype.kind not in "iu":
-            raise TypeError(f"{name} must hold integers, got dtype {array.dtype}")
-    arrays[1:] = [array if array.size else array.astype(np.int32) for array in arrays[1:]]
+    arrays = jnp.asarray(logits), *_as_samples(labels, input_lengths, label_lengths)
     check_reduction(reduction)
-    blank = check_shapes(arrays[0], arrays[1], arrays[2], arrays[3], blank)
+    blank = describe(*arrays, blank)[2]
     fastemit, _ = gradient_options(fastemit_lambda, None)
     options = (blank, 0.0, as_flag(from_logits, "from_logits"), fastemit)
-    return reduced(sample_losses(RNNT, tuple(arrays), options), reduction)
+    return reduced(sample_losses(RNNT, arrays, options), reduction)

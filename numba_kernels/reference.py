@@ -23,6 +23,7 @@ __all__ = [
     "index_select_strided_grad",
     "log_softmax",
     "log_softmax_grad",
+    "logsumexp",
     "rnnt_align",
     "rnnt_grad",
     "rnnt_loss",
@@ -56,7 +57,7 @@ def _result(values: Any, out: _Array | None) -> _Array:
     return out
 
 
-def _reduced(losses: _Array, reduction: str, count: int) -> Any:
+def _reduced(losses: _Array, reduction: str, count: float) -> Any:
     return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / np.float64(count)}[reduction]
 
 
@@ -142,23 +143,53 @@ def _sum(values: _Array, axis: _Axes) -> Any:
     return _float64(values.sum(axis if values.ndim else None, np.longdouble, keepdims=True))
 
 
+def _peak(x: _Array, axis: _Axes) -> Any:
+    return x.max(axis if x.ndim else None, keepdims=True, initial=-np.inf)
+
+
+def _log_total(shifted: _Array, axis: _Axes) -> Any:
+    """``log(sum(exp(shifted)))`` for a peak of 0. Its own 1 is left out, so that a tiny rest still counts."""
+    return np.log1p(_sum(np.exp(shifted) * (shifted != 0), axis) + (_sum(shifted == 0, axis) - 1))
+
+
+@_quiet
+def logsumexp(
+    x: ArrayLike, axis: _Axes = -1, *, where: ArrayLike | None = None, keepdims: bool = False
+) -> Any:
+    """``log(sum(exp(x)))``."""
+    x = _keep(_float64(x), where, -np.inf)
+    peak = _peak(x, axis)
+    result = np.where(np.isfinite(peak), peak + _log_total(x - peak, axis), peak)
+    return (result if keepdims else result.squeeze(axis if x.ndim else None))[()]
+
+
 @_quiet
 def log_softmax(
-    x: ArrayLike, axis: _Axes = -1, *, where: ArrayLike | None = None, out: _Array | None = None
+    x: ArrayLike,
+    axis: _Axes = -1,
+    *,
+    where: ArrayLike | None = None,
+    scale: float = 1.0,
+    out: _Array | None = None,
 ) -> _Array:
     """``x - log(sum(exp(x)))``."""
     x = _keep(_float64(x), where, -np.inf)
-    shifted = x - x.max(axis if x.ndim else None, keepdims=True, initial=-np.inf)
-    return _result(_keep(shifted - np.log(_sum(np.exp(shifted), axis)), where, -np.inf), out)
+    shifted = (x - _peak(x, axis)) * scale
+    return _result(_keep(shifted - _log_total(shifted, axis), where, -np.inf), out)
 
 
 @_quiet
 def softmax(
-    x: ArrayLike, axis: _Axes = -1, *, where: ArrayLike | None = None, out: _Array | None = None
+    x: ArrayLike,
+    axis: _Axes = -1,
+    *,
+    where: ArrayLike | None = None,
+    scale: float = 1.0,
+    out: _Array | None = None,
 ) -> _Array:
     """``exp(x) / sum(exp(x))``."""
     x = _keep(_float64(x), where, -np.inf)
-    weights = np.exp(x - x.max(axis if x.ndim else None, keepdims=True, initial=-np.inf))
+    weights = np.exp((x - _peak(x, axis)) * scale)
     return _result(_keep(weights / _sum(weights, axis), where, 0.0), out)
 
 
@@ -169,10 +200,11 @@ def softmax_grad(
     axis: _Axes = -1,
     *,
     where: ArrayLike | None = None,
+    scale: float = 1.0,
     out: _Array | None = None,
 ) -> _Array:
     """``y * (g - sum(g * y))``."""
-    y, g = _float64(y), _float64(out_grad)
+    y, g = _float64(y), _float64(out_grad) * scale
     return _result(_keep(y * (g - _sum(_keep(g * y, where, 0.0), axis)), where, 0.0), out)
 
 
@@ -183,10 +215,11 @@ def log_softmax_grad(
     axis: _Axes = -1,
     *,
     where: ArrayLike | None = None,
+    scale: float = 1.0,
     out: _Array | None = None,
 ) -> _Array:
     """``g - exp(y) * sum(g)``."""
-    y, g = _float64(y), _float64(out_grad)
+    y, g = _float64(y), _float64(out_grad) * scale
     return _result(_keep(g - np.exp(y) * _sum(_keep(g, where, 0.0), axis), where, 0.0), out)
 
 
@@ -198,11 +231,12 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    weight: ArrayLike | None = None,
 ) -> Any:
     """The loss of `cross_entropy_and_grad`."""
     return cross_entropy_and_grad(
         logits, labels, axis,
-        ignore_index=ignore_index, label_smoothing=label_smoothing, reduction=reduction,
+        ignore_index=ignore_index, label_smoothing=label_smoothing, reduction=reduction, weight=weight,
     )[0]  # fmt: skip
 
 
@@ -215,16 +249,31 @@ def cross_entropy_and_grad(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    weight: ArrayLike | None = None,
+    grad_scale: float = 1.0,
     out: _Array | None = None,
 ) -> tuple[Any, _Array]:
-    """``-sum(target * log_softmax(logits))`` and ``softmax(logits) - target``."""
-    x, labels = np.moveaxis(_float64(logits), axis, -1), np.asarray(labels)[..., None]
-    classes, counted = x.shape[-1], labels != ignore_index
-    target = (np.arange(classes) == labels) * (1 - label_smoothing) + label_smoothing / max(classes, 1)
-    losses = -np.where(counted & (target > 0), target * log_softmax(x), 0.0).sum(-1)
-    grad = (softmax(x) - target) / (counted.sum() if reduction == "mean" else 1)
-    grad = np.moveaxis(np.where(counted, grad, 0.0), -1, axis)
-    return _reduced(np.asarray(losses), reduction, int(counted.sum())), _result(grad, out)
+    """``-sum(target * log_softmax(logits))`` and ``sum(target) * softmax(logits) - target``."""
+    x, labels = np.moveaxis(_float64(logits), axis, -1), np.asarray(labels)
+    classes = x.shape[-1]
+    weights = np.ones(classes) if weight is None else _float64(weight)
+    if labels.ndim == x.ndim:
+        target, counted, count = (
+            np.moveaxis(_float64(labels), axis, -1),
+            np.True_,
+            float(np.prod(x.shape[:-1])),
+        )
+    else:
+        counted = labels[..., None] != ignore_index
+        target = counted & (np.arange(classes) == labels[..., None])
+        count = (target * weights).sum()
+    target = weights * (target * (1 - label_smoothing) + label_smoothing / max(classes, 1))
+    log_p, mass = log_softmax(x), target.sum(-1, keepdims=True)
+    losses = -np.where(counted & ((target != 0) | np.isnan(log_p)), target * log_p, 0.0).sum(-1)
+    # Near 1, a probability is best known as its distance from 1.
+    grad = np.where(log_p > -0.5, mass * np.expm1(log_p) + (mass - target), mass * softmax(x) - target)
+    grad = np.where(counted, grad * grad_scale / (count if reduction == "mean" else 1), 0.0)
+    return _reduced(np.asarray(losses), reduction, count), _result(np.moveaxis(grad, -1, axis), out)
 
 
 @_quiet
@@ -295,6 +344,7 @@ def rnnt_loss_and_grad(
     reduction: str = "mean",
     fastemit_lambda: float = 0.0,
     clamp: float | None = None,
+    grad_scale: float = 1.0,
     out: _Array | None = None,
 ) -> tuple[Any, _Array]:
     """The forward-backward algorithm, one cell at a time."""
@@ -313,7 +363,7 @@ def rnnt_loss_and_grad(
             grad -= np.exp(lp) * grad.sum(-1, keepdims=True)
     if clamp is not None:
         grads = grads.clip(-clamp, clamp)
-    grads /= len(samples) if reduction == "mean" else 1
+    grads = grads * grad_scale / (len(samples) if reduction == "mean" else 1)
     return _reduced(losses, reduction, len(samples)), _result(grads, out)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ._adapters.loss import reduced
-from ._api.arguments import check_reduction
+from ._core.arguments import check_reduction
 from ._extras import needs_extra
 
 with needs_extra("torch"):

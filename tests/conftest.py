@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from numba_kernels._api import softmax_plan
-from numba_kernels._runtime.jit import Kernel
+from numba_kernels._runtime import memory
+from numba_kernels._runtime.kernels import Kernel
 
-from .support.ops import set_threaded_work
+from .support.ops import forget_plans, set_threaded_work
 
 # A first example may compile, so there is no deadline.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -25,17 +25,36 @@ def rng():
 def either_path(request, monkeypatch):
     """Run a test once without threads, and once with them however small its arrays are."""
     set_threaded_work(1 if request.param == "threaded" else 1 << 62, monkeypatch.setattr)
+    yield
+    forget_plans()
+
+
+@pytest.fixture
+def all_large(monkeypatch):
+    """Call this to have every result count as large: recycled, or written past the cache."""
+
+    def start():
+        monkeypatch.setattr(memory, "LARGE_BYTES", 1)
+        forget_plans()
+
+    yield start
+    forget_plans()
+    memory.release_memory()
 
 
 @pytest.fixture
 def kernels_run(monkeypatch):
-    """The names of the kernels that have been looked up for a launch, to prove that a path was taken."""
-    names = []
-    softmax_plan._plain_call.cache_clear()  # or it would not look its kernel up again
+    """The kernels that have run, to prove that a path was taken. Checks of values are left out."""
+    names, plain_job = [], Kernel.job
 
-    def recording(kernel, key):
-        names.append(kernel.function.__name__)
-        return dict.__getitem__(kernel, key)
+    def recording_job(kernel, *args, **arguments):
+        job, name = plain_job(kernel, *args, **arguments), kernel.function.__name__
+        if name == "apply_elementwise":
+            name = type(arguments["formula"]).__name__
+        is_bookkeeping = name.startswith("count_") or name in ("lay_out", "add_losses")
+        return job if is_bookkeeping else lambda *values: (names.append(name), job(*values))[1]
 
-    monkeypatch.setattr(Kernel, "__getitem__", recording, raising=False)
-    return names
+    monkeypatch.setattr(Kernel, "job", recording_job)
+    forget_plans()
+    yield names
+    forget_plans()

@@ -1,8 +1,11 @@
 """The compile cache, on a private copy of the package."""
 
+import hashlib
 import os
 import shutil
 import sys
+import tempfile
+import time
 
 import pytest
 
@@ -12,7 +15,7 @@ from .support.processes import ROOT, finish, run_code, start_python
 PROGRAM = """
 import os, sys, numpy as np, numba_kernels as nk
 from numba.core import event
-from numba_kernels._runtime import cache
+from numba_kernels._compiler import cache
 if os.environ.get("WITHOUT_PRIVILEGES") and os.geteuid() == 0:
     import ctypes
     header, no_capabilities = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
@@ -40,7 +43,7 @@ class Install:
         return float(result), int(compiles) > 0, folder
 
     def entries(self):
-        return list(self.package.glob("__pycache__/kernels/*/*"))
+        return list(self.site.glob(".numba_kernels-cache/*"))
 
 
 def make_read_only(root):
@@ -55,17 +58,85 @@ def install(tmp_path):
         os.chmod(folder, 0o755)
 
 
-def test_a_second_process_compiles_nothing_until_the_vector_layer_changes(install):
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_an_edit_recompiles_what_it_touches_and_nothing_else(install):
     assert install.run()[:2] == (3, True)
     assert install.run()[:2] == (3, False)
-    vector = install.package / "_simd" / "vector.py"
-    vector.write_text(vector.read_text().replace('("mul", "fmul"', '("mul", "fadd"'))
-    assert install.run()[:2] == (4, True)
-    assert len({entry.parent for entry in install.entries()}) == 1  # the old folder is gone
+    edit(install.package / "_ops" / "softmax" / "kernels.py", "1.0 / total", "2.0 / total")
+    assert install.run()[:2] == (3, False)
+    edit(
+        install.package / "_ops" / "transducer" / "scaling.py",
+        "load(factors, lanes)",
+        "load(factors, lanes) * 3",
+    )
+    assert install.run()[:2] == (9, True)
+    edit(install.package / "_simd" / "vector.py", '_operator("fmul", "mul"),', '_operator("fadd", "mul"),')
+    assert install.run()[:2] == (7, True)  # 1 + 3 + 3
 
 
-def test_a_loaded_kernel_finds_numbas_runtime():
-    """This kernel links to Numba's runtime, which nothing else has set up if nothing is compiled."""
+def test_every_module_that_a_kernel_runs_on_is_in_its_key():
+    """Whatever a cold compile of every op traces or lowers, against the files that name each entry."""
+    with tempfile.TemporaryDirectory() as folder:
+        run_code("""
+            import numpy as np
+            from numba_kernels._compiler import cache, compiled, functions
+            from tests.support.ops import OPS
+            keys, checked = [], set()
+            plain_entry, plain_result = cache.Entry.__init__, functions._Jitted.result_for
+
+            def entry(self, label, modules, signature):
+                keys.append(cache.sources_of(modules))
+                plain_entry(self, label, modules, signature)
+
+            def result_for(self, kinds):
+                if self.function.__module__.startswith("numba_kernels"):
+                    checked.add(self.function.__module__)
+                    assert self.function.__module__ in keys[-1], self.function
+                return plain_result(self, kinds)
+
+            cache.Entry.__init__, functions._Jitted.result_for = entry, result_for
+            for op in {op.name.removeprefix("log_"): op for op in OPS}.values():
+                op.call(op.arguments(np.random.default_rng(0)))
+            assert len(checked) > 15
+        """, NUMBA_CACHE_DIR=folder)  # fmt: skip
+
+
+def test_nothing_is_left_inside_the_package(install):
+    install.run(PYTHONDONTWRITEBYTECODE=1)
+    assert install.entries()
+    assert {file.suffix for file in install.package.rglob("*") if file.is_file()} == {".py", ".typed"}
+
+
+def test_entries_that_nobody_loads_are_pruned(install):
+    install.run()
+    used = install.entries()
+    (unused := used[0].with_name("of-an-older-version")).touch()
+    for entry in install.entries():
+        os.utime(entry, (time.time() - 40 * 24 * 3600,) * 2)
+    assert install.run()[:2] == (3, False)
+    assert install.run("f8")[:2] == (3, True)
+    assert not unused.exists()
+    assert all(entry.exists() for entry in used)
+
+
+def test_an_entry_that_fails_to_load_is_recompiled(install):
+    install.run()
+    for entry in install.entries():
+        entry.write_bytes(hashlib.sha256(b"no pickle").digest() + b"no pickle")
+    assert install.run()[:2] == (3, True)
+
+
+def test_an_unwritable_numba_cache_dir_falls_back_for_reading_too(install, tmp_path):
+    (tmp_path / "file").touch()
+    outcomes = [install.run(NUMBA_CACHE_DIR=tmp_path / "file" / "folder")[:2] for _ in range(2)]
+    assert outcomes == [(3, True), (3, False)]
+
+
+def test_a_loaded_kernel_needs_nothing_that_only_a_compile_sets_up():
     code = "import numpy as np, numba_kernels as nk; print(nk.softmax(np.ones((4, 3), 'f4'), 0).sum())"
     assert [run_code(code), run_code(code)] == ["3.0", "3.0"]
 

@@ -203,8 +203,8 @@ class TestUfunc:
         run_code(f"""
             import pickle, numba_kernels as nk
             from numba_kernels import *
-            from numba_kernels._api.copysign_ufunc import _loops
+            from numba_kernels._ops.copysign.ufunc import _build
             [getattr(nk, name) for name in dir(nk)]
-            assert not _loops
+            assert not _build.cache_info().currsize
             assert pickle.loads({pickle.dumps(nk.copysign_ufunc)!r})(2, -1) == -2
         """)

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._api import copysign, outputs, slabs, softmax
+from numba_kernels._core.destination import Destination, checked_out
+from numba_kernels._core.dtypes import Description
 
 from .support import awkward
 from .support.numerics import FLOATS, assert_same_bits, peak_bytes
-from .support.ops import OPS, OPS_WITH_OUT, array_names, parts
+from .support.ops import OPS, OPS_WITH_OUT, SETTINGS, array_names, parts
 
 every_op = pytest.mark.parametrize("op", OPS, ids=str)
 every_op_with_out = pytest.mark.parametrize("op", OPS_WITH_OUT, ids=str)
@@ -20,19 +21,14 @@ every_in_place = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture
-def small_slabs(monkeypatch):
-    monkeypatch.setattr(slabs, "_SMALLEST_SLAB", 20)
-
-
 def assert_all_same_bits(actual, expected):
     for got, wanted in zip(parts(actual), parts(expected), strict=True):
         assert_same_bits(got, wanted)
 
 
 def test_every_export_has_a_row_in_the_table_and_a_twin():
-    assert {op.name for op in OPS} == set(nk.__all__) == set(nk.reference.__all__)
-    for name in nk.__all__:
+    assert {op.name for op in OPS} == set(nk.__all__) - SETTINGS == set(nk.reference.__all__)
+    for name in nk.reference.__all__:
         ours, twin = (inspect.signature(getattr(module, name)).parameters for module in (nk, nk.reference))
         assert [(p.name, p.kind, p.default) for p in ours.values()] == [
             (p.name, p.kind, p.default) for p in twin.values()
@@ -44,12 +40,12 @@ def test_every_export_has_a_row_in_the_table_and_a_twin():
 def test_functions_pickle_by_their_public_name(name):
     pickled = pickle.dumps(getattr(nk, name))
     assert pickle.loads(pickled) is getattr(nk, name)
-    assert b"_api" not in pickled
+    assert b"_ops" not in pickled
 
 
 @every_op
 @pytest.mark.parametrize("form", awkward.INPUT_FORMS, ids=lambda form: form.__name__)
-def test_awkward_inputs(op, form, rng, small_slabs):
+def test_awkward_inputs(op, form, rng):
     clean = op.arguments(rng)
     names = array_names(clean)
     for changed in [names, *([name] for name in names)]:
@@ -95,7 +91,7 @@ def test_no_floating_point_warning(op, dtype, rng):
 
 @every_op_with_out
 @pytest.mark.parametrize("form", [np.copy, *awkward.WRITABLE_FORMS], ids=lambda form: form.__name__)
-def test_any_out_gets_the_same_bits(op, form, rng, small_slabs, either_path):
+def test_any_out_gets_the_same_bits(op, form, rng, either_path):
     arguments = op.arguments(rng, rows=40)
     expected = op.call(arguments)
     out = form(np.full_like(op.main(expected), np.nan))
@@ -107,14 +103,12 @@ def test_any_out_gets_the_same_bits(op, form, rng, small_slabs, either_path):
 @every_op_with_out
 @pytest.mark.parametrize("form", [np.copy, awkward.unaligned], ids=lambda form: form.__name__)
 @pytest.mark.parametrize(("rows", "n"), [(5, 1031), (200, 3)])
-def test_streaming_stores_get_the_same_bits(op, form, rows, n, rng, monkeypatch, either_path):
+def test_streaming_stores_get_the_same_bits(op, form, rows, n, rng, all_large, either_path):
     arguments = op.arguments(rng, rows=rows, n=n)
     expected = op.call(arguments)
     out = form(np.full_like(op.main(expected), np.nan))
-    monkeypatch.setattr(outputs, "LARGE_BYTES", 1)
-    monkeypatch.setattr(softmax, "run_plain", lambda *args: None)
-    monkeypatch.setattr(copysign, "LARGE_BYTES", 1)
-    assert outputs.should_stream(out)
+    all_large()
+    assert Destination(checked_out(out), Description(out.shape, out.dtype), ()).take(out)[1]
     assert_all_same_bits(op.call(arguments, out=out), expected)
 
 

@@ -54,7 +54,7 @@ def test_every_16_bit_pattern_moves_unchanged(dtype):
     [
         ((3000, 4), 1, False, "embed_interleaved"),
         ((9, 5, 999), 1, False, "embed_rows"),
-        ((9, 5, 99), 1, True, "copy_walk"),
+        ((9, 5, 99), 1, True, "Copy"),
     ],
 )
 def test_each_strided_gradient_path_clears_out(shape, axis, strided, kernel, rng, kernels_run, either_path):

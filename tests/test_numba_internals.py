@@ -5,55 +5,52 @@ import ctypes
 import numba
 import numpy as np
 
-from numba_kernels._runtime import internals, threading_layer, ufuncs
-
-SIGNATURE = (numba.int64,)
-
-
-def compiled_increment(cache=None):
-    dispatcher = numba.njit(lambda x: x + 1)
-    if cache:
-        internals.install_cache(dispatcher, cache)
-    dispatcher.compile(SIGNATURE)
-    return dispatcher
+from numba_kernels._compiler import internals
+from numba_kernels._compiler.compiled import Compiled, compiling
+from numba_kernels._ops.copysign import ufunc_registry
+from numba_kernels._runtime import objects
 
 
-def test_a_dispatcher_saves_to_and_loads_from_an_installed_cache():
-    class Cache:
-        payload, saves = None, 0
-
-        def load_overload(self, signature, context):
-            return self.payload and internals.load_compiled(context, self.payload)
-
-        def save_overload(self, signature, result):
-            self.payload, self.saves = internals.dump_compiled(result), self.saves + 1
-
-    cache = Cache()
-    assert [compiled_increment(cache)(1), compiled_increment(cache)(2), cache.saves] == [2, 3, 1]
+def increment(x):
+    return x + 1
 
 
-def test_native_addresses():
-    dispatcher = compiled_increment()
-    in_c = internals.native_address(dispatcher, SIGNATURE, c_abi=True)
-    assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(in_c)(41) == 42
-    assert internals.native_address(dispatcher, SIGNATURE) not in (0, in_c)
+def call(address, x):
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)(x)
+
+
+def test_a_function_compiles_and_its_library_survives_a_round_trip():
+    compiled = Compiled(increment, (numba.int64,))
+    assert call(compiled.address, 41) == 42
+    with compiling():
+        loaded = internals.load_library(internals.dump_library(compiled.library))
+        assert call(loaded.get_pointer_to_function(compiled.name), 1) == 2
+    assert "ret" in compiled.inspect_asm()
 
 
 def test_the_machine_key_names_the_features():
-    assert repr(internals.cpu_features()) in internals.machine_key(compiled_increment().targetctx)
+    assert repr(internals.cpu_features()) in internals.machine_key()
 
 
-def test_the_threading_layer_reports_its_start():
-    threading_layer.start()
-    assert internals.threading_layer_started()
-
-
-def test_the_thread_count_follows_numba():
+def test_the_thread_limit_follows_numba():
     before = numba.get_num_threads()
     numba.set_num_threads(1)
-    reduced = internals.thread_count()
+    reduced = internals.numba_thread_limit()
+    numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
+    assert (reduced, internals.numba_thread_limit()) == (
+        1 if numba.config.NUMBA_NUM_THREADS > 1 else None,
+        None,
+    )
     numba.set_num_threads(before)
-    assert (reduced, internals.thread_count()) == (1, before)
+
+
+def test_an_array_has_its_fields_where_compiled_code_reads_them():
+    x = np.ones((3, 5), "f2")[:, ::2]
+    words = ctypes.cast(id(x), ctypes.POINTER(ctypes.c_int64))
+    shape, strides = (ctypes.cast(words[at], type(words))[:2] for at in (objects.SHAPE, objects.STRIDES))
+    assert (words[objects.HEADER - 1], words[objects.DATA]) == (id(np.ndarray), x.ctypes.data)
+    assert (words[objects.NDIM] & 0xFFFFFFFF, shape, strides) == (2, [3, 3], [10, 4])
+    assert (words[objects.DTYPE], words[objects.FLAGS] & 0xFFFF) == (id(x.dtype), x.flags.num & 0xFFFF)
 
 
 def test_a_loop_can_be_registered_for_float16():
@@ -62,5 +59,5 @@ def test_a_loop_can_be_registered_for_float16():
         ctypes.memmove(operands[2], operands[1], 2)
 
     address = ctypes.cast(second_operand, ctypes.c_void_p).value
-    ufunc = ufuncs.binary_ufunc("second", "", [(np.dtype("f2"), address)])
+    ufunc = ufunc_registry.binary_ufunc("second", "", [(np.dtype("f2"), address, 0)])
     assert (ufunc.types, ufunc(np.float16(1), np.float16(2))) == (["ee->e"], 2)

@@ -7,23 +7,29 @@ from .support.processes import run_code
 # Builds kernels in another target's shape without generating code for this one, then hands their IR
 # to that target's code generator.
 CROSS_COMPILE = """
-import sys, numba, numpy as np
+import numpy as np
 from llvmlite import binding
-from numba.core.codegen import JITCodeLibrary
-from numba_kernels._runtime import cache, target
+from numba_kernels._compiler import cache, compiled, internals, target
 triple, cpu, features = {0!r}, {1!r}, {2!r}
 target.current = lambda: target.describe(triple, features)
-cache._SOURCES = None
-JITCodeLibrary._finalize_specific = lambda self: None
-numba.core.cpu.CPUContext.get_executable = lambda self, library, *_: library.finalize() or [].append
-from numba_kernels._kernels.lattice import sum_paths
-from numba_kernels._kernels.softmax_short_rows import softmax_short_rows
-f2, f8, i8 = map(np.dtype, ("f2", "f8", "i8"))
+cache._SOURCES.clear()
+libraries = []
+internals._Library._finalize_final_module = lambda self: setattr(self, "_finalized", True)
+internals._Library.get_pointer_to_function = lambda self, name: libraries.append(self) or 1
+from numba_kernels._core.layout import dense
+from numba_kernels._ops.softmax import plan
+from numba_kernels._ops.transducer.paths import Paths
+from numba_kernels._runtime import kernels, team
+kernels.builtin = lambda *args: None
+for n in (8, 99):
+    x = dense((4, n), np.dtype("f2"))
+    plan._job(0, plan.reduction_of(x, (1,)), x, x, None, None, kernels.Null(x.dtype))
+Paths(1, 1, 1)._sum, team.addresses()
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
 machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
-for compiled in (softmax_short_rows[0, 2, f2, f2, f2, np.dtype(bool), i8], sum_paths[f8, f8, i8, f8]):
-    module = binding.parse_assembly(compiled.dispatcher.inspect_llvm(compiled.signature))
+for library in libraries:
+    module = binding.parse_assembly(library.get_llvm_str())
     module.triple, module.data_layout = triple, str(machine.target_data)
     print(machine.emit_assembly(module))
 """
@@ -39,7 +45,7 @@ for compiled in (softmax_short_rows[0, 2, f2, f2, f2, np.dtype(bool), i8], sum_p
             ["%zmm", "vcvtph2ps", "vfmadd"],
         ),
         ("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+f16c,+fma", ["%ymm", "vcvtph2ps", "maskmov"]),
-        ("aarch64-unknown-linux-gnu", "generic", "+neon", [".4s", ".2d", "fcvtl", "fmla"]),
+        ("aarch64-unknown-linux-gnu", "generic", "+neon", [".4s", ".2d", "fcvtl", "fmla", "FPCR"]),
     ],
     ids=["AVX-512", "AVX2", "AArch64"],
 )

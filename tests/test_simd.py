@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 import pytest
+from numba import TypingError
 
-from numba_kernels._runtime.jit import Constant, Pointer, kernel
-from numba_kernels._runtime.launch import launch
-from numba_kernels._simd import (
-    aligned_vectors,
-    end_streaming,
-    exp,
-    exp_nonpositive,
-    load,
-    log,
-    store,
-    store_result,
-    vectors,
-)
+from numba_kernels._runtime.kernels import Constant, kernel
+from numba_kernels._simd.elementary import LOG2_E, decay, exp, exp_nonpositive, log1p
+from numba_kernels._simd.lanes import aligned_vectors, vectors
+from numba_kernels._simd.memory import end_streaming, load, store, store_result
+from numba_kernels._simd.pointer import Pointer
 
 from .support.numerics import FLOATS, HALVES, assert_close, assert_same_bits, every_pattern, wide
 
-COPY, EXP, EXP_NONPOSITIVE, LOG = range(4)
+COPY, EXP, EXP_NONPOSITIVE, LOG1P, DECAY = range(5)
 
 
 @kernel
 def apply(start: int, stop: int, which: Constant, x: Pointer, out: Pointer) -> None:
     for lanes in vectors(x, stop):
         value = load(x, lanes)
-        if which != COPY:
-            value = log(value) if which == LOG else exp(value) if which == EXP else exp_nonpositive(value)
+        if which == DECAY:
+            value = decay(value, LOG2_E)
+        elif which != COPY:
+            value = log1p(value) if which == LOG1P else exp(value) if which == EXP else exp_nonpositive(value)
         store(out, lanes, value)
 
 
@@ -41,13 +35,9 @@ def increment(start: int, stop: int, x: Pointer, streaming: bool) -> None:
     end_streaming(streaming)
 
 
-for local in (apply, increment):
-    local.dispatcher = numba.njit(local.function)  # the package's cache does not watch this file
-
-
 def applied(which, x, dtype=None):
     out = np.empty(x.shape, dtype or x.dtype)
-    launch(apply, x.size, 0, which, x, out)
+    apply.job(x.size, 0, which=which, x=x.dtype, out=out.dtype)(x, out)
     return out
 
 
@@ -93,14 +83,22 @@ def test_exp_over_its_whole_range(dtype, which):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
-def test_log_over_its_whole_range(dtype):
+def test_log1p_over_its_whole_range(dtype):
     info = np.finfo(dtype)
-    x = np.append(
-        np.geomspace(2.0 * info.tiny, info.max / 2.0, 200_001), np.linspace(0.5, 2, 200_001)
-    ).astype(dtype)
-    expected = np.log(x.astype(np.longdouble)).astype(np.float64)
-    assert_close(applied(LOG, x), expected, "elementary", np.abs(expected))
-    assert np.isnan(applied(LOG, dtype.type([0, -1, np.nan]))).all()
+    x = np.append(np.geomspace(4.0 * info.tiny, info.max / 2.0, 200_001), np.linspace(0, 3, 200_001))
+    x = np.append(x, [info.max, np.inf]).astype(dtype)
+    expected = np.log1p(x.astype(np.longdouble)).astype(np.float64)
+    assert_close(applied(LOG1P, x), expected, "elementary", np.abs(expected))
+    assert np.isnan(applied(LOG1P, dtype.type([-1, -2, np.nan]))).all()
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+def test_decay_over_its_whole_range(dtype):
+    x = np.linspace(-1.1 * np.log(np.finfo(dtype).max), 0, 400_001).astype(dtype)
+    expected = np.exp(x.astype(np.longdouble)).astype(np.float64)
+    # 3 eps, and the half for each unit of x that rounding the rate and the product may cost.
+    assert_close(applied(DECAY, x), expected, "elementary", expected * (1 + np.abs(x) / 5))
+    np.testing.assert_array_equal(applied(DECAY, dtype.type([0, -np.inf, -1e30, np.nan])), [1, 0, 0, np.nan])
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
@@ -113,11 +111,58 @@ def test_a_span_is_covered_once_from_any_address(dtype, streaming):
             x = np.ndarray(values.shape, dtype, np.empty(values.nbytes + 64, "u1"), offset % size)
             x[:] = expected = values.copy()
             span = slice(offset // size, offset // size + count)
-            launch(increment, count, 0, x[span], streaming)
+            increment.job(count, 0, x=x.dtype, streaming=streaming)(x[span])
             expected[span] += 1
             assert x.tobytes() == expected.tobytes(), (offset, count)
 
 
 def test_a_kernel_refuses_anything_but_an_array():
-    with pytest.raises(TypeError, match="plain NumPy arrays"):
-        launch(apply, 1, 0, COPY, np.float32(1), np.empty(1, np.float32))
+    out = np.empty(1, np.float32)
+    job = apply.job(1, 0, which=COPY, x=out.dtype, out=out.dtype)
+    for arguments in [(np.float32(1), out), (out,), (out, out, out)]:
+        with pytest.raises(TypeError, match="an array or None"):
+            job(*arguments)
+
+
+@kernel
+def shift(start: int, stop: int, x: Pointer, out: Pointer) -> None:
+    for lanes in vectors(x, stop):
+        store(out, lanes, load(x, lanes) >> 1)
+
+
+@kernel
+def times_a_float(start: int, stop: int, x: Pointer, out: Pointer) -> None:
+    for lanes in vectors(x, stop):
+        store(out, lanes, load(x, lanes) * 1.5)
+
+
+@kernel
+def raises(start: int, stop: int, x: Pointer, out: Pointer) -> None:
+    if x[0]:
+        raise ValueError
+
+
+def through(function, x, dtype):
+    out = np.empty(x.shape, dtype)
+    function.job(x.size, 0, x=x.dtype, out=out.dtype)(x, out)
+    return out.tolist()
+
+
+def test_integers_keep_their_values():
+    assert through(shift, np.uint8([254, 2]), "u1") == [127, 1]
+    assert through(shift, np.int8([-2, 2]), "i1") == [-1, 1]
+    assert through(shift, np.int32([-6, 14]), "f4") == [-3.0, 7.0]
+    assert through(shift, np.uint8([254]), "f2") == [127.0]
+
+
+@pytest.mark.parametrize(
+    ("function", "source", "message"),
+    [
+        (times_a_float, "i4", "does not mix"),
+        (times_a_float, "f4", "does not convert"),
+        (raises, "i4", "must not raise"),
+    ],
+)
+def test_what_would_lose_something_does_not_compile(function, source, message):
+    with pytest.raises(TypingError, match=message):
+        through(function, np.ones(1, source), "i4")

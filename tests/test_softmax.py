@@ -17,10 +17,11 @@ from .support.numerics import (
 )  # fmt: skip
 from .support.softmax_bounds import BACKWARD, FORWARD, check_all_four, check_softmax_family
 
-ROWS, PANELS, BLOCKS = {"softmax_rows"}, {"softmax_panels"}, {"softmax_panels", "merge_blocks"}
+ROWS, PANELS, BLOCKS = {"reduce_rows"}, {"reduce_panels"}, {"reduce_panels", "merge_sections"}
 #: (shape, axis, the kernels that must run)
 STRATEGIES = [
-    ((4000, 3), -1, {"softmax_short_rows"}),
+    ((4000, 3), -1, {"reduce_tiles"}),
+    ((700, 3, 5), 1, {"reduce_tiles"}),
     ((20, 3001), -1, ROWS),
     ((3, 21, 2100), 1, PANELS),
     ((5, 1001, 3), 1, PANELS),
@@ -188,7 +189,11 @@ class TestWhere:
         ({"axis": 2}, np.exceptions.AxisError, "axis 2"),
         ({"axis": (0, -2)}, ValueError, "repeat"),
         ({"axis": 1.0}, TypeError, "axis must be an integer"),
-        ({"where": [1, 0, 1]}, TypeError, "where must be bool"),
+        ({"where": [1.0, 0.0, 1.0]}, TypeError, "where must be bool"),
+        ({"where": [0, -10000, 0]}, ValueError, "only 0 and 1.* got -10000"),
+        ({"axis": [0, 1]}, TypeError, "a tuple of integers"),
+        *(({"scale": scale}, ValueError, "scale must be positive") for scale in (0, -1.0, np.inf, np.nan)),
+        ({"scale": "1"}, TypeError, "scale must be a real number"),
         ({"where": [True, False]}, ValueError, r"where must broadcast to shape \(2, 3\), got \(2,\)"),
         ({"where": np.ones((1, 2, 3), bool)}, ValueError, "where must broadcast"),
     ],

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._api.dtypes import Array
+from .._core.dtypes import Array
+from .._ops.cross_entropy.api import cross_entropy, weighted_cross_entropy_gradient
 from .loss import Loss
-from .pending import cross_entropy, weighted_cross_entropy_gradient
 
 
 def _losses(logits: Array, labels: Array, weight: Array | None, ignore_index: int, smoothing: float) -> Any:

@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from .._api.dtypes import working_dtype
+from .._core.dtypes import working_dtype
 from .jax_host import on_host, varying_like
 from .loss import Loss, second_derivative_error
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._api.dtypes import Array
+from .._core.dtypes import Array
 
 
 @dataclass(frozen=True)

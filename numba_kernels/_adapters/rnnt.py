@@ -6,10 +6,10 @@ from typing import Any
 
 import numba_kernels as nk
 
-from .._api.dtypes import Array
-from .._api.rnnt_batch import gradient_options
+from .._core.dtypes import Array
+from .._ops.transducer.api import weighted_gradient
+from .._ops.transducer.plan import gradient_options
 from .loss import Loss
-from .pending import weighted_gradient
 
 
 def _keywords(blank: int, clamp: float, from_logits: bool, fastemit_lambda: float) -> dict[str, Any]:

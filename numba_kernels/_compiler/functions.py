@@ -115,7 +115,7 @@ class _Jitted:
 def inline(function: _Function) -> _Function:
     """A function, or a method of a record, that Numba compiles. It takes no keywords and never raises.
 
-    Avoid `:=`, whose value Numba can lose.
+    A variable has one type throughout. Avoid `:=`, whose value Numba can lose.
     """
     return cast(_Function, _Jitted(function, lower_inline))
 

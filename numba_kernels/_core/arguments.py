@@ -68,7 +68,8 @@ def as_integer(value: Any, name: str) -> int:
     if type(value) is int:
         return value
     # A tensor of one element would pass for an index, whatever its axes or dtype.
-    if not (isinstance(value, bool) or getattr(value, "ndim", 0) or "bool" in str(getattr(value, "dtype", ""))):
+    is_bool = isinstance(value, bool) or "bool" in str(getattr(value, "dtype", ""))
+    if not is_bool and getattr(value, "ndim", 0) == 0:
         try:
             return operator.index(value)
         except TypeError:

@@ -72,9 +72,18 @@ class Destination:
         self.layout = layout = out if out is not None and is_usable else dense(*result, order)
         self._is_large = layout.nbytes >= memory.LARGE_BYTES
         recycle = pages is None or 4 * pages * memory.HUGE_PAGE > layout.nbytes
-        self._obtain = partial(memory.obtain, layout.shape, layout.dtype, layout.strides, zeros=pages is not None, recycle=recycle)
+        self._obtain = partial(
+            memory.obtain,
+            layout.shape,
+            layout.dtype,
+            layout.strides,
+            zeros=pages is not None,
+            recycle=recycle,
+        )
         self._is_cold = self._is_large and all(a.place == APART for a in in_place)
-        self._new = partial(np.ndarray, layout.shape, layout.dtype, None, 0, layout.strides)
+        self._new: Callable[[], Array] = partial(
+            np.ndarray, layout.shape, layout.dtype, None, 0, layout.strides
+        )
 
     def take(self, out: Any) -> tuple[Array, bool, bool]:
         """(the array, whether it is in no cache, so that stores should bypass them, whether it is all zeros).

@@ -27,6 +27,8 @@ class Formula(Protocol):
 
 
 class Copy(NamedTuple):
+    spare: int = 0  # Numba finds no methods on an empty tuple
+
     @inline
     def apply(self, a: Pointer, b: Pointer, c: Pointer, lanes: Lanes) -> Vector:
         return load(a, lanes)
@@ -63,7 +65,7 @@ def apply_elementwise(
 
 
 def elementwise_job(formula: Formula, out: Layout, inputs: Sequence[Layout]) -> Job:
-    """The job `(out, streaming, *inputs, ...)`, which broadcasts the inputs and follows `out` through memory."""
+    """The job `(out, streaming, *inputs, ...)`, which broadcasts the inputs and follows `out`'s order."""
     order, size = out.order, out.size
     operands = [operand(layout, order) for layout in (out, *(a.broadcast_to(out.shape) for a in inputs))]
     # Every run is a whole number of the fastest axes, so the shortest divides the others.

@@ -78,7 +78,7 @@ class Layout(NamedTuple):
         return self.split_items(np.dtype(f"u{min(8, self.dtype.itemsize & -self.dtype.itemsize)}"))
 
     def converted(self, dtype: DType, order: Shape | None = None) -> Layout:
-        """Itself if it has `dtype`, and is dense in `order` if that is given. Otherwise that of such a copy."""
+        """Itself if it has `dtype` and is dense in any `order` given. Otherwise that of such a copy."""
         if self.dtype == dtype and (order is None or self.is_dense(order)):
             return self
         return dense(self.shape, dtype, self.order if order is None else order)._replace(is_copy=True)

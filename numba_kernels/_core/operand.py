@@ -72,7 +72,7 @@ class Operand(NamedTuple):
 
 
 class Window(NamedTuple):
-    """Make one with `window`. Only contiguous elements may be asked for in greater number than `buffer` holds."""
+    """Make one with `window`. Ask for more elements than `buffer` holds only if they are contiguous."""
 
     array: Operand
     buffer: Pointer

@@ -125,7 +125,9 @@ def planner(arrays: int) -> Callable[[Callable[..., Plan]], Callable[..., Plan]]
         caches.append(plans)
 
         def add(out: Any, *rest: Any) -> Plan:
-            options = [value.item() if isinstance(value, np.number | np.bool_) else value for value in rest[arrays:]]
+            options = [
+                value.item() if isinstance(value, np.number | np.bool_) else value for value in rest[arrays:]
+            ]
             if (entry := plans.get(key := _key(out, *rest[:arrays], *options))) is None:
                 layouts = [checked_out(out), *(_layout_of(array, out) for array in rest[:arrays])]
                 # A key names types, dtypes and strings by address, so these must live as long as it does.

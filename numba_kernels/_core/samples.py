@@ -21,7 +21,12 @@ def as_samples(labels: Any, input_lengths: Any, label_lengths: Any) -> tuple[Arr
 
 
 def describe_samples(
-    batch: int, classes: int, labels: Described, input_lengths: Described, label_lengths: Described, blank: Any
+    batch: int,
+    classes: int,
+    labels: Described,
+    input_lengths: Described,
+    label_lengths: Described,
+    blank: Any,
 ) -> int:
     """The checks that need no values. Returns the wrapped blank."""
     if len(labels.shape) != 2 or labels.shape[0] != batch:
@@ -73,7 +78,10 @@ def plan_samples(
         ):
             if (wrong := (lengths < least) | (lengths > most)).any():
                 sample = int(wrong.argmax())
-                raise ValueError(f"{name} must be from {least} to {most} ({why}), got {lengths[sample]} for sample {sample}")
+                raise ValueError(
+                    f"{name} must be from {least} to {most} ({why}), "
+                    f"got {lengths[sample]} for sample {sample}"
+                )
         used = np.arange(pitch) < counts[:, None]
         sample, place = np.argwhere(used & ((labels < 0) | (labels >= classes) | (labels == blank)))[0]
         raise ValueError(

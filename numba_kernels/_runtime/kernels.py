@@ -24,7 +24,9 @@ Constant: TypeAlias = int
 Job: TypeAlias = Callable[..., int]
 
 # A job's words: this header, the frame, and for each open word of the frame its place * 4 + its kind.
-_ENTRY, _TASKS, _THREADS, _LEAD, _TEAM, _WORDS, _OPEN, _NDARRAY, _NONE, _TYPE_ERROR, _MESSAGE, _FRAME = range(12)
+_ENTRY, _TASKS, _THREADS, _LEAD, _TEAM, _WORDS, _OPEN, _NDARRAY, _NONE, _TYPE_ERROR, _MESSAGE, _FRAME = range(
+    12
+)
 _ARRAY, _INTEGER, _FLOAT = range(3)
 _MOST_WORDS = 128
 # Less work takes about a microsecond. Giving up the GIL for it could cost the wait to get it back.
@@ -60,7 +62,9 @@ def run_job(owner: Pointer, arguments: Pointer, count: Pointer) -> int:
         _set_error(job[_TYPE_ERROR], job[_MESSAGE])
         return 0
     if job[_THREADS] > 1:
-        return _from_integer(call_address(job[_LEAD], job[_TEAM], job[_ENTRY], frame, job[_TASKS], job[_THREADS]))
+        return _from_integer(
+            call_address(job[_LEAD], job[_TEAM], job[_ENTRY], frame, job[_TASKS], job[_THREADS])
+        )
     python = release_gil(0) if job[_THREADS] else 0
     total = call_address(job[_ENTRY], 0, job[_TASKS], frame) if job[_TASKS] else 0
     if python:

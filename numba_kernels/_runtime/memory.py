@@ -66,7 +66,12 @@ def _madvise() -> Callable[..., int]:
 class _Lease:
     def __init__(self, buffer: _Buffer, size: int) -> None:
         self._buffer = buffer
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (buffer.address, False)}
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (buffer.address, False),
+        }
 
 
 #: The buffers that may be reused, least recently lent first. Those in use count towards the bound too, so
@@ -126,7 +131,11 @@ def obtain(
     while True:
         try:
             memory, is_recycled = _large(size, zeros, is_pooled) if is_large else (None, False)
-            return np.ndarray(shape, dtype, memory, 0, strides), is_recycled, zeros and is_large and not is_recycled
+            return (
+                np.ndarray(shape, dtype, memory, 0, strides),
+                is_recycled,
+                zeros and is_large and not is_recycled,
+            )
         except (MemoryError, OverflowError, ValueError):
             if not _pool:
                 raise MemoryError(f"cannot allocate an array of shape {shape} and dtype {dtype}") from None

@@ -44,9 +44,15 @@ _BUSY, _UNFINISHED, _TOTAL = range(_SLOT, _SLOT + 3)
 _LEFT, _ASLEEP, _LOCK, _NUMBER = range(4)
 
 _yield = c_function("SwitchToThread" if os.name == "nt" else "sched_yield", "int")
-_new_lock, _start_thread = c_function("PyThread_allocate_lock"), c_function("PyThread_start_new_thread", "int")
+_new_lock, _start_thread = (
+    c_function("PyThread_allocate_lock"),
+    c_function("PyThread_start_new_thread", "int"),
+)
 _acquire, _release = c_function("PyThread_acquire_lock", "int"), c_function("PyThread_release_lock")
-_stack_size, _set_stack_size = c_function("PyThread_get_stacksize"), c_function("PyThread_set_stacksize", "int")
+_stack_size, _set_stack_size = (
+    c_function("PyThread_get_stacksize"),
+    c_function("PyThread_set_stacksize", "int"),
+)
 
 
 @inline
@@ -96,7 +102,10 @@ def _work(team: Pointer, number: int) -> None:
                 break
             piece, pieces = (owner + 1) * _PIECES_EACH - claim, team[_THREADS] * _PIECES_EACH
             size, larger = team[_TASKS] // pieces, team[_TASKS] % pieces
-            start, stop = piece * size + piece * larger // pieces, (piece + 1) * size + (piece + 1) * larger // pieces
+            start, stop = (
+                piece * size + piece * larger // pieces,
+                (piece + 1) * size + (piece + 1) * larger // pieces,
+            )
             if start < stop:
                 swap_float_mode(0, team[_FLOAT_MODE])
                 atomic_add(team + _TOTAL, call_address(team[_ENTRY], start, stop, team[_FRAME]))

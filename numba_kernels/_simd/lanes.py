@@ -175,7 +175,9 @@ def append_positions(found: Pointer, count: int, lanes: Lanes, mask: Vector, tag
     for first in range(0, lanes.kind.width, group):
         packed, kept = (shuffle(builder, v.code, range(first, first + group)) for v in (values, mask))
         packed = pack(builder, packed, kept) if pack else packed
-        builder.store(builder.bitcast(packed, ir.VectorType(INT, group)), (found + count).to_bits(group), align=1)
+        builder.store(
+            builder.bitcast(packed, ir.VectorType(INT, group)), (found + count).to_bits(group), align=1
+        )
         bits = builder.zext(builder.bitcast(kept, ir.IntType(group)), INT)
         count = scalar(builder, builder.add(as_scalar(builder, count), builder.ctpop(bits)))
     return count

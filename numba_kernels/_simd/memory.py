@@ -56,7 +56,9 @@ class _Access:
         builder, numbers = self.builder, self.lanes.numbers()
         if self.narrowest == 1 and self.width <= 64:  # mask registers, with one bit a lane
             ones = builder.trunc(builder.sub(builder.shl(INT(1), self.room), INT(1)), ir.IntType(self.width))
-            return numbers.holding(builder.bitcast(ones, ir.VectorType(ir.IntType(1), self.width)), types.boolean)
+            return numbers.holding(
+                builder.bitcast(ones, ir.VectorType(ir.IntType(1), self.width)), types.boolean
+            )
         return numbers < scalar(builder, self.room)
 
     def _in_pieces(self, bits: Any, *, storing: bool) -> Any:

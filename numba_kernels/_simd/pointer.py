@@ -154,7 +154,9 @@ stack_buffer_64 = _stack_buffer(lambda like: "float64" if like.is_float else "in
 def prefetch(pointer: Pointer) -> None:
     """Ask for the cache line at `pointer`. This never faults, so the address may be out of bounds."""
     read, keep_in_all_caches, data = INDEX(0), INDEX(3), INDEX(1)
-    call_named(pointer.builder, "llvm.prefetch.p0", ir.VoidType(), pointer.code, read, keep_in_all_caches, data)
+    call_named(
+        pointer.builder, "llvm.prefetch.p0", ir.VoidType(), pointer.code, read, keep_in_all_caches, data
+    )
 
 
 @traced

@@ -15,11 +15,19 @@ from .pointer import Pointer
 from .vector import INDEX
 
 _FLUSH_TO_ZERO = 1 << 15  # in x86's MXCSR
-_RETURNS = {"word": (INT, types.int64), "int": (INDEX, types.int32), "double": (ir.DoubleType(), types.float64)}
+_RETURNS = {
+    "word": (INT, types.int64),
+    "int": (INDEX, types.int32),
+    "double": (ir.DoubleType(), types.float64),
+}
 
 
 def _word(value: Any) -> Any:
-    return value.builder.ptrtoint(value.code, INT) if isinstance(value, Pointer) else as_scalar(value.builder, value)
+    return (
+        value.builder.ptrtoint(value.code, INT)
+        if isinstance(value, Pointer)
+        else as_scalar(value.builder, value)
+    )
 
 
 def _atomic(operation: str) -> Callable[[Pointer, int], int]:
@@ -43,14 +51,20 @@ def atomic_read(word: Pointer) -> int:
 def c_function(name: str, returns: str = "word") -> Callable[..., Any]:
     """A C function of at least one pointer or integer, which is looked up by name when code is loaded."""
     result, kind = _RETURNS[returns]
-    return traced(lambda *args: scalar(args[0].builder, call_named(args[0].builder, name, result, *map(_word, args)), kind))
+    return traced(
+        lambda *args: scalar(
+            args[0].builder, call_named(args[0].builder, name, result, *map(_word, args)), kind
+        )
+    )
 
 
 @traced
 def call_address(address: Any, *args: Any) -> int:
     """Call a C function of 64-bit words."""
     builder, prototype = address.builder, ir.FunctionType(INT, [INT] * len(args))
-    return scalar(builder, builder.call(builder.inttoptr(address.code, prototype.as_pointer()), list(map(_word, args))))
+    return scalar(
+        builder, builder.call(builder.inttoptr(address.code, prototype.as_pointer()), list(map(_word, args)))
+    )
 
 
 @traced
@@ -61,7 +75,12 @@ def swap_float_mode(keep: Any, add: Any) -> int:
         if target.current().name != "NEON":
             return 0
         old = call_named(builder, "llvm.aarch64.get.fpcr", INT)
-        call_named(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), builder.or_(builder.and_(old, keep.code), add.code))
+        call_named(
+            builder,
+            "llvm.aarch64.set.fpcr",
+            ir.VoidType(),
+            builder.or_(builder.and_(old, keep.code), add.code),
+        )
         return scalar(builder, old)
     slot = cgutils.alloca_once(builder, INDEX)
     call_named(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))

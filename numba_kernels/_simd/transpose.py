@@ -45,7 +45,9 @@ def rows_to_lanes(columns: Pointer, column_pitch: int, rows: Pointer, row_pitch:
     pieces = [builder.load(row.to_bits(side), align=1) for row in _every(rows, row_pitch, width)]
     while len(pieces) > side:
         lows = [at for at in range(len(pieces)) if at // side % 2 == 0]
-        pieces = [shuffle(builder, pieces[at], range(2 * pieces[0].type.count), pieces[at + side]) for at in lows]
+        pieces = [
+            shuffle(builder, pieces[at], range(2 * pieces[0].type.count), pieces[at + side]) for at in lows
+        ]
     for column, values in zip(_every(columns, column_pitch, side), _transposed(builder, pieces), strict=True):
         builder.store(values, column.to_bits(width), align=1)
 

@@ -77,3 +77,13 @@ def against_protected_page(a, at_end):
     for guard in (start, start + page + size):
         assert protect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
     return _holding(np.ndarray(a.shape, a.dtype, memory, page + (size - a.nbytes if at_end else 0)), a)
+
+
+def protected_view(a, at_end):
+    """The same, for an array that keeps its strides: its highest (or lowest) byte is next to such a page."""
+    low, high = np.lib.array_utils.byte_bounds(a) if a.size else (a.ctypes.data,) * 2
+    memory = against_protected_page(np.zeros(high - low, np.uint8), at_end)
+    if not a.size:
+        return np.ndarray(a.shape, a.dtype, memory)
+    ctypes.memmove(memory.ctypes.data, low, high - low)
+    return np.ndarray(a.shape, a.dtype, memory, a.ctypes.data - low, a.strides)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import numba_kernels as nk
-from numba_kernels._api import copysign, scatter_plan, softmax_plan
-from numba_kernels._runtime import launch
+from numba_kernels._core import plans
+from numba_kernels._ops.index_select import scatter_plan
+from numba_kernels._runtime import threads
 
 from .numerics import assert_close, assert_same_bits, random_values, wide
 
@@ -106,7 +107,7 @@ def _strided_grad(axis):
 def _softmax(name, axis, masked):
     def build(values, rng, rows, n):
         x = values(rows, 3, n)
-        options = {"axis": axis} | ({"where": rng.random((3, n)) < 0.8} if masked else {})
+        options = {"axis": axis} | ({"where": rng.random((3, n)) < 0.8, "scale": 0.7} if masked else {})
         if not name.endswith("grad"):
             return {"x": x, **options}
         y = getattr(nk.reference, name.removesuffix("_grad"))(x, axis).astype(x.dtype)
@@ -114,6 +115,23 @@ def _softmax(name, axis, masked):
 
     variant = f"axis{axis}" + "-masked" * masked
     return Op(name, build, "softmax", ("y", "out_grad") if name.endswith("grad") else ("x",), variant=variant)
+
+
+def _logsumexp(axis):
+    def build(values, rng, rows, n):
+        return {"x": values(rows, 3, n), "axis": axis, "where": rng.random((3, n)) < 0.8}
+
+    return build
+
+
+def _soft_cross_entropy(axis):
+    def build(values, rng, rows, n):
+        logits = values(rows, 3, n)
+        labels = nk.reference.softmax(values(rows, 3, n), axis).astype(logits.dtype)
+        weight = np.abs(values(logits.shape[axis]))
+        return {"logits": logits, "labels": labels, "axis": axis, "label_smoothing": 0.1, "weight": weight}
+
+    return build
 
 
 def _cross_entropy(axis):
@@ -162,11 +180,25 @@ OPS = [
         Op("cross_entropy_and_grad", _cross_entropy(a), "softmax", ("logits",), 1, variant=f"axis{a}")
         for a in (2, 0)
     ),
+    *(
+        Op(
+            "cross_entropy_and_grad",
+            _soft_cross_entropy(a),
+            "softmax",
+            ("logits",),
+            1,
+            variant=f"soft-axis{a}",
+        )
+        for a in (2, 0)
+    ),
+    *(Op("logsumexp", _logsumexp(a), "softmax", has_out=False, variant=f"axis{a}") for a in (2, 0)),
     Op("rnnt_grad", _rnnt_grad, "sum", ("saved_grad",)),
     Op("rnnt_loss", rnnt_batch, "rnnt", has_out=False),
     Op("rnnt_loss_and_grad", rnnt_batch, "rnnt", ("logits",), 1),
     Op("rnnt_align", rnnt_batch, "rnnt", has_out=False),
 ]
+#: The public functions that are no ops.
+SETTINGS = {"get_num_threads", "release_memory", "set_num_threads"}
 OPS_WITH_OUT = [op for op in OPS if op.has_out]
 
 
@@ -174,10 +206,16 @@ def array_names(arguments):
     return [name for name, value in arguments.items() if isinstance(value, np.ndarray)]
 
 
+def forget_plans():
+    for cache in plans.caches:
+        cache.clear()
+
+
 def set_threaded_work(work, assign=setattr):
-    """Move the size from which calls use threads, in each module that has read it."""
-    for module in (launch, copysign, softmax_plan):
-        assign(module, "THREADED_WORK", work)
+    """Move the size from which calls use threads."""
+    if work != threads.THREADED_WORK:
+        forget_plans()
+    assign(threads, "THREADED_WORK", work)
     assign(scatter_plan, "_CACHED_BYTES", work)
 
 

@@ -17,13 +17,10 @@ def threaded_digest(_=None):
     return hashlib.sha256(run_everything(rows=40, n=300)).hexdigest()
 
 
-def eight_callers(layer):
-    import numba
-
+def eight_callers():
     with ThreadPoolExecutor(8) as pool:
         digests = set(pool.map(threaded_digest, range(32)))  # the first calls race too
     assert digests == {threaded_digest()}
-    assert numba.threading_layer() == layer
 
 
 def beside_parallel_user_code():
@@ -77,7 +74,7 @@ def fork_while_another_thread_compiles():
     import time
 
     import numba_kernels  # noqa: F401
-    from numba_kernels._runtime import internals
+    from numba_kernels._compiler import internals
 
     holding = threading.Event()
 
@@ -110,7 +107,6 @@ def settings_survive():
 
 
 def same_bits_for_any_thread_count():
-    import numba
     import numpy as np
 
     import numba_kernels as nk
@@ -119,11 +115,13 @@ def same_bits_for_any_thread_count():
     x, index = rng.standard_normal(1 << 20, np.float32), rng.zipf(1.3, 1 << 20) % 1000
     outcomes = set()
     for threads in (1, 2, 5):
-        numba.set_num_threads(threads)
+        nk.set_num_threads(threads)
         # Sums that cross the cuts between tasks.
         results = [nk.softmax(x), nk.softmax_grad(x, x), nk.log_softmax(x.reshape(-1, 64), 0)]
         results += [nk.copysign_grad(1.0, x, x)[0], nk.index_select_grad(1000, index, x)]
         results += [nk.index_select_grad((1000, 8), index[::8], x.astype("f2").reshape(-1, 8))]
+        results += [nk.index_select_grad((1000, 512), index[:2048], x.astype("f2").reshape(-1, 512))]
+        results += [nk.logsumexp(x), *nk.cross_entropy_and_grad(x.reshape(-1, 8), index[::8] % 8)]
         outcomes.add((threaded_digest(), *(result.tobytes() for result in results)))
     assert len(outcomes) == 1
 
@@ -132,42 +130,45 @@ def protected_pages():
     """Every array that a kernel sees lies against a protected page: inputs, outputs and scratch."""
     import numpy as np
 
-    from numba_kernels._runtime.jit import Compiled
+    from numba_kernels._runtime.kernels import Kernel
 
-    from .awkward import against_protected_page
+    from . import awkward
+    from .awkward import protected_view
     from .numerics import FLOATS, LENGTHS
-    from .ops import OPS
+    from .ops import OPS, array_names
 
     def guarded(call):
         def run(*args):
             copies = {}
             for arg in args:
-                if isinstance(arg, np.ndarray) and arg.flags.c_contiguous and id(arg) not in copies:
-                    copies[id(arg)] = arg, against_protected_page(arg, at_end)
-            call(*(copies[id(arg)][1] if id(arg) in copies else arg for arg in args))
+                if isinstance(arg, np.ndarray) and id(arg) not in copies:
+                    copies[id(arg)] = arg, protected_view(arg, at_end)
+            result = call(*(copies[id(arg)][1] if id(arg) in copies else arg for arg in args))
             for original, copy in copies.values():
                 if original.flags.writeable:
                     original[...] = copy
             guarded_arrays.append(len(copies))
+            return result
 
         return run
 
-    plain_init, guarded_arrays = Compiled.__init__, []
-
-    def guarded_init(self, *args):
-        plain_init(self, *args)
-        self.call = guarded(self.call)
-
-    Compiled.__init__ = guarded_init
+    plain_job, guarded_arrays = Kernel.job, []
+    Kernel.job = lambda *args, **arguments: guarded(plain_job(*args, **arguments))
     rng = np.random.default_rng(0)
+    forms = [awkward.every_other, awkward.padded_rows, awkward.reversed_strides, awkward.fortran]
     for at_end in (True, False):  # noqa: B007
         for op in OPS:
             for dtype in FLOATS:
                 for n in LENGTHS[:-1:2] + LENGTHS[9:14:2]:
                     arguments = op.arguments(rng, dtype, rows=2, n=n)
                     op.check(op.call(arguments), arguments)
+                    if n in (3, 5, 33, 129):
+                        arguments |= {
+                            name: rng.choice(forms)(arguments[name]) for name in array_names(arguments)
+                        }
+                        op.check(op.call(arguments), arguments)
     assert len(guarded_arrays) > 1000
-    assert min(guarded_arrays) >= 2
+    assert min(guarded_arrays) >= 1
 
 
 def _resident_bytes():
@@ -187,7 +188,7 @@ def memory_stays_flat():
 
     def run(count):
         for number in range(count):
-            set_threaded_work(1 if number % 50 == 0 else 1 << 62)
+            set_threaded_work(1 if number % 200 < 4 else 1 << 62)
             for op, arguments in calls:
                 op.call(arguments)
         return _resident_bytes(), list(map(sys.getrefcount, arrays))

@@ -90,7 +90,9 @@ def _panel_peaks(peaks: Pointer, formula: Formula, inputs: Inputs, panel: Panel)
 
 
 @inline
-def _panel_sums(totals: Pointer, formula: Formula, which: int, inputs: Inputs, panel: Panel, peaks: Pointer) -> None:
+def _panel_sums(
+    totals: Pointer, formula: Formula, which: int, inputs: Inputs, panel: Panel, peaks: Pointer
+) -> None:
     """`row_sum` of every column."""
     runs, errors = stack_buffer(totals, PANEL_WIDTH), stack_buffer(totals, PANEL_WIDTH)
     ones, unit = stack_buffer(totals, PANEL_WIDTH), formula.unit(which)
@@ -114,7 +116,9 @@ def _panel_sums(totals: Pointer, formula: Formula, which: int, inputs: Inputs, p
                     store_whole(ones, lanes, load_whole(ones, lanes) + select(is_one, splat(ones, 1.0), 0.0))
                 store_whole(runs, lanes, load_whole(runs, lanes) + term)
         for lanes in vectors(totals, panel.width):
-            total, error = carry(load_whole(totals, lanes), load_whole(errors, lanes), load_whole(runs, lanes))
+            total, error = carry(
+                load_whole(totals, lanes), load_whole(errors, lanes), load_whole(runs, lanes)
+            )
             store_whole(totals, lanes, settle(total, error) if last == panel.end else total)
             store_whole(errors, lanes, error)
             store_whole(runs, lanes, 0.0)
@@ -127,11 +131,14 @@ def _panel_sums(totals: Pointer, formula: Formula, which: int, inputs: Inputs, p
 
 @kernel
 def reduce_panels(
-    start: int, stop: int, partials: Pointer, out: Operand, streaming: bool, a: Operand, b: Operand, c: Operand,
-    formula: Formula, panels: Panels,
+    start: int, stop: int, partials: Pointer, out: Operand, streaming: bool,
+    a: Operand, b: Operand, c: Operand, formula: Formula, panels: Panels,
 ) -> None:  # fmt: skip
     """A task is a panel: (outer, section, columns). `partials` is (outer, sections, 2, inner)."""
-    results, first_input = window(out, stack_like(out.data, PANEL_WIDTH)), window(a, stack_like(a.data, PANEL_WIDTH))
+    results, first_input = (
+        window(out, stack_like(out.data, PANEL_WIDTH)),
+        window(a, stack_like(a.data, PANEL_WIDTH)),
+    )
     second_input = window(b, stack_like(b.data, PANEL_WIDTH))
     inputs = Inputs(first_input, second_input, window(c, stack_like(c.data, PANEL_WIDTH)))
     statistics = Statistics(stack_buffer(a.data, _STATISTICS), PANEL_WIDTH)
@@ -154,8 +161,11 @@ def reduce_panels(
             saved = partials + (2 * (part if panels.phases == REDUCE else outer * sections) * inner + column)
             for plane in range(2):
                 here, there = peaks + plane * PANEL_WIDTH, saved + plane * inner
-                goal, source = (there, here) if panels.phases == REDUCE else (here, there)
-                _copy(goal, source, columns)
+                _copy(
+                    there if panels.phases == REDUCE else here,
+                    here if panels.phases == REDUCE else there,
+                    columns,
+                )
             if panels.phases == REDUCE or (first and not out.data):
                 continue
         group = Group(columns, outer * inner + column, 1, corner, 1, inner)

@@ -86,10 +86,18 @@ def reduction_job(
     fits_cache = unit is None or n <= (_SECTION if is_few else _LONGEST_CACHED_ROW)
     if inner == 1 and fits_cache and (n <= WINDOW or all(array.is_direct(n) for array in (a, b, c))):
         # A block of long rows that lie apart would be copied, where a single row is not.
-        block = 1 if n >= 256 and any(array.run == n and array.is_direct(n) for array in (a, b)) else rows_per_block(n)
+        block = (
+            1
+            if n >= 256 and any(array.run == n and array.is_direct(n) for array in (a, b))
+            else rows_per_block(n)
+        )
         ahead = block * n if size * dtype.itemsize >= _BEYOND_CACHE else 0
-        return reduce_rows.job(outer, work, **shared, rows=Rows(n, block, n if out.is_direct(n) else WINDOW, ahead))
-    section = min(n, _SECTION // min(inner, PANEL_WIDTH)) if unit is not None and (is_few or inner == 1) else n
+        return reduce_rows.job(
+            outer, work, **shared, rows=Rows(n, block, n if out.is_direct(n) else WINDOW, ahead)
+        )
+    section = (
+        min(n, _SECTION // min(inner, PANEL_WIDTH)) if unit is not None and (is_few or inner == 1) else n
+    )
     sections, panels = -(-n // section), partial(Panels, n, inner, panel_fold(section, inner), section)
     job = partial(reduce_panels.job, outer * sections * across, work, **shared)
     if sections == 1:
@@ -97,7 +105,13 @@ def reduction_job(
     reduce, finish = (job(partials=dtype, panels=panels(phase)) for phase in (REDUCE, FINISH))
     shape = (outer, sections, 2, inner)
     merge = merge_sections.job(
-        outer, math.prod(shape) * dtype.itemsize, partials=dtype, rate=..., unit=unit, sections=sections, inner=inner
+        outer,
+        math.prod(shape) * dtype.itemsize,
+        partials=dtype,
+        rate=...,
+        unit=unit,
+        sections=sections,
+        inner=inner,
     )
 
     def in_sections(*arguments: Any) -> int:

@@ -8,7 +8,15 @@ from ..._compiler.functions import inline
 from ..._runtime.kernels import kernel
 from ..._simd.lanes import aligned_vectors, vectors
 from ..._simd.memory import end_streaming, load_whole, splat, store_result, store_whole
-from ..._simd.pointer import Pointer, address_of, pointer_like, prefetch_vector, stack_buffer, stack_like, vector_width
+from ..._simd.pointer import (
+    Pointer,
+    address_of,
+    pointer_like,
+    prefetch_vector,
+    stack_buffer,
+    stack_like,
+    vector_width,
+)
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import count_lanes, lane_max, lane_sum, maximum
 from ..operand import WINDOW, Operand, window
@@ -48,7 +56,9 @@ def row_peak(summand: Summand, spans: Spans, n: int) -> float:
 
 
 @inline
-def row_sum(summand: Summand, which: int, spans: Spans, n: int, peak: float, ahead: int, terms: Pointer) -> float:
+def row_sum(
+    summand: Summand, which: int, spans: Spans, n: int, peak: float, ahead: int, terms: Pointer
+) -> float:
     """A sum, less its unit. Its terms also go to `terms`, unless that is null."""
     peaks, span, unit = splat(spans.a, peak), RUN * vector_width(spans.a), summand.unit(which)
     total = error = splat(spans.a, 0.0)
@@ -82,7 +92,10 @@ def reduce_rows(
     """A task is a row. The later passes over a block find it still in cache."""
     results, first_input = window(out, stack_like(out.data, WINDOW)), window(a, stack_like(a.data, WINDOW))
     inputs = Inputs(first_input, window(b, stack_like(b.data, WINDOW)), window(c, stack_like(c.data, WINDOW)))
-    statistics, terms = Statistics(stack_buffer(a.data, _STATISTICS), BLOCK_ROWS), stack_buffer(a.data, _TERMS_BUFFER)
+    statistics, terms = (
+        Statistics(stack_buffer(a.data, _STATISTICS), BLOCK_ROWS),
+        stack_buffer(a.data, _TERMS_BUFFER),
+    )
     n, streams = rows.n, streaming and not out.mover
     keeps = formula.reuses_terms() and n <= _KEPT_TERMS and address_of(out.data) != 0
     mode = swap_float_mode(-1, flushing_bits())
@@ -117,11 +130,15 @@ def reduce_rows(
                     if live < n and column + lanes.start >= live:
                         value = splat(terms, formula.background())
                     elif keeps:
-                        value = formula.result(spans, lanes, factors, load_whole(terms + (row * n + column), lanes))
+                        value = formula.result(
+                            spans, lanes, factors, load_whole(terms + (row * n + column), lanes)
+                        )
                     else:
                         if rows.ahead and not formula.has_peak():
                             prefetch_vector(spans.b + (lanes.start + rows.ahead))
-                        value = formula.result(spans, lanes, factors, formula.term(0, spans, lanes, factors.peak))
+                        value = formula.result(
+                            spans, lanes, factors, formula.term(0, spans, lanes, factors.peak)
+                        )
                     store_result(goal, lanes, value, streams)
             results.write(first * n + column, (count - 1) * n + width)
         formula.amend(statistics, group, out)

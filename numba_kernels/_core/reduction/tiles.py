@@ -56,7 +56,9 @@ def _bring_in(tile: Pointer, staging: Pointer, source: Window, first: int, count
         store_whole(staging, lanes, load(values, lanes))
     for element in range(0, size, 16 // itemsize(tile)):
         for slab in range(0, count, vector_width(one_register(tile))):
-            rows_to_lanes(tile + (element * tiles.slabs + slab), tiles.slabs, staging + (slab * size + element), size)
+            rows_to_lanes(
+                tile + (element * tiles.slabs + slab), tiles.slabs, staging + (slab * size + element), size
+            )
 
 
 @inline
@@ -65,11 +67,15 @@ def _take_out(staging: Pointer, tile: Pointer, count: int, tiles: Tiles) -> None
     size, side = tiles.n * tiles.inner, 16 // itemsize(tile)
     for element in range((size - 1) // side * side, -1, -side):
         for slab in range(0, count, vector_width(one_register(tile))):
-            lanes_to_rows(staging + (slab * size + element), size, tile + (element * tiles.slabs + slab), tiles.slabs)
+            lanes_to_rows(
+                staging + (slab * size + element), size, tile + (element * tiles.slabs + slab), tiles.slabs
+            )
 
 
 @inline
-def _reduce(statistics: Statistics, formula: Formula, spans: Spans, terms: Pointer, group: Group, n: int) -> None:
+def _reduce(
+    statistics: Statistics, formula: Formula, spans: Spans, terms: Pointer, group: Group, n: int
+) -> None:
     for lanes in vectors(terms, group.size):
         peak = lowest(terms)
         for element in range(n if formula.has_peak() else 0):

@@ -98,4 +98,6 @@ def _promoted(x: Any, y: Any) -> Array:
     try:
         return converted(np.asarray(float(x) if is_float(dtype) else dtype.type(x)), dtype)
     except OverflowError:
-        raise ValueError(f"x must fit the result's dtype {dtype}, got an integer of {x.bit_length()} bits") from None
+        raise ValueError(
+            f"x must fit the result's dtype {dtype}, got an integer of {x.bit_length()} bits"
+        ) from None

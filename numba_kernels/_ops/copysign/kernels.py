@@ -69,7 +69,9 @@ class CopysignGrad(NamedTuple):
     @inline
     def apply(self, x: Pointer, y: Pointer, g: Pointer, lanes: Lanes) -> Vector:
         bits = load(x, lanes)
-        grad = _negated_where(self.x.is_negative(bits) ^ self.y.is_negative(load(y, lanes)), g, lanes, self.is_float)
+        grad = _negated_where(
+            self.x.is_negative(bits) ^ self.y.is_negative(load(y, lanes)), g, lanes, self.is_float
+        )
         return select(self.x.is_not_finite(bits), self.nan, select(self.x.is_zero(bits), 0, grad))
 
 

@@ -118,12 +118,14 @@ def plan_copysign_grad(out: Layout | None, x: Layout, y: Layout, g: Layout, y_sc
         write = _plan_sums(formula, goal, _bits(x), signs, g)
     else:
         write = elementwise_job(formula, _bits(goal), [_bits(x), signs, _bits(g)])
-    zeros = partial(np.ndarray, y.shape, g.dtype, bytes(8), 0, (0,) * len(y.shape))
+    zeros: Plan = partial(np.ndarray, y.shape, g.dtype, bytes(8), 0, (0,) * len(y.shape))
     may_need_nan = is_float(x.dtype) and not is_float(g.dtype)
 
     def run(out: Any, x: Array, y: Array, g: Array) -> tuple[Array, Array]:
         if may_need_nan and not np.isfinite(x).all():
-            raise TypeError(f"out_grad must be a float, to hold the NaN for x's inf or NaN, got dtype {g.dtype}")
+            raise TypeError(
+                f"out_grad must be a float, to hold the NaN for x's inf or NaN, got dtype {g.dtype}"
+            )
         grad, is_cold, _ = destination.take(out)
         write(grad, is_cold, x, y, g)
         return deliver(grad, out), zeros()

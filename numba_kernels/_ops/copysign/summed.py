@@ -39,10 +39,14 @@ def _nan(like: Pointer) -> float:
 
 
 @inline
-def _add_terms(totals: Pointer, y: Window, g: Window, sums: Sums, element: int, count: int, term: int) -> None:
+def _add_terms(
+    totals: Pointer, y: Window, g: Window, sums: Sums, element: int, count: int, term: int
+) -> None:
     """For `count` elements of x from `element`, and the section that starts at `term`."""
     terms = min(sums.section, sums.terms - term)
-    top, height, left, breadth = (term, terms, element, count) if sums.across else (element, count, term, terms)
+    top, height, left, breadth = (
+        (term, terms, element, count) if sums.across else (element, count, term, terms)
+    )
     pitch = sums.size if sums.across else sums.terms
     for column in range(left, left + breadth, WINDOW):
         width = min(WINDOW, left + breadth - column)

@@ -30,7 +30,9 @@ _TYPE_CODES = "?bBhHiIlLqQefd"
 
 @cache
 def _build() -> np.ufunc:
-    loops = {size: Compiled(ufunc_loop, (*[WORDS] * 3, pointer_to(np.dtype(f"i{size}")))) for size in (1, 2, 4, 8)}
+    loops = {
+        size: Compiled(ufunc_loop, (*[WORDS] * 3, pointer_to(np.dtype(f"i{size}")))) for size in (1, 2, 4, 8)
+    }
     kinds = {"b": UNSIGNED, "u": UNSIGNED, "i": SIGNED, "f": FLOATING}
     rows = [(dtype, loops[dtype.itemsize].address, kinds[dtype.kind]) for dtype in map(np.dtype, _TYPE_CODES)]
     ufunc = binary_ufunc("copysign_ufunc", _DOC, rows)
@@ -71,12 +73,7 @@ def through_ufunc(x: Any, y: Any, out: Any, options: dict[str, Any]) -> Any:
     x, y = _as_operand(x, "x"), _as_operand(y, "y")
     x_dtypes, y_dtypes = _dtypes_in(x), _dtypes_in(y)
     x_kinds, y_kinds = ({getattr(d, "kind", "O") for d in dtypes} for dtypes in (x_dtypes, y_dtypes))
-    if (
-        type(y) in PYTHON_SCALARS
-        and len(set(x_dtypes)) == 1
-        and keeps_its_kind(x)
-        and x_kinds <= set("bif")
-    ):
+    if type(y) in PYTHON_SCALARS and len(set(x_dtypes)) == 1 and keeps_its_kind(x) and x_kinds <= set("bif"):
         # A typed scalar, because some libraries would turn a Python one into a 64-bit array.
         y = result_dtype(x_dtypes[0], type(y).__name__).type(-1 if sign_of(y) else 1)
     elif type(y) is float:

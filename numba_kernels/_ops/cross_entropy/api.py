@@ -53,7 +53,9 @@ def cross_entropy(
     >>> nk.cross_entropy(np.zeros((3, 4)), [0, 3, -100], reduction="none").round(4)
     array([1.3863, 1.3863, 0.    ])
     """
-    return _run(None, logits, labels, weight, None, 1.0, axis, ignore_index, label_smoothing, reduction, False)[0]
+    return evaluate(
+        None, logits, labels, weight, None, 1.0, axis, ignore_index, label_smoothing, reduction, False
+    )[0]
 
 
 def cross_entropy_and_grad(
@@ -93,7 +95,9 @@ def cross_entropy_and_grad(
     array([[ 0.25,  0.25, -0.75,  0.25]])
     """
     scale = as_finite(grad_scale, "grad_scale")
-    return _run(out, logits, labels, weight, None, scale, axis, ignore_index, label_smoothing, reduction, True)
+    return evaluate(
+        out, logits, labels, weight, None, scale, axis, ignore_index, label_smoothing, reduction, True
+    )
 
 
 def weighted_cross_entropy_gradient(
@@ -103,9 +107,9 @@ def weighted_cross_entropy_gradient(
     """For the adapters: the gradient of ``sum(upstream * losses)``, rounded once."""
     options, factors = (axis, ignore_index, label_smoothing, "none", True), np.asarray(upstream)
     if factors.ndim == 0:
-        return _run(out, logits, labels, weight, None, float(factors), *options)[1]
+        return evaluate(out, logits, labels, weight, None, float(factors), *options)[1]
     factors = np.broadcast_to(factors, np.delete(logits.shape, axis))
-    return _run(out, logits, labels, weight, factors, 1.0, *options)[1]
+    return evaluate(out, logits, labels, weight, factors, 1.0, *options)[1]
 
 
 def as_labels(value: Any) -> Array:
@@ -121,9 +125,16 @@ def as_labels(value: Any) -> Array:
         return array
 
 
-def _run(
+def evaluate(
     out: Any, logits: Any, labels: Any, weight: Any, upstream: Array | None, scale: float, *options: Any
 ) -> tuple[Any, Array]:
-    arrays = as_array(logits, "logits"), as_labels(labels), None if weight is None else as_array(weight, "weight")
-    results: tuple[Any, Array] = plan_cross_entropy(out, *arrays, upstream, *options)(out, *arrays, upstream, scale)
+    """(loss, gradient), for the options of `plan_cross_entropy` and any scale."""
+    arrays = (
+        as_array(logits, "logits"),
+        as_labels(labels),
+        None if weight is None else as_array(weight, "weight"),
+    )
+    results: tuple[Any, Array] = plan_cross_entropy(out, *arrays, upstream, *options)(
+        out, *arrays, upstream, scale
+    )
     return results

@@ -23,7 +23,7 @@ from ..._simd.memory import load, load_padded, load_whole, store_whole
 from ..._simd.pointer import Pointer, stack_buffer
 from ..._simd.vector import Vector, count_lanes, fma, maximum, select, spread
 
-#: A row's sums: the exponentials less 1, the last term of the loss, and the mass. A plain row has only the first.
+#: A row's sums: the exponentials less 1, the last term of the loss, and the mass.
 _REST, _COST, _MASS = range(3)
 #: Where `finish` leaves the gradient at each row's label.
 _AT_LABEL = 3
@@ -76,7 +76,7 @@ class CrossEntropy(NamedTuple):
 
     @inline
     def candidate(self, spans: Spans, lanes: Lanes) -> Vector:
-        return Exponentials().candidate(spans, lanes)
+        return Exponentials(LOG2_E).candidate(spans, lanes)
 
     @inline
     def _soft(self, spans: Spans, lanes: Lanes, floor: Vector) -> Vector:
@@ -86,13 +86,17 @@ class CrossEntropy(NamedTuple):
     @inline
     def term(self, which: int, spans: Spans, lanes: Lanes, peak: Vector) -> Vector:
         if which == _REST:
-            return Exponentials().term(which, spans, lanes, peak)
+            return Exponentials(LOG2_E).term(which, spans, lanes, peak)
         # Only weights can zero the floor in absent lanes. Without them, `finish` adds it to the mass.
-        soft = self._soft(spans, lanes, spread(peak, self.smoothing / self.n * (which == _COST or self.is_weighted)))
+        soft = self._soft(
+            spans, lanes, spread(peak, self.smoothing / self.n * (which == _COST or self.is_weighted))
+        )
         if which == _MASS:
             return soft
         # Halves, because the whole difference may overflow where its share does not.
-        return select(soft == 0.0, 0.0, (0.5 * peak - 0.5 * load_padded(spans.a, lanes, peak)) * (soft + soft))
+        return select(
+            soft == 0.0, 0.0, (0.5 * peak - 0.5 * load_padded(spans.a, lanes, peak)) * (soft + soft)
+        )
 
     @inline
     def finish(self, statistics: Statistics, group: Group, a: Operand, c: Operand) -> None:
@@ -108,17 +112,25 @@ class CrossEntropy(NamedTuple):
                 values[member] = self.weights[self.labels[row]] if self.weights else 1.0
         for lanes in vectors(picked, group.size):
             peak, rest = load_whole(statistics.peaks, lanes), load_whole(statistics.sums(_REST), lanes)
-            logit, weight, scale = load_whole(picked, lanes), load_whole(values, lanes), load_whole(scales, lanes)
+            logit, weight, scale = (
+                load_whole(picked, lanes),
+                load_whole(values, lanes),
+                load_whole(scales, lanes),
+            )
             hard, mass = weight * (1.0 - smoothing), spread(peak, 0.0 if self.is_weighted else smoothing)
             if self.sum_count > _MASS:
                 mass += load_whole(statistics.sums(_MASS), lanes)
-            loss = (hard + mass) * log1p(rest) + select(hard == 0.0, 0.0, (0.5 * peak - 0.5 * logit) * (hard + hard))
+            loss = (hard + mass) * log1p(rest) + select(
+                hard == 0.0, 0.0, (0.5 * peak - 0.5 * logit) * (hard + hard)
+            )
             if self.sum_count > _COST:
                 loss += load_whole(statistics.sums(_COST), lanes)
             store_whole(values, lanes, loss)
             # softmax - 1 comes from the rest of the row, so a confident one keeps its relative accuracy.
             own, share = decay(logit - peak, LOG2_E), scale / (1.0 + rest)
-            store_whole(picked, lanes, (mass * own - hard * (rest + (1.0 - own))) * share - scale * weight * floor)
+            store_whole(
+                picked, lanes, (mass * own - hard * (rest + (1.0 - own))) * share - scale * weight * floor
+            )
             store_whole(statistics.sums(0), lanes, share * (hard + mass) if self.labels else share)
             store_whole(statistics.sums(1), lanes, scale * floor if self.labels else mass)
             store_whole(statistics.sums(2), lanes, rest)
@@ -129,7 +141,9 @@ class CrossEntropy(NamedTuple):
 
     @inline
     def result(self, spans: Spans, lanes: Lanes, factors: Factors, term: Vector) -> Vector:
-        soft = self._soft(spans, lanes, factors.second if self.labels else spread(term, self.smoothing / self.n))
+        soft = self._soft(
+            spans, lanes, factors.second if self.labels else spread(term, self.smoothing / self.n)
+        )
         if self.labels:
             # An ignored row may hold NaN. In any other, the factor is NaN too.
             return fma(maximum(term, 0.0), factors.first, -soft)

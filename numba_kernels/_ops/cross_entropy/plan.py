@@ -59,7 +59,8 @@ def _are_wrong(labels: Array, classes: int, ignore_index: int) -> Array:
 def _refuse(labels: Array, classes: int, ignore_index: int) -> NoReturn:
     place = tuple(np.argwhere(_are_wrong(labels, classes, ignore_index))[0].tolist())
     raise IndexError(
-        f"labels must be in [0, {classes}) or equal ignore_index ({ignore_index}), got {labels[place]} at {place}"
+        f"labels must be in [0, {classes}) or equal ignore_index ({ignore_index}), "
+        f"got {labels[place]} at {place}"
     )
 
 
@@ -111,7 +112,11 @@ def plan_cross_entropy(
     if has_labels:
         shared = {"labels": INT64, "size": size, "ignored": ignored}
         count = count_labels.job(-(-size // LABELS_PER_TASK), 8 * size, **shared, classes=view.n)
-        weigh = weight and reduction == "mean" and weigh_labels.job(1, 8 * size, **shared, total=FLOAT64, weights=working)
+        weigh = (
+            weight
+            and reduction == "mean"
+            and weigh_labels.job(1, 8 * size, **shared, total=FLOAT64, weights=working)
+        )
 
     def run(out: Any, x: Array, labels: Array, weight: Any, upstream: Any, grad_scale: float) -> Any:
         counted: float = count(labels) if has_labels else size
@@ -127,6 +132,8 @@ def plan_cross_entropy(
         hard, soft = (labels, None) if has_labels else (None, labels)
         scale = grad_scale * gradient_scale(reduction, counted)
         job(result, is_cold, x, soft, weight if is_weighted else None, hard, losses, upstream, weight, scale)
-        return reduce_losses(losses, reduction, counted, working), None if result is None else deliver(result, out)
+        return reduce_losses(losses, reduction, counted, working), None if result is None else deliver(
+            result, out
+        )
 
     return with_copies(run, x, labels, weight, upstream)

@@ -136,6 +136,9 @@ def index_select_strided_grad(
     array([[0, 7, 0],
            [0, 8, 0]])
     """
-    x_shape, g = x_shape if type(x_shape) is tuple else as_shape(x_shape, "x_shape"), as_array(out_grad, "out_grad")
+    x_shape, g = (
+        x_shape if type(x_shape) is tuple else as_shape(x_shape, "x_shape"),
+        as_array(out_grad, "out_grad"),
+    )
     result: Array = plan_strided_gradient(out, g, x_shape, axis)(out, g, index)
     return result

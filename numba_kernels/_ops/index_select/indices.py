@@ -55,7 +55,9 @@ def locate(start: int, stop: int, offsets: Pointer, index: Pointer, axes: Pointe
         offsets[pick] = offset_of(axes, wrapped(index[pick], n))
 
 
-def plan_indices(index: Layout, n: int, scattered: Layout | None = None) -> tuple[Layout, Callable[[Array], Array]]:
+def plan_indices(
+    index: Layout, n: int, scattered: Layout | None = None
+) -> tuple[Layout, Callable[[Array], Array]]:
     """(the layout of, the function that makes) C-order int32 or int64 indices that are proved in [-n, n).
 
     For flat indices into a `scattered` array, whose axes are not one run, it makes offsets in bytes.

@@ -25,7 +25,9 @@ _GATHERED_PART = 1 << 14
 def indexed_axis(shape: Shape, axis: Any) -> tuple[Shape, int]:
     """x's shape and the axis, once `axis=None` has flattened it."""
     if getattr(axis, "ndim", 0):
-        raise TypeError("axis must be an integer or None, got an array: the order is (x, index, axis), unlike PyTorch's")
+        raise TypeError(
+            "axis must be an integer or None, got an array: the order is (x, index, axis), unlike PyTorch's"
+        )
     return ((math.prod(shape),), 0) if axis is None else (shape, as_axis(axis, len(shape)))
 
 
@@ -33,7 +35,9 @@ def describe_grad(x_shape: Any, index: Described, g: Described, axis: Any) -> De
     x_shape, dtype = as_shape(x_shape, "x_shape"), native(g.dtype)
     if not (dtype.kind in "iu" or is_float(dtype) or dtype.type in (np.complex64, np.complex128)):
         raise TypeError(f"out_grad must be integer, complex, {FLOATS}, got dtype {g.dtype}")
-    check_shape(g, selected_shape(*indexed_axis(x_shape, axis), index.shape), "out_grad", "that of the selection")
+    check_shape(
+        g, selected_shape(*indexed_axis(x_shape, axis), index.shape), "out_grad", "that of the selection"
+    )
     return Description(x_shape, dtype)
 
 
@@ -47,20 +51,28 @@ def _as_table(x: Layout, axis: Any) -> tuple[Layout, Layout | None]:
 def plan_gather(out: Layout | None, x: Layout, index: Layout, given_axis: Any) -> Plan:
     shape, axis = indexed_axis(x.shape, given_axis)
     (table, scattered), ndim, n = _as_table(x, given_axis), len(index.shape), shape[axis]
-    result, is_plain = Description(selected_shape(shape, axis, index.shape), native(x.dtype)), is_plain_data(x.dtype)
+    result, is_plain = (
+        Description(selected_shape(shape, axis, index.shape), native(x.dtype)),
+        is_plain_data(x.dtype),
+    )
     is_usable = out is not None and out.shape == result.shape and with_one_axis(out, axis, ndim) is not None
     order = selected_order(table.order, axis, ndim)
     destination = Destination(out, result, order, apart=(x, index), is_usable=is_usable)
     flat, checked = plan_indices(index, n, scattered if is_plain else None)
     if not is_plain:
         return lambda out, x, index: deliver(
-            x.take(checked(index).reshape(-1), given_axis).reshape(result.shape).astype(result.dtype, copy=False), out
+            x.take(checked(index).reshape(-1), given_axis)
+            .reshape(result.shape)
+            .astype(result.dtype, copy=False),
+            out,
         )
     picked = with_one_axis(destination.layout, axis, ndim)
     assert picked is not None
     job = None
     if picked.size and table.size:
-        source, rows, selection = plan_selection(table.as_words(), picked.as_words(), axis, 0 if scattered else n, _GATHERED_PART)
+        source, rows, selection = plan_selection(
+            table.as_words(), picked.as_words(), axis, 0 if scattered else n, _GATHERED_PART
+        )
         tasks = selection.groups * selection.picks
         job = gather.job(
             tasks, 2 * picked.nbytes + 32 * tasks,
@@ -81,7 +93,9 @@ def plan_gather(out: Layout | None, x: Layout, index: Layout, given_axis: Any) -
 
 
 @planner(arrays=2)
-def plan_gradient(out: Layout | None, index: Layout, g: Layout, x_shape: Any, given_axis: Any, accumulate: Any) -> Plan:
+def plan_gradient(
+    out: Layout | None, index: Layout, g: Layout, x_shape: Any, given_axis: Any, accumulate: Any
+) -> Plan:
     result = describe_grad(x_shape, index, g, given_axis)
     (shape, axis), ndim = indexed_axis(result.shape, given_axis), len(index.shape)
     if (accumulate := as_flag(accumulate, "accumulate")) and out is None:

@@ -37,7 +37,7 @@ _BATCH_BUFFER = _BATCH + 16
 
 
 class Cuts(NamedTuple):
-    """A task is one of `stretches` stretches of the groups, and one of `ranges` ranges of the destinations."""
+    """A task is one of some stretches of the groups, and one of some ranges of the destinations."""
 
     stretches: int
     ranges: int
@@ -46,7 +46,11 @@ class Cuts(NamedTuple):
 
     @inline
     def groups(self, task: int, selection: Selection) -> range:
-        size, larger, stretch = selection.groups // self.stretches, selection.groups % self.stretches, task // self.ranges
+        size, larger, stretch = (
+            selection.groups // self.stretches,
+            selection.groups % self.stretches,
+            task // self.ranges,
+        )
         return range(stretch * size + min(stretch, larger), (stretch + 1) * size + min(stretch + 1, larger))
 
     @inline
@@ -83,7 +87,9 @@ def _set_rows(goal: Slab, source: Slab, low: int, high: int, width: int, streami
         else:
             for at in range(count):
                 prefetch(to)
-                skip_bytes(to, at * goal_step)[0] = skip_bytes(origin, at * source_step)[0] if source.data else 0
+                skip_bytes(to, at * goal_step)[0] = (
+                    skip_bytes(origin, at * source_step)[0] if source.data else 0
+                )
 
 
 @inline
@@ -106,7 +112,9 @@ def _add_elements(sums: Slab, terms: Slab, index: Pointer, n: int, count: int) -
 
 
 @inline
-def _add_owned(sums: Slab, terms: Slab, index: Pointer, selection: Selection, width: int, low: int, high: int) -> None:
+def _add_owned(
+    sums: Slab, terms: Slab, index: Pointer, selection: Selection, width: int, low: int, high: int
+) -> None:
     """Add the rows that go to destinations `low` to `high`."""
     n, chosen = selection.n, one_register(stack_buffer_64(index, _BATCH_BUFFER))
     if width == 1 and high - low == n:
@@ -120,7 +128,9 @@ def _add_owned(sums: Slab, terms: Slab, index: Pointer, selection: Selection, wi
             prefetch(rows.data + (lanes.start + _BATCH))
             target = to_64_bits(load(batch, lanes))
             target = select(target < 0, target + n, target)
-            owned = append_positions(chosen, owned, lanes, (target >= low) & (target < high), target << _BATCH_BITS)
+            owned = append_positions(
+                chosen, owned, lanes, (target >= low) & (target < high), target << _BATCH_BITS
+            )
         while owned and chosen[owned - 1] % _BATCH >= count:  # the last vector's absent lanes
             owned -= 1
         if width == 1:
@@ -137,10 +147,10 @@ def _add_owned(sums: Slab, terms: Slab, index: Pointer, selection: Selection, wi
 
 @kernel
 def scatter_by_destination(
-    start: int, stop: int, table: Side, picked: Side, index: Pointer, cuts: Cuts, scratch: Pointer, clear: bool,
-    selection: Selection,
+    start: int, stop: int, table: Side, picked: Side, index: Pointer, cuts: Cuts, scratch: Pointer,
+    clear: bool, selection: Selection,
 ) -> None:  # fmt: skip
-    """Sum in the table itself, from zero if `clear`; or for 16-bit floats in `scratch` (stretches, n, part)."""
+    """Sum in the table, from zero if `clear`; or for 16-bit floats in `scratch` (stretches, n, part)."""
     is_narrow = itemsize(scratch) > itemsize(table.first.data)
     for task in range(start, stop):
         low, high = cuts.destinations(task, selection)
@@ -183,9 +193,16 @@ def scatter_sorted(
     sums = Slab(buffer, 0 * mask, itemsize(buffer))
     for task in range(start, stop):
         low, high = cuts.destinations(task, selection)
-        first, last = _first_at_least(keys, selection.picks, low << bits), _first_at_least(keys, selection.picks, high << bits)
+        first, last = (
+            _first_at_least(keys, selection.picks, low << bits),
+            _first_at_least(keys, selection.picks, high << bits),
+        )
         for group in cuts.groups(task, selection):
-            slab, terms, width = table.slab(selection, group), picked.slab(selection, group), selection.width_of(group)
+            slab, terms, width = (
+                table.slab(selection, group),
+                picked.slab(selection, group),
+                selection.width_of(group),
+            )
             k, done = first, low
             while done < high:
                 destination = keys[k] >> bits if k < last else high

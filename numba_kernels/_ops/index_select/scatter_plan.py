@@ -47,6 +47,8 @@ def plan_scatter(
     if table.dtype.kind == "c":
         real = np.dtype(f"f{table.dtype.itemsize // 2}")
         table, picked = table.split_items(real), picked.split_items(real)
+    if table.dtype.kind == "u":  # wraps as the signed sum does, whose kernel it then shares
+        table, picked = (side._replace(dtype=np.dtype(f"i{side.dtype.itemsize}")) for side in (table, picked))
     size, n, picks = table.dtype.itemsize, 0 if span else table.shape[axis], picked.shape[axis]
     goal, terms, selection = plan_selection(table, picked, axis, n, min(_PART_BYTES // size, SORTED_PART))
     is_narrow, has_long_rows = size == 2 and is_float(table.dtype), selection.part * size >= _LONG_ROW_BYTES
@@ -67,15 +69,25 @@ def plan_scatter(
     def cut_for(count: int) -> tuple[Job, int, int]:
         """(the job, its stretches, its ranges) for `count` threads."""
         groups = selection.groups
-        ranges = 1 if groups >= 4 * count or groups % count == 0 or not is_divisible else count * (8 if sorts else 1)
+        ranges = (
+            1
+            if groups >= 4 * count or groups % count == 0 or not is_divisible
+            else count * (8 if sorts else 1)
+        )
         bounds: Any = INT64
         cuts = Cuts(stretches := min(groups, 16 * count if count > 1 else 1), ranges, bounds)
         if sorts:
             options = {"keys": INT64, "streaming": ..., "accumulate": accumulate, "bits": bits}
-            return scatter_sorted.job(stretches * ranges, work, **shared, cuts=cuts, **options), stretches, ranges
+            return (
+                scatter_sorted.job(stretches * ranges, work, **shared, cuts=cuts, **options),
+                stretches,
+                ranges,
+            )
         if is_narrow:
             cuts = cuts._replace(stretches=(stretches := min(stretches, 2 * count)))
-        job = scatter_by_destination.job(stretches * ranges, work, **shared, cuts=cuts, index=index, scratch=wide)
+        job = scatter_by_destination.job(
+            stretches * ranges, work, **shared, cuts=cuts, index=index, scratch=wide
+        )
         return job, stretches, ranges
 
     whole = span and np.array(span, INT64)
@@ -88,7 +100,14 @@ def plan_scatter(
             keys.sort()
             job(table, picked, keys, bounds, clear, streaming and not accumulate)
         elif is_narrow:
-            job(table, picked, indices, bounds, memory.allocate((stretches, n, selection.part), wide), not accumulate)
+            job(
+                table,
+                picked,
+                indices,
+                bounds,
+                memory.allocate((stretches, n, selection.part), wide),
+                not accumulate,
+            )
         else:
             job(table, picked, indices, bounds, None, clear)
 

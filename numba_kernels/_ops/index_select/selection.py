@@ -62,7 +62,10 @@ class Side(NamedTuple):
     @inline
     def slab(self, selection: Selection, group: int) -> Slab:
         outer = group if selection.parts == 1 else group // selection.parts
-        offset = offset_of(self.outers, outer) + (group - outer * selection.parts) * selection.part * self.first.element_step
+        offset = (
+            offset_of(self.outers, outer)
+            + (group - outer * selection.parts) * selection.part * self.first.element_step
+        )
         return Slab(skip_bytes(self.first.data, offset), self.first.step, self.first.element_step)
 
 
@@ -79,7 +82,9 @@ def selected_order(order: Shape, axis: int, index_ndim: int) -> Shape:
     """An order of x's axes as one of the selection's, where the index's axes replace `axis`."""
     result: list[int] = []
     for own in order:
-        result += range(axis, axis + index_ndim) if own == axis else [own if own < axis else own + index_ndim - 1]
+        result += (
+            range(axis, axis + index_ndim) if own == axis else [own if own < axis else own + index_ndim - 1]
+        )
     return tuple(result)
 
 
@@ -95,7 +100,9 @@ def with_one_axis(layout: Layout, axis: int, ndim: int) -> Layout | None:
     )
 
 
-def plan_selection(table: Layout, picked: Layout, axis: int, n: int, part: int) -> tuple[Side, Side, Selection]:
+def plan_selection(
+    table: Layout, picked: Layout, axis: int, n: int, part: int
+) -> tuple[Side, Side, Selection]:
     """For non-empty layouts that differ only along `axis`. A contiguous row is cut into parts of `part`."""
     order, size, picks = table.order, table.dtype.itemsize, picked.shape[axis]
     others = merged_axes(table.shape, (table.strides, picked.strides), [own for own in order if own != axis])
@@ -110,4 +117,8 @@ def plan_selection(table: Layout, picked: Layout, axis: int, n: int, part: int) 
         data: Any = layout.dtype
         outers = axes_table([(other[0], other[1 + place]) for other in others])
         sides.append(Side(Slab(data, layout.strides[axis], steps[place]), outers))
-    return sides[0], sides[1], Selection(n, picks, parts * math.prod(other[0] for other in others), width, part, parts)
+    return (
+        sides[0],
+        sides[1],
+        Selection(n, picks, parts * math.prod(other[0] for other in others), width, part, parts),
+    )

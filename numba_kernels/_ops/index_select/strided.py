@@ -1,4 +1,4 @@
-"""The gradient of `index_select_strided`: its plan, and kernels for dense arrays seen as (outer, n, inner)."""
+"""The gradient of `index_select_strided`: its plan, and kernels for dense (outer, n, inner) arrays."""
 
 from __future__ import annotations
 
@@ -37,10 +37,22 @@ class Embedding(NamedTuple):
 
 @kernel
 def embed_rows(
-    start: int, stop: int, out: Pointer, g: Pointer, index: int, clear: bool, streaming: bool, shape: Embedding
+    start: int,
+    stop: int,
+    out: Pointer,
+    g: Pointer,
+    index: int,
+    clear: bool,
+    streaming: bool,
+    shape: Embedding,
 ) -> None:
     """out[o, index] = g[o], and zero elsewhere if `clear`. A task is a chunk of `out`."""
-    first, last, inner, slab = start * CHUNK, min(stop * CHUNK, shape.size), shape.inner, shape.n * shape.inner
+    first, last, inner, slab = (
+        start * CHUNK,
+        min(stop * CHUNK, shape.size),
+        shape.inner,
+        shape.n * shape.inner,
+    )
     for outer in range(first // slab, (last + slab - 1) // slab):
         begin, end = max(first, outer * slab), min(last, (outer + 1) * slab)
         row = outer * slab + index * inner
@@ -55,7 +67,14 @@ def embed_rows(
 
 @kernel
 def embed_interleaved(
-    start: int, stop: int, out: Pointer, g: Pointer, index: int, clear: bool, streaming: bool, shape: Embedding
+    start: int,
+    stop: int,
+    out: Pointer,
+    g: Pointer,
+    index: int,
+    clear: bool,
+    streaming: bool,
+    shape: Embedding,
 ) -> None:
     """`embed_rows` for short slabs, composed in a buffer whose zeros stay put, so it always clears.
 
@@ -124,7 +143,16 @@ def _plan_writing(out: Layout, g: Layout, axis: int) -> Plan | None:
         return in_two_passes
     inner = words.shape[-1] * math.prod(out.shape[own] for own in order[order.index(axis) + 1 :])
     shape, work = Embedding(words.size, out.shape[axis], inner), out.nbytes + g.nbytes
-    arguments = {"out": words.dtype, "g": words.dtype, "index": ..., "clear": ..., "streaming": ..., "shape": shape}
+    arguments = {
+        "out": words.dtype,
+        "g": words.dtype,
+        "index": ...,
+        "clear": ...,
+        "streaming": ...,
+        "shape": shape,
+    }
     if shape.n * inner <= _INTERLEAVED_SLAB and inner < 16:
-        return embed_interleaved.job(-(-(shape.size + LINE_BYTES - 1) // _STAGED), work + 32 * g.size, **arguments)
+        return embed_interleaved.job(
+            -(-(shape.size + LINE_BYTES - 1) // _STAGED), work + 32 * g.size, **arguments
+        )
     return embed_rows.job(-(-shape.size // CHUNK), work, **arguments)

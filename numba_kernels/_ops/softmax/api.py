@@ -15,7 +15,11 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 
 
 def softmax(
-    x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, scale: float = 1.0,
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    where: ArrayLike | None = None,
+    scale: float = 1.0,
     out: Array | None = None,
 ) -> Array:
     """Compute ``exp(x) / sum(exp(x))`` along `axis`.
@@ -49,7 +53,11 @@ def softmax(
 
 
 def log_softmax(
-    x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, scale: float = 1.0,
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    where: ArrayLike | None = None,
+    scale: float = 1.0,
     out: Array | None = None,
 ) -> Array:
     """Compute ``x - log(sum(exp(x)))`` along `axis`, without clipping.
@@ -125,7 +133,9 @@ def log_softmax_grad(
     return _run(LOG_SOFTMAX_GRAD, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out)
 
 
-def logsumexp(x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, keepdims: bool = False) -> Any:
+def logsumexp(
+    x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, keepdims: bool = False
+) -> Any:
     """Compute ``log(sum(exp(x)))`` along `axis`, without overflow.
 
     Parameters
@@ -150,7 +160,9 @@ def logsumexp(x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, 
     return plan_logsumexp(None, x, mask, axis, keepdims)(x, mask)
 
 
-def _run(op: int, a: Array, b: Array | None, axis: Axes, where: Any, scale: float, out: Array | None) -> Array:
+def _run(
+    op: int, a: Array, b: Array | None, axis: Axes, where: Any, scale: float, out: Array | None
+) -> Array:
     mask = None if where is None else as_array(where, "where")
     result: Array = plan_softmax(out, a, b, mask, op, axis)(out, a, b, mask, *as_scale(scale))
     return result

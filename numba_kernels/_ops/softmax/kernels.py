@@ -94,7 +94,11 @@ class Softmax(NamedTuple):
                 store_whole(totals, lanes, 1.0 / total)
             elif self.op == LOG_SOFTMAX:
                 # Only a row of -inf sums to 0, and its log-softmax is NaN.
-                store_whole(totals, lanes, select(total < 0.0, math.inf if self.logsumexps else math.nan, 0.0 - log1p(total)))
+                store_whole(
+                    totals,
+                    lanes,
+                    select(total < 0.0, math.inf if self.logsumexps else math.nan, 0.0 - log1p(total)),
+                )
             else:
                 store_whole(totals, lanes, total * -self.scale)
         for member in range(group.size if self.op == LOG_SOFTMAX and self.logsumexps else 0):

@@ -32,7 +32,9 @@ def as_scale(scale: Any) -> tuple[float, float]:
     return scale, scale * LOG2_E
 
 
-def describe(a: Described, b: Described | None, mask: Described | None, axis: Any) -> tuple[Description, Shape]:
+def describe(
+    a: Described, b: Described | None, mask: Described | None, axis: Any
+) -> tuple[Description, Shape]:
     """(the result, the reduced axes), for x or for y and its gradient."""
     check_real(a, "x" if b is None else "y")
     dtype = a.dtype
@@ -46,15 +48,23 @@ def describe(a: Described, b: Described | None, mask: Described | None, axis: An
     axes = as_axes(axis, len(a.shape))
     if mask is not None:
         if mask.dtype.kind not in "biu":
-            raise TypeError(f"where must be bool or 0 and 1, with True for the entries to keep, got dtype {mask.dtype}")
+            raise TypeError(
+                f"where must be bool or 0 and 1, with True for the entries to keep, got dtype {mask.dtype}"
+            )
         if broadcast_shape(mask.shape, a.shape) != a.shape:
             raise ValueError(f"where must broadcast to shape {a.shape}, got {mask.shape}")
     return Description(a.shape, float_dtype(dtype)), axes
 
 
-def describe_logsumexp(x: Described, mask: Described | None, axis: Any, keepdims: Any) -> tuple[Description, Shape]:
+def describe_logsumexp(
+    x: Described, mask: Described | None, axis: Any, keepdims: Any
+) -> tuple[Description, Shape]:
     (shape, dtype), axes = describe(x, None, mask, axis)
-    kept = [1 if own in axes else n for own, n in enumerate(shape) if as_flag(keepdims, "keepdims") or own not in axes]
+    kept = [
+        1 if own in axes else n
+        for own, n in enumerate(shape)
+        if as_flag(keepdims, "keepdims") or own not in axes
+    ]
     return Description(tuple(kept), dtype), axes
 
 
@@ -71,7 +81,13 @@ def _as_flags(mask: Array) -> Array:
 
 
 def _job(
-    op: int, view: Reduction, out: Layout, a: Layout, b: Layout | None, mask: Layout | None, logsumexps: DType | Null
+    op: int,
+    view: Reduction,
+    out: Layout,
+    a: Layout,
+    b: Layout | None,
+    mask: Layout | None,
+    logsumexps: DType | Null,
 ) -> Job:
     """The job `(out, streaming, a, b, mask, scale, rate)`. Any `logsumexps` come before the scale."""
     layouts = out, a, b or dense((), a.dtype), dense((), BOOL) if mask is None else mask.broadcast_to(a.shape)
@@ -82,7 +98,9 @@ def _job(
 
 
 @planner(arrays=3)
-def plan_softmax(out: Layout | None, a: Layout, b: Layout | None, mask: Layout | None, op: int, axis: Any) -> Plan:
+def plan_softmax(
+    out: Layout | None, a: Layout, b: Layout | None, mask: Layout | None, op: int, axis: Any
+) -> Plan:
     result, axes = describe(a, b, mask, axis)
     if mask and mask.dtype != BOOL:
 

@@ -18,7 +18,15 @@ from ..._runtime.kernels import Constant, kernel
 from ..._simd.elementary import LOG2_E, decay, log1p
 from ..._simd.lanes import aligned_vectors, is_element, vectors
 from ..._simd.memory import end_streaming, load, store, store_result
-from ..._simd.pointer import Pointer, itemsize, pointer_like, prefetch_vector, stack_buffer_64, stack_like, vector_width
+from ..._simd.pointer import (
+    Pointer,
+    itemsize,
+    pointer_like,
+    prefetch_vector,
+    stack_buffer_64,
+    stack_like,
+    vector_width,
+)
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import maximum, minimum, select, to_64_bits
 from .lattice import Lattice, slot
@@ -68,14 +76,25 @@ def gather_edges(start: int, stop: int, logits: Operand, lattice: Lattice, cells
         number, t = task // cells.frames, task % cells.frames
         sample, labels = lattice.sample(number), cells.labels + number * cells.pitch
         for first in range(0, sample.labels + 1 if t < sample.frames else 0, cells.block):
-            count, cell = min(cells.block, sample.labels + 1 - first), sample.first_cell + t * (sample.labels + 1) + first
+            count, cell = (
+                min(cells.block, sample.labels + 1 - first),
+                sample.first_cell + t * (sample.labels + 1) + first,
+            )
             x = source.read((task * cells.cells + first) * n, count * n)
             block, peaks, rests = Spans(x, x, x), cells.peaks + cell, cells.rests + cell
             if cells.from_logits:
                 for row in range(count):
-                    peaks[row] = row_peak(Exponentials(), block.after(row * n), n)
+                    peaks[row] = row_peak(Exponentials(LOG2_E), block.after(row * n), n)
                 for row in range(count):
-                    rests[row] = row_sum(Exponentials(), 0, block.after(row * n), n, peaks[row], cells.block * n, no_terms)
+                    rests[row] = row_sum(
+                        Exponentials(LOG2_E),
+                        0,
+                        block.after(row * n),
+                        n,
+                        peaks[row],
+                        cells.block * n,
+                        no_terms,
+                    )
                 for lanes in vectors(logs, count):
                     rest = to_64_bits(load(rests, lanes))
                     store(logs, lanes, select(rest < 0.0, 0.0, log1p(rest)))  # a cell of -inf stays so
@@ -100,7 +119,10 @@ def spread_gradient(
     scaling: Scaling,
 ) -> None:  # fmt: skip
     """Write the gradient of every cell, padding included."""
-    results, source = window(out, stack_like(out.data, WINDOW)), window(logits, stack_like(logits.data, WINDOW))
+    results, source = (
+        window(out, stack_like(out.data, WINDOW)),
+        window(logits, stack_like(logits.data, WINDOW)),
+    )
     n, blank, streams = cells.length(logits.data), cells.blank, streaming and not out.mover
     # The softmax term of a cell with less flow than this would flush to zero in every lane.
     negligible = 2.0**-1022 if itemsize(logits.data) == 8 else 2.0**-126
@@ -117,7 +139,10 @@ def spread_gradient(
             grads = results.place(position, count * n)
             for row in range(valid):
                 u, grad = first + row, grads + row * n
-                at, cell = slot(t, u, sample.frames, sample.labels), sample.first_cell + t * (sample.labels + 1) + u
+                at, cell = (
+                    slot(t, u, sample.frames, sample.labels),
+                    sample.first_cell + t * (sample.labels + 1) + u,
+                )
                 at_blank, at_label, label = 0.0 - sample.blank[at] * scale, 0.0, blank
                 if u < sample.labels:
                     at_label, label = 0.0 - sample.label[at] * (scale * scaling.label_factor), labels[u]

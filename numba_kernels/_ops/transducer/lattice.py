@@ -139,7 +139,9 @@ def _backward(blank: Pointer, label: Pointer, frames: int, labels: int, flow: fl
 
 
 @kernel
-def sum_paths(start: int, stop: int, lattice: Lattice, losses: Pointer, least: float, differentiate: bool) -> None:
+def sum_paths(
+    start: int, stop: int, lattice: Lattice, losses: Pointer, least: float, differentiate: bool
+) -> None:
     """A task is a sample. If `differentiate`, the edges end as flows: all 0 where there is no path.
 
     A loss is at least `least`: the rounding of normalised edges could take one below 0.
@@ -154,7 +156,9 @@ def sum_paths(start: int, stop: int, lattice: Lattice, losses: Pointer, least: f
 
 
 @kernel
-def best_path(start: int, stop: int, lattice: Lattice, log_probs: Pointer, emitted_at: Pointer, pitch: int) -> None:
+def best_path(
+    start: int, stop: int, lattice: Lattice, log_probs: Pointer, emitted_at: Pointer, pitch: int
+) -> None:
     """Viterbi. A task is a sample; its row of `emitted_at` is written only if it has a path."""
     for sample in range(start, stop):
         frames, labels, blank, label, _ = lattice.sample(sample)

@@ -37,11 +37,15 @@ class Paths:
 
     @cached_property
     def _sum(self) -> Job:
-        return sum_paths.job(self._batch, self._work, lattice=OPEN_LATTICE, losses=FLOAT64, least=..., differentiate=...)
+        return sum_paths.job(
+            self._batch, self._work, lattice=OPEN_LATTICE, losses=FLOAT64, least=..., differentiate=...
+        )
 
     @cached_property
     def _best(self) -> Job:
-        return best_path.job(self._batch, self._work, lattice=OPEN_LATTICE, log_probs=FLOAT64, emitted_at=INT64, pitch=...)
+        return best_path.job(
+            self._batch, self._work, lattice=OPEN_LATTICE, log_probs=FLOAT64, emitted_at=INT64, pitch=...
+        )
 
     def losses(self, lattice: tuple[Array, ...], is_normalised: bool, differentiate: bool) -> Array:
         """In float64. With `differentiate`, the edges become flows."""

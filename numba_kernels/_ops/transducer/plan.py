@@ -51,30 +51,38 @@ def _fits_windows(layout: Layout) -> bool:
 class _Edges:
     """The plan for what every op starts with: from logits to a lattice of log-probabilities."""
 
-    def __init__(self, x: Layout, labels: Layout, frames: Layout, counts: Layout, blank: Any, from_logits: Any) -> None:
+    def __init__(
+        self, x: Layout, labels: Layout, frames: Layout, counts: Layout, blank: Any, from_logits: Any
+    ) -> None:
         self.losses, self.grad, blank = describe(x, labels, frames, counts, blank)
         (batch, most_frames, cells, n), dtype, working = x.shape, self.grad.dtype, self.losses.dtype
         self.from_logits = as_flag(from_logits, "from_logits")
         self.x = x.converted(dtype, None if _fits_windows(x) else _ORDER)
         self.paths = Paths(batch, most_frames, cells)
         most_labels = min(cells - 1, labels.shape[1])
-        self._checked = plan_samples(labels, most_frames, most_labels, "U - 1, or the width of labels", n, blank)
+        self._checked = plan_samples(
+            labels, most_frames, most_labels, "U - 1, or the width of labels", n, blank
+        )
         # A short cell is one vector of the fewest registers that hold it.
         registers = 1 << (-(-n * working.itemsize // target.current().register_bytes) - 1).bit_length()
         self._pointer = pointer_to(dtype, registers if registers < target.current().vector_registers else 0)
         self.logits = self.operand(self.x)
         block = 1 if n >= 256 and self.logits.run == n else rows_per_block(n)
         arrays: Any = (INT64, working, working)
-        sizes = labels.shape[1], most_frames, cells, n, blank, self.from_logits, block
+        sizes: Any = labels.shape[1], most_frames, cells, n, blank, self.from_logits, block
         self.cells = Cells(*arrays, *sizes, registers <= target.current().vector_registers)
         work = batch * most_frames * cells * (CELL_WORK + 16 * n * self.from_logits)
-        self._gather = gather_edges.job(batch * most_frames, work, logits=self.logits, lattice=OPEN_LATTICE, cells=self.cells)
+        self._gather = gather_edges.job(
+            batch * most_frames, work, logits=self.logits, lattice=OPEN_LATTICE, cells=self.cells
+        )
 
     def operand(self, layout: Layout) -> Operand:
         pointer: Any = self._pointer
         return operand(layout, _ORDER)._replace(data=pointer)
 
-    def gather(self, x: Array, labels: Array, frames: Array, counts: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def gather(
+        self, x: Array, labels: Array, frames: Array, counts: Array
+    ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         """The arrays of the `Lattice` and of the `Cells`."""
         labels, frames, counts = self._checked(labels, frames, counts)
         lattice, count = self.paths.lattice(frames, counts)
@@ -84,7 +92,16 @@ class _Edges:
 
 
 @planner(arrays=4)
-def plan_loss(out: None, x: Layout, labels: Layout, frames: Layout, counts: Layout, blank: Any, from_logits: Any, reduction: Any) -> Plan:
+def plan_loss(
+    out: None,
+    x: Layout,
+    labels: Layout,
+    frames: Layout,
+    counts: Layout,
+    blank: Any,
+    from_logits: Any,
+    reduction: Any,
+) -> Plan:
     check_reduction(reduction)
     edges = _Edges(x, labels, frames, counts, blank, from_logits)
 
@@ -96,7 +113,9 @@ def plan_loss(out: None, x: Layout, labels: Layout, frames: Layout, counts: Layo
 
 
 @planner(arrays=4)
-def plan_alignment(out: None, x: Layout, labels: Layout, frames: Layout, counts: Layout, blank: Any, from_logits: Any) -> Plan:
+def plan_alignment(
+    out: None, x: Layout, labels: Layout, frames: Layout, counts: Layout, blank: Any, from_logits: Any
+) -> Plan:
     edges = _Edges(x, labels, frames, counts, blank, from_logits)
 
     def run(out: None, *arrays: Array) -> tuple[Array, Array]:
@@ -125,7 +144,9 @@ def plan_gradient(
         cells=edges.cells, scaling=Scaling(*fields),
     )  # fmt: skip
 
-    def run(out: Any, x: Array, labels: Array, frames: Array, counts: Array, weights: Any, scale: float) -> Any:
+    def run(
+        out: Any, x: Array, labels: Array, frames: Array, counts: Array, weights: Any, scale: float
+    ) -> Any:
         grad, is_cold, _ = destination.take(out)
         lattice, cells = edges.gather(x, labels, frames, counts)
         losses = edges.paths.losses(lattice, edges.from_logits, True)

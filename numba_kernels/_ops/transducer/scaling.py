@@ -18,6 +18,8 @@ from ..._simd.vector import Vector
 
 
 class Multiply(NamedTuple):
+    spare: int = 0  # Numba finds no methods on an empty tuple
+
     @inline
     def apply(self, values: Pointer, factors: Pointer, unused: Pointer, lanes: Lanes) -> Vector:
         return load(values, lanes) * load(factors, lanes)
