@@ -48,8 +48,9 @@ def _index_select(dtype: DType) -> None:
 
 def _softmax(forward: Callable[..., object], backward: Callable[..., object], dtype: DType) -> None:
     for shape, axis in _REDUCTIONS:
-        forward(x := np.ones(shape, dtype), axis)
-        backward(x, x, axis)
+        for where in (None, True):
+            forward(x := np.ones(shape, dtype), axis, where=where)
+            backward(x, x, axis, where=where)
 
 
 def _cross_entropy(dtype: DType) -> None:

@@ -157,6 +157,11 @@ def test_the_twin_matches_finite_differences(rng):
             ValueError,
             r"x and y must broadcast.*\(2,\) and \(3,\)",
         ),
+        (
+            lambda: nk.copysign(np.broadcast_to(1.0, (1 << 40, 1)), np.broadcast_to(1.0, (1 << 40,))),
+            MemoryError,
+            "cannot allocate",
+        ),
         (lambda: nk.copysign_grad(np.ones(2), 1, np.ones(3)), ValueError, r"out_grad must have shape \(2,\)"),
     ],
 )

@@ -89,6 +89,11 @@ def test_the_loss_allocates_nothing_of_the_logits_size():
         ([0], {}, ValueError, r"labels must have shape \(2,\)"),
         ([0, 0], {"label_smoothing": 1.5}, ValueError, "label_smoothing"),
         ([0, 0], {"reduction": "max"}, ValueError, "reduction"),
+        (np.uint64([0, 2**64 - 100]), {}, IndexError, "labels must be in"),
+        (np.ones((2, 3), bool), {}, TypeError, "labels must hold integers, or probabilities"),
+        ([0, 0], {"weight": [1, 1]}, ValueError, r"weight must have shape \(3,\)"),
+        ([0, 0], {"weight": [1j] * 3}, TypeError, "weight must be"),
+        ([0, 0], {"grad_scale": np.inf}, ValueError, "grad_scale must be finite"),
         ([0, 0], {"axis": None}, TypeError, "axis"),
     ],
 )
@@ -97,3 +102,93 @@ def test_errors_leave_out_intact(labels, options, error, message):
     with pytest.raises(error, match=message):
         nk.cross_entropy_and_grad(logits, labels, out=logits, **options)
     assert (logits == 7).all()
+
+
+#: (shape, axis, the kernel that must run)
+each_strategy = pytest.mark.parametrize(
+    ("shape", "axis", "kernel"),
+    [((300, 3), 1, "tiles"), ((40, 4, 3), 1, "tiles"), ((9, 70), 1, "rows"), ((3, 5000), 1, "rows"),
+     ((2, 70, 3), 1, "panels"), ((7, 1100), 0, "panels")],
+    ids=str,
+)  # fmt: skip
+
+
+def labels_for(shape, axis, rng):
+    return rng.integers(0, shape[axis], np.delete(shape, axis))
+
+
+@each_strategy
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("smoothing", [0.0, 0.3])
+def test_weights_and_probabilities(shape, axis, kernel, dtype, smoothing, rng, kernels_run):
+    logits, weight, labels = (
+        random_values(rng, shape, dtype),
+        rng.random(shape[axis]),
+        labels_for(shape, axis, rng),
+    )
+    labels.flat[1::3] = -100
+    probabilities = nk.reference.softmax(rng.standard_normal(shape), axis).astype(working(dtype))
+    weight = weight.astype(working(dtype))
+    for targets, options in [
+        (labels, {"weight": weight}),
+        (probabilities, {}),
+        (probabilities, {"weight": weight}),
+    ]:
+        for reduction in ("none", "mean"):
+            arguments = {**options, "label_smoothing": smoothing, "reduction": reduction}
+            loss, grad = nk.cross_entropy_and_grad(logits, targets, axis, **arguments)
+            expected = nk.reference.cross_entropy_and_grad(logits, targets, axis, **arguments)
+            assert_close(loss, expected[0], "softmax")
+            assert_close(grad, expected[1], "softmax", None if reduction == "mean" else 1)
+            assert_same_bits(nk.cross_entropy(logits, targets, axis, **arguments), loss)
+    assert set(kernels_run) - {"weigh_labels"} == {f"reduce_{kernel}"}
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_the_weighted_twin_matches_finite_differences(soft, rng):
+    logits, options = rng.standard_normal((3, 4)), {"weight": rng.random(4), "label_smoothing": 0.3}
+    labels = rng.random((3, 4)) if soft else [0, -100, 3]
+    grad = nk.reference.cross_entropy_and_grad(logits, labels, **options)[1]
+    assert_is_gradient(grad, lambda x: nk.reference.cross_entropy(x, labels, **options), logits)
+
+
+@each_strategy
+@pytest.mark.parametrize(("dtype", "gap"), [("f4", 24), ("f8", 48)])
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_a_confident_row_keeps_its_relative_accuracy(shape, axis, kernel, dtype, gap, one_hot, rng):
+    labels, logits = labels_for(shape, axis, rng), np.zeros(shape, dtype)
+    np.put_along_axis(logits, np.expand_dims(labels, axis), gap, axis)
+    losses, grad = nk.cross_entropy_and_grad(
+        logits, logits / gap if one_hot else labels, axis, reduction="none"
+    )
+    rest = (shape[axis] - 1) * np.exp(-float(gap))
+    assert_close(losses, np.full(labels.shape, np.log1p(rest)), "softmax", rest * (1 + gap / 16))
+    assert_close(grad[logits > 0], np.full(labels.size, -rest / (1 + rest)), "softmax", rest * (1 + gap / 16))
+
+
+@each_strategy
+def test_smoothing_at_the_ends_of_the_range(shape, axis, kernel):
+    logits, n, lowest = np.zeros(shape, "f4"), shape[axis], float(np.finfo("f4").min)
+    labels = np.full(np.delete(shape, axis), 2)
+    np.moveaxis(logits, axis, 0)[:2] = lowest
+    assert nk.cross_entropy(logits, labels, axis, label_smoothing=0.1) == pytest.approx(
+        -0.2 * lowest / n, rel=1e-5
+    )
+    np.moveaxis(logits, axis, 0)[0] = -np.inf
+    assert nk.cross_entropy(logits, 0 * labels, axis, label_smoothing=1.0) == np.inf
+
+
+def test_grad_scale_comes_before_the_rounding():
+    logits = np.float16([[18] + [0] * 999])
+    (loss, grad), plain = (
+        nk.cross_entropy_and_grad(logits, [0], grad_scale=65536),
+        nk.cross_entropy(logits, [0]),
+    )
+    assert loss == plain
+    np.testing.assert_allclose(grad[0], [-0.9971] + [9.98e-4] * 999, rtol=1e-3)
+
+
+def test_weights_that_sum_to_zero_have_no_mean():
+    loss, grad = nk.cross_entropy_and_grad(np.zeros((2, 2)), [0, -100], weight=[0, 1])
+    assert np.isnan([loss, *grad[0]]).all()
+    assert not grad[1].any()

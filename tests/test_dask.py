@@ -3,7 +3,7 @@ import pytest
 
 import numba_kernels as nk
 
-from .support.numerics import BFLOAT16, assert_same_bits
+from .support.numerics import BFLOAT16, assert_close, assert_same_bits
 from .support.ops import OPS, array_names, parts
 
 dask = pytest.importorskip("dask")
@@ -69,6 +69,33 @@ def test_16_bit_partial_sums_are_rounded_once():
     g = da.from_array(np.ones(257 * 16, BFLOAT16), chunks=257)
     assert adapter.index_select_grad(1, np.zeros(g.size, int), g).compute().tolist() == [4096]
     assert adapter.copysign_grad(1.0, g, g)[0].compute() == 4096
+
+
+def test_a_16_bit_mean_gradient_is_the_eager_one(rng):
+    batch = rng.standard_normal((3, 4, 3, 9)).astype("f2"), [[1, 2]] * 3, [4] * 3, [2] * 3
+    grad = adapter.rnnt_loss_and_grad(
+        da.from_array(batch[0], chunks=(1, -1, -1, -1)), *batch[1:], grad_scale=7
+    )[1]
+    assert_same_bits(grad.compute(), nk.rnnt_loss_and_grad(*batch, grad_scale=7)[1])
+
+
+def test_overflow_raises_no_warning():
+    g = da.from_array(np.float16([6e4, 6e4, np.inf, -np.inf]), chunks=1)
+    with np.errstate(all="raise"):
+        sums = adapter.index_select_grad(2, [0, 0, 1, 1], g).compute(scheduler="sync")
+        np.testing.assert_array_equal(sums, [np.inf, np.nan])
+        assert adapter.copysign_grad(1.0, np.ones(2), g[:2])[0].compute(scheduler="sync") == np.inf
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_cross_entropy_divides_by_all_chunks_labels(reduction, weighted, rng):
+    logits, labels = rng.standard_normal((4, 5, 6)), rng.integers(0, 5, (4, 6))
+    options = {"ignore_index": 2, "reduction": reduction, "weight": rng.random(5) if weighted else None}
+    lazy = adapter.cross_entropy_and_grad(da.from_array(logits, chunks=2), labels, 1, **options, grad_scale=3)
+    eager = nk.cross_entropy_and_grad(logits, labels, 1, **options, grad_scale=3)
+    for actual, expected in zip(dask.compute(*lazy), eager, strict=True):
+        assert_close(actual, expected, "softmax")
 
 
 def test_a_scattered_result_may_have_many_chunks(rng):

@@ -171,3 +171,39 @@ def test_a_bad_out_is_refused(op, rng):
         with pytest.raises(error, match="out must"):
             op.call(arguments, out=out)
         assert (np.asarray(out) == 7).all()
+
+
+@every_op_with_out
+def test_an_out_that_overlaps_itself_is_refused(op, rng):
+    arguments = op.arguments(rng)
+    like = np.full_like(op.main(op.call(arguments)), 7, order="C")
+    sliding = np.lib.stride_tricks.as_strided(like, strides=(like.itemsize,) * like.ndim)
+    if like.size > max(like.shape):
+        with pytest.raises(ValueError, match="overlap itself"):
+            op.call(arguments, out=sliding)
+    assert (like == 7).all()
+
+
+def test_interleaved_axes_are_refused_only_if_they_collide():
+    x = np.arange(1.0, 7.0).reshape(3, 2)
+    apart, colliding = (
+        np.ndarray((3, 2), "f8", bytearray(99), 0, strides) for strides in [(16, 24), (16, 32)]
+    )
+    assert_same_bits(nk.copysign(x, -1.0, apart), -x)
+    with pytest.raises(ValueError, match="overlap itself"):
+        nk.copysign(x, -1.0, colliding)
+
+
+def test_as_many_axes_as_numpy_allows(rng):
+    x = rng.standard_normal((2, 3, 4)).reshape(2, *[1] * 30, 3, *[1] * 31, 4)
+    flat, labels = x.reshape(6, 4), np.ones(x.shape[:-1], int)
+    assert_same_bits(nk.copysign(x, -1.0), -np.abs(x))
+    assert_same_bits(nk.copysign_grad(x[0], 1.0 + 0 * x, x)[0], np.sign(x[0]) * (x[0] + x[1]))
+    assert_same_bits(nk.index_select(x.T, [1], None), flat[3, :1])
+    assert_same_bits(nk.index_select_grad(x.shape, [0, 1], 1j * x), 0 + 1j * x)
+    for g in (1j * x[0], (1j * x)[0, ..., ::-1]):
+        assert_same_bits(nk.index_select_strided_grad(x.shape, 1, g)[1], g)
+    assert_same_bits(nk.softmax(x, where=x == x).reshape(6, 4), nk.softmax(flat))
+    assert_same_bits(
+        nk.cross_entropy(x, labels, weight=flat[0]), nk.cross_entropy(flat, [1] * 6, weight=flat[0])
+    )

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from .support.numerics import (
     assert_is_gradient,
     assert_same_bits,
     every_pattern,
+    peak_bytes,
     random_values,
 )  # fmt: skip
 
@@ -190,3 +193,66 @@ def test_one_bad_index_among_many_is_found(place, either_path):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_pytorchs_argument_order_is_explained():
+    for axis in (np.array([1]), np.array([0, 1])):
+        with pytest.raises(TypeError, match=r"the order is \(x, index, axis\)"):
+            nk.index_select(np.ones((2, 2)), 0, axis)
+
+
+def test_one_row_of_a_huge_broadcast_table():
+    assert nk.index_select(np.broadcast_to(np.float32([1, 2, 3, 4]), (1 << 40, 4)), [5]).tolist() == [
+        [1, 2, 3, 4]
+    ]
+
+
+VIEWS = {
+    "columns": lambda t: t[:, :100],
+    "rows": lambda t: t[::2],
+    "reversed": lambda t: t[::-1, ::-3],
+    "transposed": lambda t: t.T,
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("dtype", ["f4", "f2", "c16", ">f4"])
+@pytest.mark.parametrize("axis", [0, None])
+def test_a_few_rows_never_cost_the_table(view, dtype, axis, rng):
+    table = VIEWS[view](random_values(rng, (2000, 300), dtype.lstrip(">")).astype(dtype))
+    index = np.array([7, -1, 7, 0])
+    rows = nk.index_select(table, index, axis)
+    assert_same_bits(rows, table.take(index, axis).astype(rows.dtype))
+    assert peak_bytes(lambda: nk.index_select(table, index, axis)) < 0.05 * table.nbytes
+    if table.dtype.isnative:
+        start = table.copy() if axis == 0 else table.flatten()
+        expected = added_in_order(start.shape, index, rows, start=start).reshape(table.shape)
+        add = partial(nk.index_select_grad, table.shape, index, rows, axis, out=table, accumulate=True)
+        assert_same_bits(add(), expected)
+        assert peak_bytes(add) < 0.05 * table.nbytes
+
+
+def test_a_transposed_out_grad_is_not_copied(rng):
+    g, index, out = rng.random((300, 2000), "f4").T, rng.integers(0, 50, 2000), np.empty((50, 300), "f4")
+    assert peak_bytes(lambda: nk.index_select_grad(out.shape, index, g, out=out)) < 0.05 * g.nbytes
+    assert_same_bits(out, added_in_order(out.shape, index, g))
+
+
+@pytest.mark.parametrize(
+    ("shape", "picks", "dtype", "kernel"),
+    [
+        ((300, 5), 200, "f4", "scatter_by_destination"),
+        ((300, 5), 200, "f2", "scatter_by_destination"),
+        ((9000, 5), 200, "f2", "scatter_sorted"),
+        ((300, 130), 200, "f4", "scatter_sorted"),
+        ((7, 4500), 30, "f2", "scatter_sorted"),
+        ((7, 4500), 0, "f8", "scatter_by_destination"),
+    ],
+    ids=str,
+)
+def test_each_scatter_path_clears_out(shape, picks, dtype, kernel, rng, kernels_run, all_large, either_path):
+    all_large()
+    index, g = (rng.zipf(1.3, picks) + 2) % shape[0] - shape[0], random_values(rng, (picks, shape[1]), dtype)
+    out = nk.index_select_grad(shape, index, g, out=np.full(shape, np.nan, dtype))
+    assert_same_bits(out, added_in_order(shape, index, g))
+    assert set(kernels_run) - {"make_keys"} == {kernel}

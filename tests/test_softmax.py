@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
+from numba_kernels._compiler import target
 
 from .support.numerics import (
     BFLOAT16,
@@ -14,7 +15,9 @@ from .support.numerics import (
     every_pattern,
     peak_bytes,
     random_values,
+    wide,
 )  # fmt: skip
+from .support.peers import import_peer
 from .support.softmax_bounds import BACKWARD, FORWARD, check_all_four, check_softmax_family
 
 ROWS, PANELS, BLOCKS = {"reduce_rows"}, {"reduce_panels"}, {"reduce_panels", "merge_sections"}
@@ -203,3 +206,103 @@ def test_errors_leave_out_intact(options, error, message):
     with pytest.raises(error, match=message):
         nk.softmax(np.ones((2, 3)), out=out, **options)
     assert (out == 7).all()
+
+
+@each_strategy
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+def test_a_confident_row_keeps_its_relative_accuracy(shape, axis, kernels, dtype, rng):
+    gap = 30 if dtype.itemsize == 4 else 60
+    x = rng.integers(-2, 1, shape).astype(dtype) - gap
+    top = np.moveaxis(x, axis, 0)[shape[axis] // 3, ...]
+    top[...] = 0
+    rest = np.exp(np.where(x < 0, x, -np.inf), dtype=np.longdouble).sum(axis).astype("f8")
+    assert (0 < rest).all()
+    assert (rest < 1e-7).all()
+    # The exponentials themselves are good to (16 + gap) eps.
+    scale, expected = rest * (1 + gap / 16), np.log1p(rest)
+    assert_close(np.moveaxis(nk.log_softmax(x, axis), axis, 0)[shape[axis] // 3], -expected, "softmax", scale)
+    assert_close(nk.logsumexp(x, axis), expected, "softmax", scale)
+
+
+def test_the_confident_pair():
+    assert nk.log_softmax(np.float32([18, 0]))[0] == pytest.approx(-1.523e-8, rel=1e-4)
+
+
+@each_strategy
+def test_no_result_is_subnormal_where_that_is_slow(shape, axis, kernels, rng):
+    x, g = 40 * rng.standard_normal((2, *shape), np.float32)
+    y = nk.softmax(x, axis)
+    labels = np.zeros(np.delete(shape, axis), int)
+    results = [y, nk.softmax_grad(y, g / 400, axis), nk.cross_entropy_and_grad(x, labels, axis)[1]]
+    subnormal = [(result != 0) & (np.abs(result) < np.finfo("f4").tiny) for result in results]
+    assert not (target.current().is_x86 and np.any(subnormal))
+    assert np.float32(2e-38) * np.float32(0.25) > 0  # and the caller's mode is back
+
+
+@each_strategy
+@pytest.mark.parametrize("scale", [0.125, 1 / 3, 7])
+@pytest.mark.parametrize("name", FORWARD)
+def test_scale_is_the_op_on_scaled_logits(shape, axis, kernels, scale, name, rng):
+    x, g = rng.standard_normal((2, *shape), np.float32)
+    y, expected = getattr(nk, name)(x, axis, scale=scale), getattr(nk.reference, name)(wide(x) * scale, axis)
+    assert_close(y, expected, "softmax", np.maximum(np.abs(expected), name != "softmax") * (1 + scale))
+    expected = scale * getattr(nk.reference, f"{name}_grad")(y, g, axis)
+    size = scale * (np.abs(g) + np.abs(g).sum(axis, keepdims=True)) * (y if name == "softmax" else 1)
+    assert_close(getattr(nk, f"{name}_grad")(y, g, axis, scale=scale), expected, "softmax", size)
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(1e300, [0, 1, 0]), (1e-300, [0.5, 0.5, 0])])
+def test_a_scale_beyond_float32(scale, expected):
+    x = np.float32([1, 2, -np.inf])
+    assert nk.softmax(x, scale=scale).tolist() == expected
+    np.testing.assert_allclose(np.exp(nk.log_softmax(x, scale=scale)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u1", ">i4"])
+def test_a_mask_of_zeros_and_ones(dtype, rng):
+    x, keep = rng.standard_normal((2, 3, 40), np.float32), rng.random((2, 1, 40)) < 0.5
+    for mask in (keep.astype(dtype), np.broadcast_to(keep.astype(dtype), x.shape)):
+        assert_same_bits(nk.softmax(x, where=mask), nk.softmax(x, where=keep))
+        assert_same_bits(nk.softmax_grad(x, x, 1, where=mask), nk.softmax_grad(x, x, 1, where=keep))
+        assert_same_bits(nk.logsumexp(x, where=mask), nk.logsumexp(x, where=keep))
+
+
+class TestLogsumexp:
+    @each_strategy
+    @pytest.mark.parametrize("dtype", FLOATS, ids=str)
+    def test_each_strategy(self, shape, axis, kernels, dtype, rng, kernels_run, either_path):
+        x = random_values(rng, shape, dtype)
+        assert_close(nk.logsumexp(x, axis), nk.reference.logsumexp(x, axis), "softmax")
+        assert set(kernels_run) == kernels
+
+    @each_strategy
+    @pytest.mark.parametrize(
+        ("first", "last", "rest", "expected"),
+        [
+            (np.inf, 0, 0, np.inf),
+            (np.inf, np.nan, 0, np.nan),
+            (0, np.nan, 0, np.nan),
+            (-np.inf, -np.inf, -np.inf, -np.inf),
+            (-np.inf, 3, -np.inf, 3),
+        ],
+    )
+    def test_special_values(self, shape, axis, kernels, first, last, rest, expected):
+        x = np.full(shape, rest, np.float32)
+        np.moveaxis(x, axis, 0)[0], np.moveaxis(x, axis, 0)[-1] = first, last
+        np.testing.assert_array_equal(nk.logsumexp(x, axis), expected)
+
+    def test_masks_and_empty_rows(self):
+        x = np.float32([[np.nan, np.inf], [1, 2]])
+        assert nk.logsumexp(x, where=[[False, True], [False, False]]).tolist() == [np.inf, -np.inf]
+        assert nk.logsumexp(np.empty((2, 0))).tolist() == [-np.inf] * 2
+        assert nk.logsumexp(np.empty((0, 2))).shape == (0,)
+
+    @pytest.mark.parametrize("axis", [None, (), 1, (0, 2)], ids=repr)
+    @pytest.mark.parametrize("keepdims", [False, True])
+    def test_it_agrees_with_scipy(self, axis, keepdims, rng):
+        special, x = import_peer("scipy.special"), rng.standard_normal((5, 4, 3)).T
+        expected = x if axis == () else special.logsumexp(x, axis, keepdims=keepdims)
+        for module in (nk, nk.reference):
+            result = module.logsumexp(x, axis, keepdims=keepdims)
+            assert type(result) is type(expected)
+            assert_close(result, expected, "softmax")

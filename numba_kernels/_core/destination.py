@@ -81,9 +81,7 @@ class Destination:
             recycle=recycle,
         )
         self._is_cold = self._is_large and all(a.place == APART for a in in_place)
-        self._new: Callable[[], Array] = partial(
-            np.ndarray, layout.shape, layout.dtype, None, 0, layout.strides
-        )
+        self._new = layout.maker()
 
     def take(self, out: Any) -> tuple[Array, bool, bool]:
         """(the array, whether it is in no cache, so that stores should bypass them, whether it is all zeros).

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +83,11 @@ class Layout(NamedTuple):
         if self.dtype == dtype and (order is None or self.is_dense(order)):
             return self
         return dense(self.shape, dtype, self.order if order is None else order)._replace(is_copy=True)
+
+    def maker(self, memory: bytes | None = None) -> Callable[[], Array]:
+        """The quickest way to new arrays of this layout: on `memory`, or else dense and uninitialised."""
+        make: Any = np.ndarray
+        return partial(make, self.shape, self.dtype, memory, 0, self.strides)
 
     def copy_of(self, array: Array) -> Array:
         if not self.is_copy:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from .._compiler.functions import traced
-from .vector import Vector, fma, from_bits, select, to_bits
+from .vector import Vector, fma, from_bits, maximum, minimum, select, to_bits
 
 LOG2_E = math.log2(math.e)
 _LN2 = math.log(2)
@@ -68,15 +68,24 @@ def exp(x: Vector) -> Vector:
 
 
 @traced
+def positive_factor(like: Vector, value: float) -> Vector:
+    """`value` in every lane, but not rounded to 0 or infinity, whose products with those are NaN."""
+    return minimum(
+        maximum(like.spread(value), like.by_precision(1e-37, 1e-307)), like.by_precision(3e38, 1e308)
+    )
+
+
+@traced
 def decay(x: Vector, rate: float) -> Vector:
     """2**(x * rate) for x <= 0 or NaN and a positive rate: exp(x * scale) at `rate = scale * LOG2_E`.
 
     It is one instruction less than `exp_nonpositive`. Rounding the rate adds up to |x * scale| / 2 ulp, as
     rounding x did. Results below 2**-126.5 (float64: 2**-1022.5) are 0.
     """
-    shifted = fma(x, rate, _rounder(x))
+    factor = positive_factor(x, rate)
+    shifted = fma(x, factor, _rounder(x))
     series = [c * _LN2**power for power, c in enumerate((1.0, *x.by_precision(_SINGLE, _DOUBLE)))]
-    result = _polynomial(fma(x, rate, _rounder(x) - shifted), series) * _power_of_two(to_bits(shifted))
+    result = _polynomial(fma(x, factor, _rounder(x) - shifted), series) * _power_of_two(to_bits(shifted))
     return select(shifted < _rounder(x) - x.by_precision(126, 1022), 0.0, result)
 
 

@@ -64,7 +64,9 @@ class _Access:
     def _in_pieces(self, bits: Any, *, storing: bool) -> Any:
         """Move a partial vector as pieces of 2**k elements, through the stack, which starts as `bits`."""
         builder = self.builder
-        staging = cgutils.alloca_once_value(builder, bits)
+        with builder.goto_entry_block():  # Numba's own helper would zero it there, on every step
+            staging = builder.alloca(bits.type)
+        builder.store(bits, staging)
         slots = Pointer(builder, self.first.kind, builder.bitcast(staging, cgutils.voidptr_t))
         for size in (1 << power for power in reversed(range(self.width.bit_length() - 1))):
             with builder.if_then(builder.icmp_unsigned("!=", builder.and_(self.room, INT(size)), INT(0))):

@@ -118,6 +118,7 @@ class Formula(Summand, Protocol):
     def reach(self, spans: Spans, rows: int, n: int) -> int:
         """A length from 1 to `n`, beyond which consecutive rows add nothing and get `background`."""
 
+    def has_background(self) -> bool: ...
     def background(self) -> float: ...
     def finish(self, statistics: Statistics, group: Group, a: Operand, c: Operand) -> None:
         """Write what the op has for each row, and turn the sums into factors."""

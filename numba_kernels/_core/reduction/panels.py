@@ -107,9 +107,9 @@ def _panel_sums(
             count = min(panel.width, panel.end - at)
             spans = inputs.read(at, count)
             for lanes in vectors(totals, count):
-                prefetch_vector((spans.a if formula.has_peak() else spans.b) + (panel.pitch + lanes.start))
+                prefetch_vector(spans.a + (panel.pitch + lanes.start))
                 if not formula.has_peak():
-                    prefetch_vector(spans.a + (panel.pitch + lanes.start))
+                    prefetch_vector(spans.b + (panel.pitch + lanes.start))
                 term = formula.term(which, spans, lanes, load_whole(peaks, lanes))
                 if unit:
                     is_one, term = split_ones(term, unit)

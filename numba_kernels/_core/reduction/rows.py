@@ -21,7 +21,7 @@ from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import count_lanes, lane_max, lane_sum, maximum
 from ..operand import WINDOW, Operand, window
 from ..spans import clear_span, prefetch_boundary
-from .formula import STATISTICS, Formula, Group, Inputs, Spans, Statistics, Summand, lowest
+from .formula import STATISTICS, Factors, Formula, Group, Inputs, Spans, Statistics, Summand, lowest
 from .sums import RUN, carry, settle, split_ones
 
 #: The most rows in a block. They go through each pass together, so that their latencies overlap and one
@@ -66,8 +66,7 @@ def row_sum(
     for first in range(0, n, span):
         own, run = spans.after(first), splat(spans.a, 0.0)
         for lanes in vectors(own.a, min(span, n - first)):
-            if ahead:
-                prefetch_vector(own.a + (lanes.start + ahead))
+            prefetch_vector(own.a + (lanes.start + ahead))
             term = summand.term(which, own, lanes, peaks)
             if terms:
                 store_whole(terms + first, lanes, term)
@@ -84,6 +83,22 @@ def row_sum(
     return lane_sum(total) + ones if unit else lane_sum(total)
 
 
+@inline
+def _write_row(
+    goal: Pointer, count: int, formula: Formula, spans: Spans, factors: Factors, terms: Pointer, live: int,
+    ahead: int, streaming: bool,
+) -> None:  # fmt: skip
+    """Without `terms` they are computed again."""
+    for lanes in aligned_vectors(goal, count):
+        if formula.has_background() and lanes.start >= live:
+            store_result(goal, lanes, formula.background(), streaming)
+            continue
+        if ahead and not formula.has_peak():
+            prefetch_vector(spans.b + (lanes.start + ahead))
+        term = load_whole(terms, lanes) if terms else formula.term(0, spans, lanes, factors.peak)
+        store_result(goal, lanes, formula.result(spans, lanes, factors, term), streaming)
+
+
 @kernel
 def reduce_rows(
     start: int, stop: int, out: Operand, streaming: bool, a: Operand, b: Operand, c: Operand,
@@ -96,7 +111,7 @@ def reduce_rows(
         Statistics(stack_buffer(a.data, _STATISTICS), BLOCK_ROWS),
         stack_buffer(a.data, _TERMS_BUFFER),
     )
-    n, streams = rows.n, streaming and not out.mover
+    n, streams, no_terms = rows.n, streaming and not out.mover, pointer_like(terms, 0)
     keeps = formula.reuses_terms() and n <= _KEPT_TERMS and address_of(out.data) != 0
     mode = swap_float_mode(-1, flushing_bits())
     for first in range(start, stop, rows.block):
@@ -108,7 +123,7 @@ def reduce_rows(
             statistics.peaks[row] = row_peak(formula, block.after(row * n), live) if has_peak else 0.0
         for which in range(formula.sums()):
             for row in range(count):
-                kept = terms + row * n if keeps and which == 0 else pointer_like(terms, 0)
+                kept = terms + row * n if keeps and which == 0 else no_terms
                 length = 0 if formula.skips(first + row) else live
                 statistics.sums(which)[row] = row_sum(
                     formula, which, block.after(row * n), length, statistics.peaks[row], rows.ahead, kept
@@ -126,20 +141,22 @@ def reduce_rows(
                     continue
                 if streams:
                     prefetch_boundary(goal + rows.block * n)
-                for lanes in aligned_vectors(goal, width):
-                    if live < n and column + lanes.start >= live:
-                        value = splat(terms, formula.background())
-                    elif keeps:
-                        value = formula.result(
-                            spans, lanes, factors, load_whole(terms + (row * n + column), lanes)
-                        )
-                    else:
-                        if rows.ahead and not formula.has_peak():
-                            prefetch_vector(spans.b + (lanes.start + rows.ahead))
-                        value = formula.result(
-                            spans, lanes, factors, formula.term(0, spans, lanes, factors.peak)
-                        )
-                    store_result(goal, lanes, value, streams)
+                if keeps:
+                    _write_row(
+                        goal,
+                        width,
+                        formula,
+                        spans,
+                        factors,
+                        terms + (row * n + column),
+                        live - column,
+                        0,
+                        streams,
+                    )
+                else:
+                    _write_row(
+                        goal, width, formula, spans, factors, no_terms, live - column, rows.ahead, streams
+                    )
             results.write(first * n + column, (count - 1) * n + width)
         formula.amend(statistics, group, out)
     swap_float_mode(0, mode)

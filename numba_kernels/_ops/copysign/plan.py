@@ -118,7 +118,7 @@ def plan_copysign_grad(out: Layout | None, x: Layout, y: Layout, g: Layout, y_sc
         write = _plan_sums(formula, goal, _bits(x), signs, g)
     else:
         write = elementwise_job(formula, _bits(goal), [_bits(x), signs, _bits(g)])
-    zeros: Plan = partial(np.ndarray, y.shape, g.dtype, bytes(8), 0, (0,) * len(y.shape))
+    zeros = dense((), g.dtype).broadcast_to(y.shape).maker(bytes(8))
     may_need_nan = is_float(x.dtype) and not is_float(g.dtype)
 
     def run(out: Any, x: Array, y: Array, g: Array) -> tuple[Array, Array]:

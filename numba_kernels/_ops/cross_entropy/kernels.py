@@ -71,6 +71,10 @@ class CrossEntropy(NamedTuple):
         return n
 
     @inline
+    def has_background(self) -> bool:
+        return False
+
+    @inline
     def background(self) -> float:
         return 0.0
 

@@ -102,16 +102,14 @@ def plan_gradient(
         raise ValueError("accumulate=True needs an out to add to, got out=None")
     along = max(map(abs, g.strides[axis : axis + ndim]), default=0)
     order = memory_order((*g.strides[:axis], along, *g.strides[axis + ndim :]))
-    g = g.converted(result.dtype, None if with_one_axis(g, axis, ndim) else selected_order(order, axis, ndim))
-    if g.is_copy:
+    if g.dtype != result.dtype or not with_one_axis(g, axis, ndim):
         g = g.converted(result.dtype, selected_order(order, axis, ndim))
-    flat_index = plan_indices(index, shape[axis])[0]
     # Clearing an `out` that is no single run costs as much as copying into it.
     is_usable = out is not None and (accumulate or _as_table(out, given_axis)[1] is None)
     outers = math.prod(shape[own] for own in order[: order.index(axis)])
     destination = Destination(
         out, result, order if given_axis is not None else tuple(range(len(result.shape))),
-        apart=(g, flat_index), is_usable=is_usable, pages=outers * index.size + g.nbytes // HUGE_PAGE,
+        apart=(g, index), is_usable=is_usable, pages=outers * index.size + g.nbytes // HUGE_PAGE,
     )  # fmt: skip
     (table, scattered), picked = _as_table(destination.layout, given_axis), with_one_axis(g, axis, ndim)
     assert picked is not None

@@ -12,7 +12,7 @@ from ..._compiler.functions import inline
 from ..._core.operand import Operand
 from ..._core.reduction.formula import Factors, Group, Spans, Statistics
 from ..._runtime.kernels import Constant
-from ..._simd.elementary import decay, exp, log1p
+from ..._simd.elementary import decay, exp, log1p, positive_factor
 from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load, load_padded, load_whole, store_whole
 from ..._simd.pointer import Pointer, one_register, vector_width
@@ -23,7 +23,7 @@ SOFTMAX, LOG_SOFTMAX, SOFTMAX_GRAD, LOG_SOFTMAX_GRAD = range(4)
 
 class Softmax(NamedTuple):
     op: Constant
-    is_masked: bool
+    is_masked: Constant
     #: The elements in a row, and where LOG_SOFTMAX puts each row's logsumexp, unless that is null.
     n: int
     logsumexps: Pointer
@@ -54,6 +54,10 @@ class Softmax(NamedTuple):
     @inline
     def skips(self, row: int) -> bool:
         return False
+
+    @inline
+    def has_background(self) -> bool:
+        return self.is_masked != 0
 
     @inline
     def background(self) -> float:
@@ -100,7 +104,7 @@ class Softmax(NamedTuple):
                     select(total < 0.0, math.inf if self.logsumexps else math.nan, 0.0 - log1p(total)),
                 )
             else:
-                store_whole(totals, lanes, total * -self.scale)
+                store_whole(totals, lanes, total * -positive_factor(total, self.scale))
         for member in range(group.size if self.op == LOG_SOFTMAX and self.logsumexps else 0):
             value = statistics.peaks[member] - totals[member]
             if statistics.peaks[member] == math.inf:  # the sum is NaN, whether or not an element is
@@ -113,15 +117,16 @@ class Softmax(NamedTuple):
 
     @inline
     def result(self, spans: Spans, lanes: Lanes, factors: Factors, term: Vector) -> Vector:
+        scale = positive_factor(term, self.scale)
         if self.op == SOFTMAX:
             value = term * factors.first
         elif self.op == LOG_SOFTMAX:
             # The peak goes first and on its own, so that a common offset cancels exactly.
-            value = fma(load(spans.a, lanes) - factors.peak, self.scale, factors.first)
+            value = fma(load(spans.a, lanes) - factors.peak, scale, factors.first)
         elif self.op == SOFTMAX_GRAD:
-            value = load(spans.a, lanes) * fma(load(spans.b, lanes), self.scale, factors.first)
+            value = load(spans.a, lanes) * fma(load(spans.b, lanes), scale, factors.first)
         else:
-            value = fma(exp(load(spans.a, lanes)), factors.first, load(spans.b, lanes) * self.scale)
+            value = fma(exp(load(spans.a, lanes)), factors.first, load(spans.b, lanes) * scale)
         return self._kept(spans, lanes, value, self.background())
 
     @inline

@@ -19,8 +19,6 @@ from ..._simd.elementary import LOG2_E
 from .kernels import LOG_SOFTMAX, Softmax
 
 _UNSCALED = (1.0, LOG2_E)
-# What float32 holds with room to spare.
-_LEAST_SCALE, _MOST_SCALE = 1e-37, 1e37
 
 
 def as_scale(scale: Any) -> tuple[float, float]:

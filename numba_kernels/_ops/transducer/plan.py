@@ -68,9 +68,11 @@ class _Edges:
         self._pointer = pointer_to(dtype, registers if registers < target.current().vector_registers else 0)
         self.logits = self.operand(self.x)
         block = 1 if n >= 256 and self.logits.run == n else rows_per_block(n)
-        arrays: Any = (INT64, working, working)
-        sizes: Any = labels.shape[1], most_frames, cells, n, blank, self.from_logits, block
-        self.cells = Cells(*arrays, *sizes, registers <= target.current().vector_registers)
+        arrays: tuple[Any, Any, Any] = (INT64, working, working)
+        is_short = registers <= target.current().vector_registers
+        self.cells = Cells(
+            *arrays, labels.shape[1], most_frames, cells, n, blank, self.from_logits, block, is_short
+        )
         work = batch * most_frames * cells * (CELL_WORK + 16 * n * self.from_logits)
         self._gather = gather_edges.job(
             batch * most_frames, work, logits=self.logits, lattice=OPEN_LATTICE, cells=self.cells

@@ -197,6 +197,45 @@ def test_errors_leave_out_intact(change, message):
     assert (logits == 7).all()
 
 
+def test_a_loss_from_logits_is_never_negative(rng):
+    cells = [[[[0, 3], [40, 0]], [[0, 40], [40, 0]]]]
+    for dtype in ("f4", "f8"):
+        logits = np.repeat(np.array(cells, dtype), 500, 0)
+        logits[1:, 0, 0, 1] = rng.uniform(-9, 9, 499)
+        losses = nk.rnnt_loss(logits, [[1]] * 500, [2] * 500, [1] * 500, reduction="none")
+        assert 0 <= losses.min() <= losses.max() < 4 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [("f4", 24), ("f8", 48)])
+@pytest.mark.parametrize("classes", [2, 29, 700])
+def test_confident_edges_keep_their_relative_accuracy(dtype, gap, classes):
+    logits = np.zeros((1, 3, 1, classes), dtype)
+    logits[..., 0] = gap
+    expected = 3 * np.log1p((classes - 1) * np.exp(-float(gap)))
+    assert_close(nk.rnnt_loss(logits, [[]], [3], [0]), expected, "softmax", expected * (1 + gap / 16))
+
+
+@pytest.mark.parametrize("scale", [65536, -3, 0])
+@pytest.mark.parametrize("from_logits", [True, False])
+def test_grad_scale_comes_after_the_clamp_and_before_the_rounding(scale, from_logits, rng):
+    logits, *rest = batch_of(rng, [4, 2], [2, 3], 40, "float16")
+    batch, options = (logits * np.float16(5), *rest), {"clamp": 0.25, "from_logits": from_logits}
+    loss, grad = nk.rnnt_loss_and_grad(*batch, **options, grad_scale=scale)
+    expected = scale * nk.reference.rnnt_loss_and_grad(*batch, **options)[1]
+    assert_same_bits(loss, nk.rnnt_loss(*batch, from_logits=from_logits))
+    assert_close(grad, expected, "rnnt")
+    tiny = (np.abs(expected) < 2.0**-26 * abs(scale)) & (np.abs(expected) > 1e-6)
+    assert grad[tiny].all()
+    assert tiny.any() == (scale == 65536)
+
+
+@pytest.mark.parametrize("classes", [300, 2100])
+def test_a_long_class_axis_that_is_strided(classes, rng):
+    logits, *rest = batch_of(rng, [3], [2], classes)
+    expected, strided = check((logits, *rest))[1], logits.copy("F")
+    assert_same_bits(nk.rnnt_loss_and_grad(strided, *rest, out=strided)[1], expected)
+
+
 class TestRnntGrad:
     @pytest.mark.parametrize("dtype", FLOATS, ids=str)
     @pytest.mark.parametrize("factors", [0.1, [3, 0, -1], np.array([1 / 3, np.inf, 1e300]), True], ids=repr)
