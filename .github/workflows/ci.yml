@@ -23,7 +23,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.10", "3.13"]
+        python: ["3.10", "3.14"]
         include:
           - { os: ubuntu-latest, python: "3.10", oldest: "numba==0.61.0 numpy==2.0.0" }
     runs-on: ${{ matrix.os }}

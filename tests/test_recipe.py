@@ -1,0 +1,47 @@
+"""What CONTRIBUTING.md and the type annotations promise to whoever adds an op."""
+
+import re
+import runpy
+import textwrap
+
+import numpy as np
+import pytest
+
+from .support.awkward import INPUT_FORMS
+from .support.numerics import assert_same_bits
+from .support.peers import import_peer
+from .support.processes import ROOT
+
+
+def test_the_example_op(tmp_path, rng, either_path):
+    code = re.search(r"```python\n(.*?) *```", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.DOTALL)[1]
+    (tmp_path / "example.py").write_text(textwrap.dedent(code))
+    leaky_relu = runpy.run_path(str(tmp_path / "example.py"))["leaky_relu"]
+    for form in INPUT_FORMS:
+        x = form(rng.standard_normal((70, 130)).astype("f2"))
+        assert_same_bits(leaky_relu(x, 0.5), np.where(x < 0, x / 2, x).astype("f2"))
+    x = np.float16([-4, 4])
+    assert leaky_relu(x, 0.25, out=x) is x
+    assert x.tolist() == [-1, 4]
+    with pytest.raises(TypeError, match="x must be float16"):
+        leaky_relu([1])
+
+
+def test_mypy_tells_vectors_pointers_and_lanes_apart(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    program = """\
+        from numba_kernels._simd.lanes import vectors
+        from numba_kernels._simd.memory import load, store
+        from numba_kernels._simd.pointer import Pointer
+        def body(x: Pointer) -> None:
+            for lanes in vectors(x, 9):
+                store(x + 1, lanes, 2.0 * load(x, lanes))
+                store(load(x, lanes), lanes, 1.0)
+                store(x, lanes, x)
+                load(lanes, x)
+                vectors(load(x, lanes), 3)
+        """
+    report = import_peer("mypy.api").run(
+        ["--config-file=", "--follow-imports=silent", "-c", textwrap.dedent(program)]
+    )
+    assert set(re.findall(r"<string>:(\d+): error", report[0])) == {"7", "8", "9", "10"}
