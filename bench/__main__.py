@@ -21,7 +21,7 @@ from .pool import Pool
 from .race import Rules, race
 from .summary import summary
 
-PACKAGES = ("numba", "numpy", "scipy", "torch", "torchaudio", "paddlepaddle", "jax")
+PACKAGES = ("numba", "numpy", "scipy", "torch", "torchaudio", "paddlepaddle", "jax", "optax")
 
 
 def installed_version(package):

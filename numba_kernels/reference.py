@@ -258,11 +258,9 @@ def cross_entropy_and_grad(
     classes = x.shape[-1]
     weights = np.ones(classes) if weight is None else _float64(weight)
     if labels.ndim == x.ndim:
-        target, counted, count = (
-            np.moveaxis(_float64(labels), axis, -1),
-            np.True_,
-            float(np.prod(x.shape[:-1])),
-        )
+        target = np.moveaxis(_float64(labels), axis, -1)
+        counted = np.True_
+        count = float(np.prod(x.shape[:-1]))
     else:
         counted = labels[..., None] != ignore_index
         target = counted & (np.arange(classes) == labels[..., None])

@@ -121,11 +121,9 @@ def labels_for(shape, axis, rng):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("smoothing", [0.0, 0.3])
 def test_weights_and_probabilities(shape, axis, kernel, dtype, smoothing, rng, kernels_run):
-    logits, weight, labels = (
-        random_values(rng, shape, dtype),
-        rng.random(shape[axis]),
-        labels_for(shape, axis, rng),
-    )
+    logits = random_values(rng, shape, dtype)
+    weight = rng.random(shape[axis])
+    labels = labels_for(shape, axis, rng)
     labels.flat[1::3] = -100
     probabilities = nk.reference.softmax(rng.standard_normal(shape), axis).astype(working(dtype))
     weight = weight.astype(working(dtype))
@@ -180,10 +178,8 @@ def test_smoothing_at_the_ends_of_the_range(shape, axis, kernel):
 
 def test_grad_scale_comes_before_the_rounding():
     logits = np.float16([[18] + [0] * 999])
-    (loss, grad), plain = (
-        nk.cross_entropy_and_grad(logits, [0], grad_scale=65536),
-        nk.cross_entropy(logits, [0]),
-    )
+    (loss, grad) = nk.cross_entropy_and_grad(logits, [0], grad_scale=65536)
+    plain = nk.cross_entropy(logits, [0])
     assert loss == plain
     np.testing.assert_allclose(grad[0], [-0.9971] + [9.98e-4] * 999, rtol=1e-3)
 

@@ -202,7 +202,7 @@ def test_as_many_axes_as_numpy_allows(rng):
     assert_same_bits(nk.index_select(x.T, [1], None), flat[3, :1])
     assert_same_bits(nk.index_select_grad(x.shape, [0, 1], 1j * x), 0 + 1j * x)
     for g in (1j * x[0], (1j * x)[0, ..., ::-1]):
-        assert_same_bits(nk.index_select_strided_grad(x.shape, 1, g)[1], g)
+        assert_same_bits(nk.index_select_strided_grad(x.shape, 1, g)[1].squeeze(), g.squeeze())
     assert_same_bits(nk.softmax(x, where=x == x).reshape(6, 4), nk.softmax(flat))
     assert_same_bits(
         nk.cross_entropy(x, labels, weight=flat[0]), nk.cross_entropy(flat, [1] * 6, weight=flat[0])

@@ -69,10 +69,8 @@ def test_element_wise_ops(seed, either_path):
 def test_reductions(seed, either_path):
     for rng, shape, dtype in cases(seed):
         x, g, mask = some_view(rng, shape, dtype), some_view(rng, shape, dtype), some_view(rng, shape, bool)
-        axes, out = (
-            tuple(np.flatnonzero(rng.random(len(shape)) < 0.5)),
-            some_view(rng, shape, dtype, broadcasts=False),
-        )
+        axes = tuple(np.flatnonzero(rng.random(len(shape)) < 0.5))
+        out = some_view(rng, shape, dtype, broadcasts=False)
         where = mask if rng.random() < 0.5 else None
         y = nk.log_softmax(x, axes, where=where)
         assert_close(y, nk.reference.log_softmax(x, axes, where=where), "softmax")
@@ -103,10 +101,8 @@ def test_gathers_and_scatters(seed, either_path):
     for rng, shape, dtype in cases(seed):
         axis = rng.integers(-1, len(shape))
         axis, n = (None, np.prod(shape)) if axis < 0 else (axis, shape[axis])
-        x, index = (
-            some_view(rng, shape, dtype),
-            rng.integers(-n, n, [(), (3,), (2, 2), (19,)][rng.integers(4)]),
-        )
+        x = some_view(rng, shape, dtype)
+        index = rng.integers(-n, n, [(), (3,), (2, 2), (19,)][rng.integers(4)])
         expected = x.take(index, axis)
         assert_same_bits(nk.index_select(x, index, axis), expected)
         g = some_view(rng, expected.shape, dtype) if expected.ndim else expected

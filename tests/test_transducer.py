@@ -32,10 +32,8 @@ def batch_of(rng, frames, counts, classes=6, dtype="float32", blank=0):
 
 
 def check(batch, **options):
-    (loss, grad), expected = (
-        nk.rnnt_loss_and_grad(*batch, **options),
-        nk.reference.rnnt_loss_and_grad(*batch, **options),
-    )
+    (loss, grad) = nk.rnnt_loss_and_grad(*batch, **options)
+    expected = nk.reference.rnnt_loss_and_grad(*batch, **options)
     assert (loss.dtype, grad.dtype) == (working(batch[0].dtype), batch[0].dtype)
     assert_close(loss, expected[0], "softmax", np.maximum(1, np.abs(expected[0])))
     # The twin exponentiates differences of numbers as large as the loss, and is no better than that.

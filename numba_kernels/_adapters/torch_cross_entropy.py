@@ -33,7 +33,7 @@ def _autocast_dtype(tensor: Tensor) -> torch.dtype:
 def _result_dtype(logits: Tensor, *others: Tensor | None) -> torch.dtype:
     dtype = _autocast_dtype(logits)
     for other in others:
-        if other is not None:
+        if other is not None and other.is_floating_point() and other.dtype != dtype:
             dtype = torch.promote_types(dtype, _autocast_dtype(other))
     return dtype
 

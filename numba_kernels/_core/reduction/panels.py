@@ -135,10 +135,8 @@ def reduce_panels(
     a: Operand, b: Operand, c: Operand, formula: Formula, panels: Panels,
 ) -> None:  # fmt: skip
     """A task is a panel: (outer, section, columns). `partials` is (outer, sections, 2, inner)."""
-    results, first_input = (
-        window(out, stack_like(out.data, PANEL_WIDTH)),
-        window(a, stack_like(a.data, PANEL_WIDTH)),
-    )
+    results = window(out, stack_like(out.data, PANEL_WIDTH))
+    first_input = window(a, stack_like(a.data, PANEL_WIDTH))
     second_input = window(b, stack_like(b.data, PANEL_WIDTH))
     inputs = Inputs(first_input, second_input, window(c, stack_like(c.data, PANEL_WIDTH)))
     statistics = Statistics(stack_buffer(a.data, _STATISTICS), PANEL_WIDTH)

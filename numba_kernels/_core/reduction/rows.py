@@ -107,10 +107,8 @@ def reduce_rows(
     """A task is a row. The later passes over a block find it still in cache."""
     results, first_input = window(out, stack_like(out.data, WINDOW)), window(a, stack_like(a.data, WINDOW))
     inputs = Inputs(first_input, window(b, stack_like(b.data, WINDOW)), window(c, stack_like(c.data, WINDOW)))
-    statistics, terms = (
-        Statistics(stack_buffer(a.data, _STATISTICS), BLOCK_ROWS),
-        stack_buffer(a.data, _TERMS_BUFFER),
-    )
+    statistics = Statistics(stack_buffer(a.data, _STATISTICS), BLOCK_ROWS)
+    terms = stack_buffer(a.data, _TERMS_BUFFER)
     n, streams, no_terms = rows.n, streaming and not out.mover, pointer_like(terms, 0)
     keeps = formula.reuses_terms() and n <= _KEPT_TERMS and address_of(out.data) != 0
     mode = swap_float_mode(-1, flushing_bits())
@@ -141,22 +139,11 @@ def reduce_rows(
                     continue
                 if streams:
                     prefetch_boundary(goal + rows.block * n)
-                if keeps:
-                    _write_row(
-                        goal,
-                        width,
-                        formula,
-                        spans,
-                        factors,
-                        terms + (row * n + column),
-                        live - column,
-                        0,
-                        streams,
-                    )
+                left, own_terms = live - column, terms + (row * n + column)
+                if keeps:  # two loops, each without the other's branch
+                    _write_row(goal, width, formula, spans, factors, own_terms, left, 0, streams)
                 else:
-                    _write_row(
-                        goal, width, formula, spans, factors, no_terms, live - column, rows.ahead, streams
-                    )
+                    _write_row(goal, width, formula, spans, factors, no_terms, left, rows.ahead, streams)
             results.write(first * n + column, (count - 1) * n + width)
         formula.amend(statistics, group, out)
     swap_float_mode(0, mode)

@@ -116,11 +116,9 @@ class CrossEntropy(NamedTuple):
                 values[member] = self.weights[self.labels[row]] if self.weights else 1.0
         for lanes in vectors(picked, group.size):
             peak, rest = load_whole(statistics.peaks, lanes), load_whole(statistics.sums(_REST), lanes)
-            logit, weight, scale = (
-                load_whole(picked, lanes),
-                load_whole(values, lanes),
-                load_whole(scales, lanes),
-            )
+            logit = load_whole(picked, lanes)
+            weight = load_whole(values, lanes)
+            scale = load_whole(scales, lanes)
             hard, mass = weight * (1.0 - smoothing), spread(peak, 0.0 if self.is_weighted else smoothing)
             if self.sum_count > _MASS:
                 mass += load_whole(statistics.sums(_MASS), lanes)

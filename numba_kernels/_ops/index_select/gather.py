@@ -21,11 +21,9 @@ def gather(
     stride = n * table.first.step // picks if n <= 8 * picks else 0
     for group in range(start // picks, (stop + picks - 1) // picks):
         first, last = max(start - group * picks, 0), min(stop - group * picks, picks)
-        source, rows, width = (
-            table.slab(selection, group),
-            picked.slab(selection, group),
-            selection.width_of(group),
-        )
+        source = table.slab(selection, group)
+        rows = picked.slab(selection, group)
+        width = selection.width_of(group)
         if selection.width == 1:
             following = table.slab(selection, group + 1).data
             for i in range(first, last):

@@ -51,10 +51,8 @@ def _as_table(x: Layout, axis: Any) -> tuple[Layout, Layout | None]:
 def plan_gather(out: Layout | None, x: Layout, index: Layout, given_axis: Any) -> Plan:
     shape, axis = indexed_axis(x.shape, given_axis)
     (table, scattered), ndim, n = _as_table(x, given_axis), len(index.shape), shape[axis]
-    result, is_plain = (
-        Description(selected_shape(shape, axis, index.shape), native(x.dtype)),
-        is_plain_data(x.dtype),
-    )
+    result = Description(selected_shape(shape, axis, index.shape), native(x.dtype))
+    is_plain = is_plain_data(x.dtype)
     is_usable = out is not None and out.shape == result.shape and with_one_axis(out, axis, ndim) is not None
     order = selected_order(table.order, axis, ndim)
     destination = Destination(out, result, order, apart=(x, index), is_usable=is_usable)

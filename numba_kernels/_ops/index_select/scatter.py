@@ -46,11 +46,9 @@ class Cuts(NamedTuple):
 
     @inline
     def groups(self, task: int, selection: Selection) -> range:
-        size, larger, stretch = (
-            selection.groups // self.stretches,
-            selection.groups % self.stretches,
-            task // self.ranges,
-        )
+        size = selection.groups // self.stretches
+        larger = selection.groups % self.stretches
+        stretch = task // self.ranges
         return range(stretch * size + min(stretch, larger), (stretch + 1) * size + min(stretch + 1, larger))
 
     @inline
@@ -193,16 +191,12 @@ def scatter_sorted(
     sums = Slab(buffer, 0 * mask, itemsize(buffer))
     for task in range(start, stop):
         low, high = cuts.destinations(task, selection)
-        first, last = (
-            _first_at_least(keys, selection.picks, low << bits),
-            _first_at_least(keys, selection.picks, high << bits),
-        )
+        first = _first_at_least(keys, selection.picks, low << bits)
+        last = _first_at_least(keys, selection.picks, high << bits)
         for group in cuts.groups(task, selection):
-            slab, terms, width = (
-                table.slab(selection, group),
-                picked.slab(selection, group),
-                selection.width_of(group),
-            )
+            slab = table.slab(selection, group)
+            terms = picked.slab(selection, group)
+            width = selection.width_of(group)
             k, done = first, low
             while done < high:
                 destination = keys[k] >> bits if k < last else high

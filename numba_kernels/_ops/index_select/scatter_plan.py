@@ -62,32 +62,23 @@ def plan_scatter(
     if max(map(abs, span or (n,))) >> (62 - max(bits, 10)):
         raise MemoryError(f"cannot scatter {picks} rows into an array of shape {table.shape}")
     shared: dict[str, Any] = {"table": goal, "picked": terms, "clear": ..., "selection": selection}
+    if sorts:
+        shared |= {"keys": INT64, "streaming": ..., "accumulate": accumulate, "bits": bits}
+    else:
+        shared |= {"index": index, "scratch": wide}
+    kernel, has_scratch = scatter_sorted if sorts else scatter_by_destination, is_narrow and not sorts
     keyed = sorts and make_keys.job(picks, 16 * picks, keys=INT64, index=index, n=n, bits=bits)
     is_divisible = not span and (sorts or selection.width > 1 or n * size > _CACHED_BYTES)
 
     @cache
     def cut_for(count: int) -> tuple[Job, int, int]:
         """(the job, its stretches, its ranges) for `count` threads."""
-        groups = selection.groups
-        ranges = (
-            1
-            if groups >= 4 * count or groups % count == 0 or not is_divisible
-            else count * (8 if sorts else 1)
-        )
+        groups, ranges = selection.groups, 1
+        if is_divisible and groups < 4 * count and groups % count:
+            ranges = 8 * count if sorts else count  # unless they are sorted, each range reads every index
+        stretches = min(groups, (2 if has_scratch else 16) * count if count > 1 else 1)
         bounds: Any = INT64
-        cuts = Cuts(stretches := min(groups, 16 * count if count > 1 else 1), ranges, bounds)
-        if sorts:
-            options = {"keys": INT64, "streaming": ..., "accumulate": accumulate, "bits": bits}
-            return (
-                scatter_sorted.job(stretches * ranges, work, **shared, cuts=cuts, **options),
-                stretches,
-                ranges,
-            )
-        if is_narrow:
-            cuts = cuts._replace(stretches=(stretches := min(stretches, 2 * count)))
-        job = scatter_by_destination.job(
-            stretches * ranges, work, **shared, cuts=cuts, index=index, scratch=wide
-        )
+        job = kernel.job(stretches * ranges, work, **shared, cuts=Cuts(stretches, ranges, bounds))
         return job, stretches, ranges
 
     whole = span and np.array(span, INT64)
@@ -99,16 +90,8 @@ def plan_scatter(
             keyed(keys := memory.allocate((picks,), INT64), indices)
             keys.sort()
             job(table, picked, keys, bounds, clear, streaming and not accumulate)
-        elif is_narrow:
-            job(
-                table,
-                picked,
-                indices,
-                bounds,
-                memory.allocate((stretches, n, selection.part), wide),
-                not accumulate,
-            )
         else:
-            job(table, picked, indices, bounds, None, clear)
+            scratch = memory.allocate((stretches, n, selection.part), wide) if has_scratch else None
+            job(table, picked, indices, bounds, scratch, clear or (has_scratch and not accumulate))
 
     return scatter

@@ -47,12 +47,10 @@ def embed_rows(
     shape: Embedding,
 ) -> None:
     """out[o, index] = g[o], and zero elsewhere if `clear`. A task is a chunk of `out`."""
-    first, last, inner, slab = (
-        start * CHUNK,
-        min(stop * CHUNK, shape.size),
-        shape.inner,
-        shape.n * shape.inner,
-    )
+    first = start * CHUNK
+    last = min(stop * CHUNK, shape.size)
+    inner = shape.inner
+    slab = shape.n * shape.inner
     for outer in range(first // slab, (last + slab - 1) // slab):
         begin, end = max(first, outer * slab), min(last, (outer + 1) * slab)
         row = outer * slab + index * inner
