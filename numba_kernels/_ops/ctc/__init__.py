@@ -1,0 +1,1 @@
+"""Connectionist temporal classification: the loss, its gradient and forced alignment."""

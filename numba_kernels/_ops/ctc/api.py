@@ -1,0 +1,158 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._core.arguments import as_array, as_finite
+from ..._core.dtypes import FLOAT64, Array
+from ..._core.samples import as_samples
+from .alignment import Alignment, plan_alignment
+from .plan import plan_gradient, plan_loss
+
+
+def ctc_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+) -> Any:
+    """Compute the CTC loss: minus the log of the summed probability of all alignments.
+
+    An alignment has a class for each frame, and gives the labels once runs are merged and blanks dropped.
+
+    Parameters
+    ----------
+    logits : array_like of float, shape (B, T, D)
+        A transposed (T, B, D) array is not copied. Padding is never read.
+    labels : array_like of int, shape (B, at least the longest label length)
+        In ``[0, D)`` and not `blank`. Padding may hold anything.
+    input_lengths : array_like of int, shape (B,)
+        Each sample's frames, from 1 to T.
+    label_lengths : array_like of int, shape (B,)
+        Each sample's labels, from 0.
+    blank : int
+        The blank class, in ``[-D, D)``.
+    from_logits : bool
+        True applies a fused log-softmax over D. False takes log-probabilities as given.
+    reduction : {"mean", "sum", "none"}
+        The mean is the sum over B.
+
+    Returns
+    -------
+    scalar or ndarray
+        float32, or float64 for float64 logits. A sample with no possible path, as with too few frames
+        for its labels and their repeats, has loss ``+inf``. NaN stays in its own sample.
+
+    Examples
+    --------
+    Three of the four paths through two frames give the label:
+
+    >>> loss = nk.ctc_loss(np.zeros((1, 2, 2)), [[1]], [2], [1])
+    >>> print(np.exp(-loss).round(12))
+    0.75
+    """
+    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
+    return plan_loss(None, *arrays, blank, from_logits, reduction)(None, *arrays)
+
+
+def ctc_loss_and_grad(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+    grad_scale: float = 1.0,
+    out: Array | None = None,
+) -> tuple[Any, Array]:
+    """Compute `ctc_loss` and its gradient.
+
+    The arguments are those of `ctc_loss`, and two more.
+
+    Parameters
+    ----------
+    grad_scale : float
+        Multiplies the gradient before it is rounded to 16 bits. The loss is unchanged.
+    out : ndarray, optional
+        Receives the gradient. It may be `logits`.
+
+    Returns
+    -------
+    loss : scalar or ndarray
+    grad : ndarray
+        The gradient of `loss` with respect to what was passed as `logits`, in its shape and dtype. With
+        ``reduction="none"`` it is each sample's own. Padding and samples with no possible path get
+        exactly 0.
+
+    Examples
+    --------
+    >>> loss, grad = nk.ctc_loss_and_grad(np.zeros((1, 2, 2)), [[1]], [2], [1], from_logits=False)
+    >>> grad[0].round(3)  # each frame emits the label on two of the three paths
+    array([[-0.333, -0.667],
+           [-0.333, -0.667]])
+    """
+    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
+    plan = plan_gradient(out, *arrays, blank, from_logits, reduction)
+    results: tuple[Any, Array] = plan(out, *arrays, None, as_finite(grad_scale, "grad_scale"))
+    return results
+
+
+def weighted_gradient(
+    logits: Array, labels: Array, input_lengths: Array, label_lengths: Array, weights: ArrayLike, *,
+    blank: int, from_logits: bool, out: Array | None = None,
+) -> Array:  # fmt: skip
+    """For the adapters: the gradient of ``sum(weights * losses)``, rounded once."""
+    arrays = logits, *as_samples(labels, input_lengths, label_lengths)
+    plan = plan_gradient(out, *arrays, blank, from_logits, "none")
+    grad: Array = plan(out, *arrays, np.array(np.broadcast_to(weights, logits.shape[:1]), FLOAT64), 1.0)[1]
+    return grad
+
+
+def ctc_align(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+) -> Alignment:
+    """Find each sample's most likely alignment. The arguments are those of `ctc_loss`.
+
+    It is exact at any length, in memory that grows as ``(T * L) ** (2 / 3)`` for L labels. Among equal
+    paths, labels start and end as early as they can. The result is a named tuple.
+
+    Returns
+    -------
+    path : ndarray of int64, shape (B, T)
+        Each frame's class, and -1 in padding.
+    spans : ndarray of int64, shape (B, L, 2)
+        Each label's first frame and the one after its last, and -1 in padding. L is the width of `labels`.
+    scores : ndarray, shape (B, L)
+        The mean log-probability over each span, in the loss's dtype, and NaN in padding.
+    log_prob : ndarray, shape (B,)
+        The path's log-probability, in the loss's dtype. It is ``-inf`` where there is no path and NaN
+        for a sample with NaN; the other three are then padding throughout.
+
+    Examples
+    --------
+    >>> logits = 5.0 * np.eye(3)[[[0, 1, 1, 0, 2]]]
+    >>> alignment = nk.ctc_align(logits, [[1, 2]], [5], [2])
+    >>> alignment.path
+    array([[0, 1, 1, 0, 2]])
+    >>> alignment.spans[0].tolist()
+    [[1, 3], [4, 5]]
+    """
+    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
+    alignment: Alignment = plan_alignment(None, *arrays, blank, from_logits)(None, *arrays)
+    return alignment

@@ -1,0 +1,167 @@
+"""The two passes over CTC logits: into the table, and from its flows to the gradient.
+
+A task is one frame of one sample, and the logits' elements are counted in (B, T, D) order.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..._compiler.functions import inline
+from ..._core.operand import WINDOW, Operand, window
+from ..._core.reduction.exponentials import Exponentials
+from ..._core.reduction.formula import Spans
+from ..._core.reduction.rows import row_peak, row_sum
+from ..._core.spans import clear_span
+from ..._runtime.kernels import kernel
+from ..._simd.elementary import LOG2_E, decay
+from ..._simd.lanes import Lanes, aligned_vectors, vectors
+from ..._simd.memory import end_streaming, load, load_padded, load_whole, splat, store_result, store_whole
+from ..._simd.pointer import Pointer, pointer_like, prefetch_vector, stack_buffer, stack_like
+from ..._simd.system import flushing_bits, swap_float_mode
+from ..._simd.vector import Vector, count_lanes, lane_max, lane_sum, maximum, select, to_64_bits
+from .targets import OFFSET, PEAK, REST, STATISTICS, Sample, Table, Targets, look_up
+
+_STAGING = WINDOW + 64
+# At most one class of a frame has more flow than this.
+_DOMINANT = 0.75
+
+
+class Logits(NamedTuple):
+    array: Operand
+    batch: int
+    frames: int
+    #: How many elements ahead a later frame lies, which is worth fetching now.
+    ahead: int
+
+
+class _Unused(NamedTuple):
+    """The `Summand` for the exponentials of the classes that have no column. `spans.b` is their places."""
+
+    rate: float
+
+    @inline
+    def candidate(self, spans: Spans, lanes: Lanes) -> Vector:
+        return select(load(spans.b, lanes) < 0, load(spans.a, lanes), -math.inf)
+
+    @inline
+    def term(self, which: int, spans: Spans, lanes: Lanes, peak: Vector) -> Vector:
+        return decay(self.candidate(spans, lanes) - peak, self.rate)
+
+    @inline
+    def unit(self, which: int) -> float:
+        return 0.0
+
+
+@inline
+def _fill_row(row: Pointer, x: Pointer, sample: Sample) -> tuple[float, bool]:
+    """(the largest of the sample's classes, which the row is relative to; whether it holds NaN)"""
+    tops, faults = splat(row, -math.inf), 0
+    for lanes in vectors(row, sample.width):
+        values = to_64_bits(look_up(x, sample.classes, lanes))
+        store_whole(row, lanes, values)
+        tops = maximum(values, tops)
+    top = lane_max(tops)
+    for lanes in vectors(row, sample.width):
+        values = load_padded(row, lanes, -math.inf) - (top if top > -math.inf else 0.0)
+        store_whole(row, lanes, values)
+        faults += count_lanes(values != values)
+    return top, faults > 0
+
+
+@kernel
+def gather_rows(
+    start: int, stop: int, logits: Logits, targets: Targets, table: Table,
+    first_sample: int, first_frame: int, normalise: bool,
+) -> None:  # fmt: skip
+    """Fill the table for the samples and frames from these on. Only the offsets depend on `normalise`."""
+    source, n = window(logits.array, stack_like(logits.array.data, WINDOW)), targets.class_count
+    no_terms = pointer_like(table.values, 0)
+    mode = swap_float_mode(-1, flushing_bits())
+    for member in range(start // table.span, min((stop - 1) // table.span + 1, logits.batch - first_sample)):
+        sample, first_task = targets.sample(first_sample + member), member * table.span
+        rows, first_row = table.rows(member, sample), (first_sample + member) * logits.frames + first_frame
+        count = min(stop - first_task, table.span, sample.frames - first_frame)
+        for at in range(max(start - first_task, 0), count):
+            x, row = source.read((first_row + at) * n, n), rows.row(at)
+            peak = rest = 0.0
+            has_unused = normalise and sample.width < n
+            if has_unused:
+                own = row_peak(Exponentials(LOG2_E), Spans(x, x, x), n)
+                rest = row_sum(_Unused(LOG2_E), 0, Spans(x, sample.places, x), n, own, logits.ahead, no_terms)
+                peak = own
+            top, has_nan = _fill_row(row, x, sample)
+            top = top if top > -math.inf else peak
+            offset, statistics = top, rows.statistics + at * STATISTICS
+            if normalise:
+                # The columns are summed in float64, as the lattice sums them. Where paths share a frame's
+                # probability between them, its rounding then cancels.
+                peak = peak if has_unused else top
+                rest += row_sum(
+                    Exponentials(LOG2_E), 0, Spans(row, row, row), rows.pitch, peak - top, 0, no_terms
+                )
+                offset = (top - peak) - (0.0 if rest < 0.0 else math.log1p(rest))  # a row of -inf stays so
+            statistics[OFFSET], statistics[PEAK], statistics[REST] = (
+                math.nan if has_nan else offset,
+                peak,
+                rest,
+            )
+    swap_float_mode(0, mode)
+
+
+@inline
+def _minor_flow(flows: Pointer, count: int) -> float:
+    """1 less the dominant flow, to full relative accuracy."""
+    total = splat(flows, 0.0)
+    for lanes in vectors(flows, count):
+        total += select(load_whole(flows, lanes) > _DOMINANT, 0.0, load_whole(flows, lanes))
+    return lane_sum(total)
+
+
+@kernel
+def spread_flows(
+    start: int, stop: int, out: Operand, streaming: bool, logits: Logits, targets: Targets, table: Table,
+    losses: Pointer, weights: Pointer, scale: float, from_logits: bool,
+) -> None:  # fmt: skip
+    """Write every frame's gradient, softmax less flows, times `scale` and its sample's weight if any."""
+    results = window(out, stack_like(out.data, WINDOW))
+    source, n = window(logits.array, stack_like(logits.array.data, WINDOW)), targets.class_count
+    staging, streams = stack_buffer(out.data, _STAGING), streaming and not out.mover
+    mode = swap_float_mode(-1, flushing_bits())
+    for task in range(start, stop):
+        number, t = task // logits.frames, task % logits.frames
+        sample, factor = targets.sample(number), scale * weights[number] if weights else scale
+        rows, is_live = table.rows(number, sample), t < sample.frames and losses[number] != math.inf
+        factor = factor if losses[number] == losses[number] else math.nan
+        for first in range(0, n, WINDOW):
+            count, position = min(WINDOW, n - first), task * n + first
+            grad = results.place(position, count)
+            if not is_live:
+                clear_span(grad, count, streams)
+                results.write(position, count)
+                continue
+            flows, statistics = rows.row(t), rows.statistics + t * STATISTICS
+            peak, rest = statistics[PEAK], statistics[REST]
+            x = source.read(position, count) if from_logits else logits.array.data
+            if from_logits:
+                peaks, weight = splat(staging, peak), splat(staging, factor / (1.0 + rest))
+                for lanes in vectors(staging, count):
+                    prefetch_vector(x + (lanes.start + logits.ahead))
+                    store_whole(staging, lanes, decay(load(x, lanes) - peaks, LOG2_E) * weight)
+            else:
+                for lanes in vectors(staging, count):
+                    store_whole(staging, lanes, 0.0)
+            for column in range(sample.width):
+                at = sample.classes[column] - first
+                if 0 <= at < count:
+                    if flows[column] > _DOMINANT and from_logits and x[at] == peak:
+                        # Near 1, both terms are best known as their distances from 1.
+                        staging[at] = (_minor_flow(flows, rows.pitch) - rest / (1.0 + rest)) * factor
+                    else:
+                        staging[at] = staging[at] - flows[column] * factor
+            for step in aligned_vectors(grad, count):
+                store_result(grad, step, load_whole(staging, step), streams)
+            results.write(position, count)
+    swap_float_mode(0, mode)
+    end_streaming(streams)
