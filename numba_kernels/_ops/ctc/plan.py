@@ -89,7 +89,8 @@ class Inputs:
         batch, cells = self.batch, (self.batch, self.targets.most_cells)
         arrays = (
             frames, counts, np.empty(batch, INT64), np.empty((batch, self.columns), INT64),
-            np.empty((batch, self.targets.class_count), _INT32), np.empty(cells, _INT32), np.empty(cells, INT64),
+            np.empty((batch, self.targets.class_count), _INT32),
+            np.empty(cells, _INT32), np.empty(cells, INT64),
         )  # fmt: skip
         self._assign(labels, *arrays)
         return arrays

@@ -1,0 +1,133 @@
+"""PyTorch's and torchaudio's rules for CTC. Saved programs name the operators, so their schemas must stay.
+
+Whatever depends on the lengths' values happens inside an operator, where tracing does not look.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core.arguments import as_integer_array, check_reduction
+from .._core.dtypes import Array
+from .._ops.ctc.api import ctc_align
+from .ctc import CTC
+from .loss import Loss, reduced
+from .torch_loss import TorchLoss
+from .torch_operator import Derivatives, define_operator
+from .torch_tensors import as_array, as_tensor, check_cpu_tensors
+
+_PARAMETERS = "Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, SymInt blank"
+
+
+def _padded(targets: Array, counts: Array) -> Array:
+    """A row for each sample, from targets that may be concatenated."""
+    if targets.ndim != 1:
+        return targets
+    if (counts < 0).any() or sum(counts.tolist()) != targets.size:
+        raise ValueError(
+            f"target_lengths must not be negative, and must sum to the {targets.size} concatenated "
+            f"targets, got {counts}"
+        )
+    # Few different widths, since each has a plan.
+    width = 1 << int(counts.max(initial=0)).bit_length()
+    labels = np.zeros((counts.size, width), targets.dtype)
+    labels[np.arange(width) < counts[:, None]] = targets
+    return labels
+
+
+def _arguments(log_probs: Array, targets: Array, frames: Array, counts: Array, blank: int) -> tuple[Any, ...]:
+    """Those of `CTC`. PyTorch allows a sample with no frames, which gets one here and is mended after."""
+    counts = as_integer_array(counts, "target_lengths")
+    frames = as_integer_array(frames, "input_lengths")
+    return log_probs, _padded(targets, counts), frames + (frames == 0), counts, blank, False
+
+
+def _mended(losses: Array, frames: Array, counts: Array) -> Array:
+    losses[frames == 0] = np.where(counts[frames == 0] == 0, 0.0, np.inf)
+    return losses
+
+
+def _losses(*arguments: Any) -> Array:
+    return _mended(CTC.losses(*_arguments(*arguments)), *arguments[2:4])
+
+
+def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> None:
+    CTC.gradients(out, upstream, *_arguments(*arguments))
+    out[0][arguments[2] == 0] = 0
+
+
+def _losses_and_gradient(out: Array, *arguments: Any) -> Array:
+    assert CTC.losses_and_gradient
+    losses = CTC.losses_and_gradient(out, *_arguments(*arguments))
+    out[arguments[2] == 0] = 0
+    return _mended(losses, *arguments[2:4])
+
+
+_sample_losses = TorchLoss(Loss(CTC.name, _losses, _gradients, _losses_and_gradient), _PARAMETERS)
+
+
+def _as_lengths(lengths: Any) -> Tensor:
+    return (lengths.cpu() if isinstance(lengths, Tensor) else torch.tensor(lengths)).reshape(-1)
+
+
+def loss(
+    log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any,
+    blank: int, reduction: str, zero_infinity: bool,
+) -> Tensor:  # fmt: skip
+    check_cpu_tensors(log_probs=log_probs, targets=targets)
+    check_reduction(reduction)
+    if log_probs.ndim not in (2, 3):
+        raise ValueError(f"log_probs must have shape (T, N, C) or (T, C), got {tuple(log_probs.shape)}")
+    batch = log_probs.transpose(0, 1) if log_probs.ndim == 3 else log_probs.unsqueeze(0)
+    counts = _as_lengths(target_lengths)
+    losses = _sample_losses(batch, targets.long(), _as_lengths(input_lengths), counts, blank)
+    if zero_infinity:
+        losses = losses.where(losses != torch.inf, 0)
+    if reduction == "mean":
+        losses = losses / counts.clamp(min=1)
+    return reduced(losses if log_probs.ndim == 3 else losses.squeeze(0), reduction)
+
+
+def _best_paths(
+    log_probs: Tensor, targets: Tensor, frames: Tensor, counts: Tensor, blank: int
+) -> tuple[Tensor]:
+    path, _, _, log_prob = ctc_align(
+        *map(as_array, (log_probs, targets, frames, counts)), blank=blank, from_logits=False
+    )
+    if (failed := path[:, :1] < 0).any():
+        sample = int(failed.argmax())
+        why = "too few frames for its targets and their repeats, or a probability of 0 on every path"
+        why = "NaN or +inf in log_probs" if np.isnan(log_prob[sample]) else why
+        raise RuntimeError(f"sample {sample} has no alignment: it has {why}")
+    return (as_tensor(path),)
+
+
+_paths = define_operator(
+    "ctc_align",
+    _PARAMETERS,
+    1,
+    compute=_best_paths,
+    describe=lambda log_probs, *rest: (log_probs.new_empty(log_probs.shape[:2], dtype=torch.int64),),
+    derivatives=Derivatives("forced_align"),
+)
+
+
+def align(
+    log_probs: Tensor, targets: Tensor, frames: Tensor | None, counts: Tensor | None, blank: int
+) -> tuple[Tensor, Tensor]:
+    check_cpu_tensors(log_probs=log_probs, targets=targets)
+    if (log_probs.ndim, targets.ndim) != (3, 2):
+        shapes = f"{tuple(log_probs.shape)} and {tuple(targets.shape)}"
+        raise ValueError(f"log_probs and targets must have shapes (B, T, C) and (B, L), got {shapes}")
+    frames = torch.full(log_probs.shape[:1], log_probs.shape[1]) if frames is None else frames
+    counts = torch.full(targets.shape[:1], targets.shape[1]) if counts is None else counts
+    check_cpu_tensors(input_lengths=frames, target_lengths=counts)
+    (path,) = _paths(log_probs.detach(), targets, frames, counts, blank)
+    classes = path.where(path >= 0, blank % log_probs.shape[2])
+    scores = log_probs.gather(2, classes.unsqueeze(2)).squeeze(2).where(path >= 0, 0)
+    # Narrower targets need not hold the blank.
+    return classes.to(torch.promote_types(targets.dtype, torch.int32)), scores
