@@ -1,0 +1,203 @@
+"""Forced alignment, and the example that uses it."""
+
+import itertools
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import numba_kernels as nk
+from examples import align_transcript
+from numba_kernels._ops.ctc import alignment
+from numba_kernels._ops.ctc.viterbi import BLOCK, STRIP
+from numba_kernels._runtime.kernels import Kernel
+
+from .support.awkward import protected_view
+from .support.numerics import assert_close, assert_same_bits, peak_bytes, working
+from .support.ops import forget_plans
+from .support.processes import run_code
+from .test_ctc import alone, batch, either_input, every_float, tiny_cases
+
+
+def check_with_twin(*arguments, **options):
+    found, expected = nk.ctc_align(*arguments, **options), nk.reference.ctc_align(*arguments, **options)
+    assert found._fields == expected._fields == ("path", "spans", "scores", "log_prob")
+    assert_same_bits(found.path, expected.path)
+    assert_same_bits(found.spans, expected.spans)
+    assert_close(found.scores, expected.scores, "softmax")
+    assert_close(found.log_prob, expected.log_prob, "rnnt")
+    return found
+
+
+def spans_of(path, blank):
+    runs = [(label, [t for t, _ in run]) for label, run in itertools.groupby(enumerate(path), lambda p: p[1])]
+    return [[frames[0], frames[-1] + 1] for label, frames in runs if label != blank]
+
+
+@pytest.mark.parametrize("module", [nk, nk.reference], ids=["kernels", "twin"])
+def test_against_every_path_with_ties(module, rng):
+    ties = 0
+    for x, labels, blank, paths in tiny_cases(rng, 300):
+        found = module.ctc_align(*alone(x, labels), blank=blank, from_logits=False)
+        totals = [x[range(len(x)), path].sum() for path in paths]
+        best = max(totals, default=-np.inf)
+        assert found.log_prob[0] == best
+        if best == -np.inf:
+            assert (found.path == -1).all()
+            continue
+        winners = [spans_of(path, blank) for path, total in zip(paths, totals, strict=True) if total == best]
+        assert found.spans[0].tolist() == spans_of(found.path[0], blank) == np.min(winners, 0).tolist()
+        ties += len(winners) > 1
+    assert ties > 30
+
+
+def test_paths_that_differ_by_rounding_tie():
+    # Every path takes the label once, since it is so unlikely.
+    x = np.tile([0.0, -9.0], (300, 1))
+    for gain, start in ((4e-15, 0), (1e-12, 200)):
+        x[200, 1] = -9 + gain
+        assert nk.ctc_align(*alone(x, [1]), from_logits=False).spans.tolist() == [[[start, start + 1]]]
+
+
+@every_float
+@either_input
+def test_ragged_batches(dtype, from_logits, rng):
+    found = check_with_twin(*batch(rng, 150, 11, 40, dtype, blank=4), blank=4, from_logits=from_logits)
+    assert found.scores.dtype == found.log_prob.dtype == working(dtype)
+
+
+@pytest.mark.parametrize("frames", [BLOCK, BLOCK + 1, 2 * BLOCK, 2 * BLOCK + 1])
+def test_only_a_sample_of_several_segments_needs_the_way_forward(frames, rng, kernels_run):
+    check_with_twin(*batch(rng, frames, 30, 50))
+    assert kernels_run.count("advance_strips") == (frames - 1) // BLOCK
+
+
+@pytest.mark.parametrize(("frames", "classes"), [(2 * STRIP + 120, 50), (2600, 3), (4000, 9)])
+def test_many_strips_and_segments(frames, classes, rng, either_path):
+    x, *rest = batch(rng, frames, classes, 2 * STRIP + 40, "float32", 2)
+    assert alignment.segment_length(frames, 2 * STRIP) >= (2 * BLOCK if frames > 2000 else BLOCK)
+    assert np.isfinite(check_with_twin(x.round(), *rest, from_logits=False).log_prob).all()
+
+
+def test_a_path_along_either_edge_of_the_band():
+    labels = [1, 2] * (STRIP + 9)
+    for path in (labels + [0] * 300, [0] * 300 + labels):
+        assert nk.ctc_align(*alone(np.eye(3)[path], labels)).path[0].tolist() == path
+
+
+def test_a_large_batch_goes_in_groups(rng, monkeypatch, kernels_run):
+    monkeypatch.setattr(alignment, "_GROUP_BYTES", 150_000)
+    check_with_twin(*batch(rng, BLOCK, 5, 30))
+    assert kernels_run.count("trace_segment") == 2
+
+
+@either_input
+def test_samples_without_a_path_or_with_nan(from_logits, rng):
+    x, labels = rng.standard_normal((7, 200, 4)), rng.integers(1, 4, (7, 260))
+    x[3, 100], x[4, 3, 0], x[5, 199, 0], x[6, 70, 0] = -np.inf, np.nan, np.nan, np.inf
+    found = check_with_twin(x, labels, [200] * 7, [50, 199, 260, 50, 50, 50, 50], from_logits=from_logits)
+    np.testing.assert_array_equal(found.log_prob[1:], [-np.inf] * 3 + [np.nan] * 3)
+    assert (found.path[0] >= 0).all()
+    assert (found.spans[1:] == -1).all()
+
+
+def test_a_frame_of_huge_values_does_not_drown_the_others(rng):
+    x = rng.standard_normal((100, 3))
+    x[10] = 0
+    expected = nk.ctc_align(*alone(x, [1, 2, 1]), from_logits=False).path
+    x[10] = -1e30
+    assert_same_bits(nk.ctc_align(*alone(x, [1, 2, 1]), from_logits=False).path, expected)
+
+
+def test_an_empty_batch(rng):
+    found = nk.ctc_align(*(array[:0] for array in batch(rng)))
+    assert [part.shape for part in found] == [(0, 40), (0, 13, 2), (0, 13), (0,)]
+
+
+def test_ten_minutes_take_little_memory(rng):
+    path = np.zeros(30_000, int)
+    path[2 * np.sort(rng.choice(15_000, 8_000, replace=False))] = labels = rng.integers(1, 32, 8_000)
+    arguments = alone(rng.random((30_000, 32), "f4") + np.eye(32, dtype="f4")[path], labels)
+    assert_same_bits(nk.ctc_align(*arguments).path[0], path)
+    assert peak_bytes(lambda: nk.ctc_align(*arguments)) < 16 << 20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="protects pages")
+@pytest.mark.parametrize("at_end", [True, False])
+def test_no_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
+    plain_job = Kernel.job
+
+    def guarded_job(kernel, *args, **arguments):
+        job = plain_job(kernel, *args, **arguments)
+
+        def run(*values):
+            copies = [protected_view(v, at_end) if isinstance(v, np.ndarray) else v for v in values]
+            result = job(*copies)
+            for value, copy in zip(values, copies, strict=True):
+                if value is not copy:
+                    value[...] = copy
+            return result
+
+        return run
+
+    monkeypatch.setattr(Kernel, "job", guarded_job)
+    forget_plans()
+    try:
+        for frames, count in [(7, 7), (8, 15), (130, 71), (200, 79), (700, STRIP + 7)]:
+            arguments = batch(rng, frames, 40, count)
+            check_with_twin(*arguments)
+            assert np.isfinite(nk.ctc_loss_and_grad(*arguments)[1]).all()
+    finally:
+        forget_plans()
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+def test_ctrl_c_stops_a_long_alignment():
+    """The signal is sent only if Python gets a turn midway, so no time is asserted."""
+    output = run_code("""
+        import signal, traceback
+        import numpy as np, numba_kernels as nk
+        def align(frames):
+            x = np.broadcast_to(np.float32(0), (1, frames, 3))
+            return nk.ctc_align(x, np.tile([1, 2], (1, frames // 8)), [frames], [frames // 4])
+        def interrupt(number, frame):
+            if any(f.f_locals.get("segment", 0) and f.f_locals["segment"] < f.f_locals["last"] - 9
+                   and "row" in f.f_locals for f, _ in traceback.walk_stack(frame)):
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                signal.raise_signal(signal.SIGINT)
+        before = align(4000).path
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+        try:
+            align(400_000)
+        except KeyboardInterrupt:
+            print("stopped", (align(4000).path == before).all())
+    """)
+    assert output == "stopped True"
+
+
+def test_the_example_times_words():
+    vocabulary = {token: number for number, token in enumerate(["<pad>", "|", *"ACEFLT'"])}
+    labels, words = align_transcript.spell("All -- caf\N{LATIN SMALL LETTER E WITH ACUTE}!", vocabulary, 1)
+    logits = 9 * np.eye(9)[[vocabulary.get(token, 0) for token in "..AAL.L..|...CAFEE.."]]
+    timed = align_transcript.time_words(logits, labels, words, 0)
+    assert [(word[:3], start, end) for word, start, end, _ in timed] == [
+        ("All", 0.04, 0.14),
+        ("caf", 0.26, 0.36),
+    ]
+    assert all(0.99 < confidence < 1 for *_, confidence in timed)
+    with pytest.raises(ValueError, match="does not fit"):
+        align_transcript.time_words(logits[:8], labels, words, 0)
+
+
+@pytest.mark.parametrize("frames", [1, 1000, 1001, 2345])
+def test_the_example_joins_its_chunks(frames):
+    hop, field = align_transcript.HOP, align_transcript.FIELD
+
+    def model(samples):
+        return np.lib.stride_tricks.sliding_window_view(samples, field)[::hop, :1]
+
+    logits = align_transcript.logits_of(np.arange((frames - 1) * hop + field + 7), model)
+    assert_same_bits(logits[:, 0], np.arange(frames) * hop)
