@@ -8,6 +8,7 @@ import numpy as _np
 from ._ops.copysign.api import copysign, copysign_grad
 from ._ops.copysign.ufunc import build_ufunc as _build_ufunc
 from ._ops.cross_entropy.api import cross_entropy, cross_entropy_and_grad
+from ._ops.ctc.api import ctc_align, ctc_loss, ctc_loss_and_grad
 from ._ops.index_select.api import (
     index_select,
     index_select_grad,
@@ -27,6 +28,9 @@ __all__ = [
     "copysign_grad",
     "cross_entropy",
     "cross_entropy_and_grad",
+    "ctc_align",
+    "ctc_loss",
+    "ctc_loss_and_grad",
     "get_num_threads",
     "index_select",
     "index_select_grad",

@@ -65,6 +65,9 @@ def _rnnt(dtype: DType) -> None:
         batch = np.ones((1, 2, 2, n), dtype), [[1]], [2], [1]
         nk.rnnt_grad(nk.rnnt_loss_and_grad(*batch)[1], 1.0)
         nk.rnnt_align(*batch)
+    batch = np.ones((1, 2, 2), dtype), [[1]], [2], [1]
+    nk.ctc_loss_and_grad(*batch)
+    nk.ctc_align(*batch)
 
 
 def warm_ups(dtype: DType) -> dict[str, Callable[[], None]]:

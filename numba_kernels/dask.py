@@ -19,6 +19,7 @@ from ._core.arguments import as_finite, as_flag
 from ._core.dtypes import INT64, Array, converted
 from ._extras import needs_extra
 from ._ops.copysign import plan as _copysign
+from ._ops.ctc import plan as _ctc
 from ._ops.index_select import plan as _index_select
 from ._ops.index_select.indices import check_indices
 from ._ops.index_select.selection import selected_shape
@@ -45,6 +46,8 @@ __all__ = [
     "copysign_grad",
     "cross_entropy",
     "cross_entropy_and_grad",
+    "ctc_loss",
+    "ctc_loss_and_grad",
     "index_select_grad",
     "log_softmax",
     "log_softmax_grad",
@@ -232,4 +235,38 @@ def rnnt_loss_and_grad(
         nk.rnnt_loss_and_grad, _transducer.describe, (logits, labels, input_lengths, label_lengths),
         reduction, blank=blank, from_logits=as_flag(from_logits, "from_logits"),
         fastemit_lambda=fastemit_lambda, clamp=clamp, grad_scale=grad_scale,
+    )  # fmt: skip
+
+
+def ctc_loss(
+    logits: Any,
+    labels: Any,
+    input_lengths: Any,
+    label_lengths: Any,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+) -> Any:
+    """Lazy `numba_kernels.ctc_loss`. One sample's logits must fit in a worker's memory."""
+    inputs = (logits, labels, input_lengths, label_lengths)
+    options = {"blank": blank, "from_logits": as_flag(from_logits, "from_logits")}
+    return sequence_loss(nk.ctc_loss, _ctc.describe, inputs, reduction, **options)[0]
+
+
+def ctc_loss_and_grad(
+    logits: Any,
+    labels: Any,
+    input_lengths: Any,
+    label_lengths: Any,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+    grad_scale: float = 1.0,
+) -> tuple[Any, Any]:
+    """Lazy `numba_kernels.ctc_loss_and_grad`. Compute both results together to do the work once."""
+    return sequence_loss(
+        nk.ctc_loss_and_grad, _ctc.describe, (logits, labels, input_lengths, label_lengths),
+        reduction, blank=blank, from_logits=as_flag(from_logits, "from_logits"), grad_scale=grad_scale,
     )  # fmt: skip

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from ._adapters.ctc import CTC
 from ._adapters.loss import reduced
 from ._adapters.rnnt import RNNT
 from ._core.arguments import as_flag, check_integers, check_reduction
 from ._core.samples import NAMES
 from ._extras import needs_extra
+from ._ops.ctc.plan import describe as describe_ctc
 from ._ops.transducer.plan import describe, gradient_options
 
 with needs_extra("jax"):
@@ -16,7 +18,7 @@ with needs_extra("jax"):
 
     from ._adapters.jax_loss import sample_losses
 
-__all__ = ["rnnt_loss"]
+__all__ = ["ctc_loss", "rnnt_loss"]
 
 
 def _as_samples(*values: Any) -> tuple[Any, Any, Any]:
@@ -51,3 +53,20 @@ def rnnt_loss(
     fastemit, _ = gradient_options(fastemit_lambda, None)
     options = (blank, 0.0, as_flag(from_logits, "from_logits"), fastemit)
     return reduced(sample_losses(RNNT, arrays, options), reduction)
+
+
+def ctc_loss(
+    logits: Any,
+    labels: Any,
+    input_lengths: Any,
+    label_lengths: Any,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+) -> Any:
+    """Compute `numba_kernels.ctc_loss` on JAX arrays, with the derivatives and rules of `rnnt_loss`."""
+    arrays = jnp.asarray(logits), *_as_samples(labels, input_lengths, label_lengths)
+    check_reduction(reduction)
+    options = (describe_ctc(*arrays, blank)[2], as_flag(from_logits, "from_logits"))
+    return reduced(sample_losses(CTC, arrays, options), reduction)

@@ -7,7 +7,7 @@ numbers, stay exact in their own kind. `out`, if given, receives the result roun
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +17,9 @@ __all__ = [
     "copysign_grad",
     "cross_entropy",
     "cross_entropy_and_grad",
+    "ctc_align",
+    "ctc_loss",
+    "ctc_loss_and_grad",
     "index_select",
     "index_select_grad",
     "index_select_strided",
@@ -390,3 +393,115 @@ def rnnt_align(
                 u -= 1
                 frames[sample, u] = t
     return frames, log_prob
+
+
+def _ctc_samples(
+    logits: Any, labels: Any, input_lengths: Any, label_lengths: Any, blank: int, from_logits: bool
+) -> list[tuple[_Array, _Array]]:
+    """For each sample, unpadded: (log-probabilities, the class of each state: blank, label, ..., blank)."""
+    samples = []
+    for x, y, frames, count in zip(logits, labels, input_lengths, label_lengths, strict=True):
+        lp, states = _float64(x)[:frames], np.full(2 * int(count) + 1, int(blank) % np.shape(x)[1])
+        states[1::2] = np.asarray(y)[:count]
+        if from_logits:
+            lp = np.where((lp == -np.inf).all(-1, keepdims=True), -np.inf, log_softmax(lp))
+        samples.append((lp, states))
+    return samples
+
+
+def _ctc_arrivals(lp: _Array, states: _Array, combine: np.ufunc) -> _Array:
+    """The score of reaching each state at each frame, before it emits, and at one frame more."""
+    arrivals = np.full((len(lp) + 1, len(states)), -np.inf)
+    arrivals[0, :2] = 0.0
+    for t, row in enumerate(lp):
+        scores = arrivals[t + 1] = arrivals[t] + row[states]
+        arrivals[t + 1, 1:] = combine(scores[1:], scores[:-1])
+        skipping = np.where(states[2:] != states[:-2], scores[:-2], -np.inf)
+        arrivals[t + 1, 2:] = combine(arrivals[t + 1, 2:], skipping)
+    return arrivals if (lp[:, states] < np.inf).all() else arrivals * np.nan
+
+
+def ctc_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+) -> Any:
+    """The loss of `ctc_loss_and_grad`."""
+    return ctc_loss_and_grad(
+        logits, labels, input_lengths, label_lengths,
+        blank=blank, from_logits=from_logits, reduction=reduction,
+    )[0]  # fmt: skip
+
+
+@_quiet
+def ctc_loss_and_grad(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+    reduction: str = "mean",
+    grad_scale: float = 1.0,
+    out: _Array | None = None,
+) -> tuple[Any, _Array]:
+    """The forward-backward algorithm, where backward is forward on the reversed sample."""
+    samples = _ctc_samples(logits, labels, input_lengths, label_lengths, blank, from_logits)
+    losses, grads = np.zeros(len(samples)), np.zeros(np.shape(logits))
+    for sample, (lp, states) in enumerate(samples):
+        alpha = _ctc_arrivals(lp, states, np.logaddexp)
+        beta = _ctc_arrivals(lp[::-1], states[::-1], np.logaddexp)[-2::-1, ::-1]
+        losses[sample] = -(log_likelihood := alpha[-1, -1])
+        if log_likelihood == -np.inf:
+            continue
+        grad = grads[sample, : len(lp)]
+        np.subtract.at(grad.T, states, np.exp(alpha[:-1] + lp[:, states] + beta - log_likelihood).T)
+        if from_logits:
+            grad -= np.exp(lp) * grad.sum(-1, keepdims=True)
+    grads = grads * grad_scale / (len(samples) if reduction == "mean" else 1)
+    return _reduced(losses, reduction, len(samples)), _result(grads, out)
+
+
+class _Alignment(NamedTuple):
+    path: _Array
+    spans: _Array
+    scores: _Array
+    log_prob: _Array
+
+
+@_quiet
+def ctc_align(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    blank: int = 0,
+    from_logits: bool = True,
+) -> _Alignment:
+    """The Viterbi algorithm, with every score kept. Scores that differ only by their rounding tie."""
+    samples = _ctc_samples(logits, labels, input_lengths, label_lengths, blank, from_logits)
+    path, spans = np.full(np.shape(logits)[:2], -1, np.int64), np.full((*np.shape(labels), 2), -1, np.int64)
+    scores, log_prob = np.full(np.shape(labels), np.nan), np.zeros(len(samples))
+    for sample, (lp, states) in enumerate(samples):
+        best = _ctc_arrivals(lp, states, np.maximum)
+        log_prob[sample] = best[-1, -1]
+        if not log_prob[sample] > -np.inf:
+            continue
+        visited, state = np.zeros(len(lp), np.intp), len(states) - 1
+        for t in reversed(range(len(lp))):
+            enough = best[t + 1, state] - min(abs(best[t + 1, state]) * 2.0**-48, 1.0)
+            while best[t, state] + lp[t, states[state]] < enough:
+                state -= 1
+            visited[t] = state
+        path[sample, : len(lp)] = states[visited]
+        for u, label in enumerate(states[1::2]):
+            start, stop = spans[sample, u] = np.searchsorted(visited, [2 * u + 1, 2 * u + 2])
+            scores[sample, u] = lp[start:stop, label].mean()
+    return _Alignment(path, spans, scores, log_prob)

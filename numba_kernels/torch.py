@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ._adapters.loss import reduced
 from ._core.arguments import check_reduction
 from ._extras import needs_extra
@@ -10,11 +12,11 @@ with needs_extra("torch"):
     import torch
     from torch import Tensor
 
-    from ._adapters import torch_cross_entropy
+    from ._adapters import torch_cross_entropy, torch_ctc
     from ._adapters.torch_rnnt import rnnt_losses
     from ._adapters.torch_tensors import check_cpu_tensors
 
-__all__ = ["RNNTLoss", "cross_entropy", "rnnt_loss"]
+__all__ = ["CTCLoss", "RNNTLoss", "cross_entropy", "ctc_loss", "forced_align", "rnnt_loss"]
 
 
 def cross_entropy(
@@ -93,3 +95,53 @@ class RNNTLoss(torch.nn.Module):
     ) -> Tensor:
         options = (self.blank, self.clamp, self.reduction, self.fused_log_softmax, self.fastemit_lambda)
         return rnnt_loss(logits, targets, logit_lengths, target_lengths, *options)
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """Compute ``torch.nn.functional.ctc_loss``, with its signature, layouts, mean and `zero_infinity`.
+
+    The gradient is the true one for `log_probs`, and 0 for a sample with no path. Behind a
+    ``log_softmax`` it equals PyTorch's. The loss is float32, or float64 for float64 input, and has first
+    derivatives only. PyTorch's own function gets `log_probs` that are on another device.
+    """
+    arguments = (log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)
+    if isinstance(log_probs, Tensor) and not log_probs.is_cpu:
+        return torch.nn.functional.ctc_loss(*arguments)
+    return torch_ctc.loss(*arguments)
+
+
+class CTCLoss(torch.nn.CTCLoss):
+    """`ctc_loss` as a module, with the signature of ``torch.nn.CTCLoss``."""
+
+    def forward(
+        self,
+        log_probs: Tensor,
+        targets: Tensor,
+        input_lengths: Tensor | Sequence[int],
+        target_lengths: Tensor | Sequence[int],
+    ) -> Tensor:
+        options = (self.blank, self.reduction, self.zero_infinity)
+        return ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
+
+
+def forced_align(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | None = None,
+    target_lengths: Tensor | None = None,
+    blank: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """Align CPU tensors as ``torchaudio.functional.forced_align`` does, at any batch size and length.
+
+    Returns each frame's class and its log-probability, both of shape (B, T). Frames beyond a sample's
+    length get `blank` and 0. A sample with no alignment raises ``RuntimeError``.
+    """
+    return torch_ctc.align(log_probs, targets, input_lengths, target_lengths, blank)

@@ -29,7 +29,7 @@ def test_docstring_examples(name):
     run_doctest(getattr(nk, name).__doc__, name)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rnnt.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/rnnt.md", "docs/ctc.md"])
 def test_examples_in_the_docs(page):
     run_doctest((ROOT / page).read_text("utf-8"), page)
 

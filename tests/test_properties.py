@@ -116,6 +116,7 @@ WRONG = [
 OPTIONS = {
     "index_select_grad": ["accumulate"],
     "cross_entropy_and_grad": ["ignore_index"],
+    "ctc_loss_and_grad": ["blank", "from_logits", "reduction", "grad_scale"],
     "rnnt_loss_and_grad": ["blank", "from_logits", "reduction", "fastemit_lambda", "clamp"],
 }
 

@@ -82,3 +82,21 @@ def cross_entropy_and_grad(x, labels, axis):
 
 def rnnt_grad(saved, factors):
     return _jitted(lambda saved, factors: saved * factors[:, None, None, None], saved, factors)
+
+
+def ctc_loss_and_grad(logits, labels, frames, counts):
+    import optax
+
+    def loss(logits, labels, *paddings):
+        return optax.ctc_loss(logits, paddings[0], labels, paddings[1]).mean()
+
+    pairs = (logits, frames), (labels, counts)
+    paddings = [(jnp.arange(array.shape[1]) >= n[:, None]).astype(logits.dtype) for array, n in pairs]
+    compiled = jax.jit(jax.value_and_grad(loss))
+
+    def call():
+        # With 64-bit types on, optax would run a float32 lattice in float64.
+        with jax.enable_x64(logits.dtype == jnp.float64):
+            return compiled(logits, labels, *paddings)[1].block_until_ready()
+
+    return call

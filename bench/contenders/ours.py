@@ -74,3 +74,19 @@ def torch_adapter(*arrays):
 
 def torch_cross_entropy(logits, labels, axis):
     return _with_backward("cross_entropy", (logits, labels))
+
+
+def torch_ctc_loss(*arrays):
+    import torch
+
+    import numba_kernels.torch
+
+    if (ctc_loss := getattr(numba_kernels.torch, "ctc_loss", None)) is None:
+        return None
+    logits, *rest = map(torch.from_numpy, arrays)
+
+    def loss():
+        return ctc_loss(logits.log_softmax(-1).transpose(0, 1), *rest, reduction="sum") / len(logits)
+
+    logits.requires_grad_()
+    return lambda: torch.autograd.grad(loss(), logits)[0]

@@ -129,5 +129,21 @@ def rnnt_loss_and_grad(logits, *rest):
     return lambda: torch.autograd.grad(loss(), logits)[0]
 
 
+def ctc_loss_and_grad(logits, *rest):
+    def loss():
+        log_probs = logits.log_softmax(-1).transpose(0, 1)
+        return torch.nn.functional.ctc_loss(log_probs, *rest, reduction="sum") / len(logits)
+
+    logits.requires_grad_()
+    return lambda: torch.autograd.grad(loss(), logits)[0]
+
+
+def ctc_align(*tensors, from_logits):
+    from torchaudio import functional
+
+    return None if from_logits else _calling(functional.forced_align, *tensors)
+
+
+torch_ctc_loss = ctc_loss_and_grad
 torch_adapter = rnnt_loss_and_grad
 torch_cross_entropy = cross_entropy_and_grad

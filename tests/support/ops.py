@@ -155,6 +155,12 @@ def rnnt_batch(values, rng, rows, n):
     }
 
 
+def ctc_batch(values, rng, rows, n):
+    """`rnnt_batch` without its cells. Every sample has a path, given five frames."""
+    frames = np.array([1, max(rows - 2, 1), rows])
+    return rnnt_batch(values, rng, rows, n) | {"logits": values(3, rows, max(n, 2)), "input_lengths": frames}
+
+
 def _rnnt_grad(values, rng, rows, n):
     return {"saved_grad": values(2, rows, 2, n), "loss_grad": values(2)}
 
@@ -196,6 +202,9 @@ OPS = [
     Op("rnnt_loss", rnnt_batch, "rnnt", has_out=False),
     Op("rnnt_loss_and_grad", rnnt_batch, "rnnt", ("logits",), 1),
     Op("rnnt_align", rnnt_batch, "rnnt", has_out=False),
+    Op("ctc_loss", ctc_batch, "rnnt", has_out=False),
+    Op("ctc_loss_and_grad", ctc_batch, "rnnt", ("logits",), 1),
+    Op("ctc_align", ctc_batch, "rnnt", has_out=False),
 ]
 #: The public functions that are no ops.
 SETTINGS = {"get_num_threads", "release_memory", "set_num_threads"}
