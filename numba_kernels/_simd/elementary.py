@@ -1,4 +1,4 @@
-"""Vector `exp` and `log1p` for float32 and float64, which neither Numba nor LLVM provides."""
+"""Vector `exp`, `log1p` and `tanh` for float32 and float64, which neither Numba nor LLVM provides."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from .._compiler.functions import traced
-from .vector import Vector, fma, from_bits, select, to_bits
+from .vector import Vector, fma, from_bits, maximum, select, to_bits
 
 LOG2_E = math.log2(math.e)
 _LN2 = math.log(2)
@@ -36,14 +36,19 @@ def _power_of_two(exponent: Vector) -> Vector:
     return from_bits(exponent << exponent.by_precision(23, 52))
 
 
-def _reduce(x: Vector) -> tuple[Vector, Vector]:
-    """(exp(r), the biased k) for exp(x) = 2**k * exp(r), with k = round(x / ln 2)."""
+def _split(x: Vector) -> tuple[Vector, Vector]:
+    """(r, the biased k) for exp(x) = 2**k * exp(r), with k = round(x / ln 2)."""
     shifted = fma(x, LOG2_E, _rounder(x))
     k = shifted - _rounder(x)
     # ln 2 in two parts, the first so short that its product with k is exact even without FMA.
     r = fma(k, x.by_precision(-0.693115234375, -0.6931471805582987), x)
-    r = fma(k, x.by_precision(-3.1946184945309415e-05, -1.6465949582897082e-12), r)
-    return _polynomial(r, (1.0, *x.by_precision(_SINGLE, _DOUBLE))), to_bits(shifted)
+    return fma(k, x.by_precision(-3.1946184945309415e-05, -1.6465949582897082e-12), r), to_bits(shifted)
+
+
+def _reduce(x: Vector) -> tuple[Vector, Vector]:
+    """`_split`, with exp(r) for r."""
+    r, exponent = _split(x)
+    return _polynomial(r, (1.0, *x.by_precision(_SINGLE, _DOUBLE))), exponent
 
 
 def _underflows(x: Vector) -> Vector:
@@ -93,3 +98,16 @@ def log1p(x: Vector) -> Vector:
     # k as a float, by the inverse of the trick in `_rounder`.
     k_float = from_bits(k + to_bits(x.spread(_rounder(x)))) - _rounder(x)
     return select(x >= 0.0, select(x == math.inf, x, fma(k_float, _LN2, series * s)), math.nan)
+
+
+@traced
+def tanh(x: Vector) -> Vector:
+    """tanh(x) within 3 ulp. It is odd to the bit, and never beyond 1."""
+    sign = to_bits(x) & x.by_precision(-(1 << 31), -(1 << 63))
+    # tanh|x| = -m / (m + 2) with m = exp(-2|x|) - 1, which rounds to -1 from |x| = 20 on.
+    r, exponent = _split(maximum(-40.0, from_bits(to_bits(x) ^ sign) * -2.0))
+    # Taylor's series: unlike the fits above, it keeps exp(r) - 1 accurate near 0.
+    series = _polynomial(r, [1 / math.factorial(n) for n in range(2, x.by_precision(8, 14))])
+    power = _power_of_two(exponent)
+    m = fma(power, fma(r * r, series, r), power - 1.0)
+    return from_bits(to_bits((0.0 - m) / (m + 2.0)) | sign)
