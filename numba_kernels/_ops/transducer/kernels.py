@@ -10,26 +10,14 @@ from typing import NamedTuple
 
 from ..._compiler.functions import inline
 from ..._core.operand import WINDOW, Operand, window
-from ..._core.reduction.exponentials import Exponentials
-from ..._core.reduction.formula import Spans
-from ..._core.reduction.rows import BLOCK_ROWS, row_peak, row_sum
+from ..._core.reduction.rows import BLOCK_ROWS
 from ..._core.spans import clear_span
 from ..._runtime.kernels import Constant, kernel
-from ..._simd.elementary import LOG2_E, decay, log1p
-from ..._simd.lanes import aligned_vectors, is_element, vectors
-from ..._simd.memory import end_streaming, load, store, store_result
-from ..._simd.pointer import (
-    Pointer,
-    itemsize,
-    pointer_like,
-    prefetch_vector,
-    stack_buffer_64,
-    stack_like,
-    vector_width,
-)
+from ..._simd.memory import end_streaming
+from ..._simd.pointer import Pointer, itemsize, stack_buffer_64, stack_like, vector_width
 from ..._simd.system import flushing_bits, swap_float_mode
-from ..._simd.vector import maximum, minimum, select, to_64_bits
-from .lattice import Lattice, slot
+from .cell import edge_slopes, find_log_totals, find_statistics, write_edges, write_gradient
+from .lattice import Lattice
 
 
 class Cells(NamedTuple):
@@ -70,7 +58,7 @@ class Scaling(NamedTuple):
 def gather_edges(start: int, stop: int, logits: Operand, lattice: Lattice, cells: Cells) -> None:
     """Write every valid cell's two log-probabilities."""
     source, n = window(logits, stack_like(logits.data, WINDOW)), cells.length(logits.data)
-    logs, no_terms = stack_buffer_64(logits.data, BLOCK_ROWS), pointer_like(cells.rests, 0)
+    logs = stack_buffer_64(logits.data, BLOCK_ROWS)
     mode = swap_float_mode(-1, flushing_bits())
     for task in range(start, stop):
         number, t = task // cells.frames, task % cells.frames
@@ -81,30 +69,15 @@ def gather_edges(start: int, stop: int, logits: Operand, lattice: Lattice, cells
                 sample.first_cell + t * (sample.labels + 1) + first,
             )
             x = source.read((task * cells.cells + first) * n, count * n)
-            block, peaks, rests = Spans(x, x, x), cells.peaks + cell, cells.rests + cell
+            peaks, rests = cells.peaks + cell, cells.rests + cell
             if cells.from_logits:
-                for row in range(count):
-                    peaks[row] = row_peak(Exponentials(LOG2_E), block.after(row * n), n)
-                for row in range(count):
-                    rests[row] = row_sum(
-                        Exponentials(LOG2_E),
-                        0,
-                        block.after(row * n),
-                        n,
-                        peaks[row],
-                        cells.block * n,
-                        no_terms,
-                    )
-                for lanes in vectors(logs, count):
-                    rest = to_64_bits(load(rests, lanes))
-                    store(logs, lanes, select(rest < 0.0, 0.0, log1p(rest)))  # a cell of -inf stays so
+                find_statistics(peaks, rests, x, count, n, cells.block * n)
+                find_log_totals(logs, rests, count)
             for row in range(count):
-                at, peak, log_total = slot(t, first + row, sample.frames, sample.labels), 0.0, 0.0
+                peak, log_total = 0.0, 0.0
                 if cells.from_logits:
                     peak, log_total = peaks[row], logs[row]
-                sample.blank[at] = (x[row * n + cells.blank] - peak) - log_total
-                if first + row < sample.labels:
-                    sample.label[at] = (x[row * n + labels[first + row]] - peak) - log_total
+                write_edges(sample, t, first + row, x + row * n, cells.blank, labels, peak, log_total)
     swap_float_mode(0, mode)
 
 
@@ -139,27 +112,17 @@ def spread_gradient(
             grads = results.place(position, count * n)
             for row in range(valid):
                 u, grad = first + row, grads + row * n
-                at, cell = (
-                    slot(t, u, sample.frames, sample.labels),
-                    sample.first_cell + t * (sample.labels + 1) + u,
-                )
-                at_blank, at_label, label = 0.0 - sample.blank[at] * scale, 0.0, blank
-                if u < sample.labels:
-                    at_label, label = 0.0 - sample.label[at] * (scale * scaling.label_factor), labels[u]
-                flow = -(at_blank + at_label)
-                if not cells.from_logits or abs(flow) < negligible:
+                cell = sample.first_cell + t * (sample.labels + 1) + u
+                slopes = edge_slopes(sample, t, u, blank, labels, scale, scaling.label_factor)
+                if not cells.from_logits or abs(slopes.flow()) < negligible:
                     clear_span(grad, n, streams)
-                    if not (cells.from_logits or flow == 0.0):
-                        grad[label] = _clipped(at_label, limit)
-                        grad[blank] = _clipped(at_blank, limit)
+                    if not (cells.from_logits or slopes.flow() == 0.0):
+                        grad[slopes.label] = _clipped(slopes.at_label, limit)
+                        grad[blank] = _clipped(slopes.at_blank, limit)
                     continue
-                peak, weight = cells.peaks[cell], flow / (1.0 + cells.rests[cell])
-                for lanes in aligned_vectors(grad, n):
-                    prefetch_vector(x + ((row + 2) * n + lanes.start))
-                    value = decay(load(x + row * n, lanes) - peak, LOG2_E) * weight
-                    value = select(is_element(lanes, blank), value + at_blank, value)
-                    value = select(is_element(lanes, label), value + at_label, value)
-                    store_result(grad, lanes, maximum(-limit, minimum(limit, value)), streams)
+                write_gradient(
+                    grad, x + row * n, n, cells.peaks[cell], cells.rests[cell], slopes, limit, streams
+                )
             clear_span(grads + valid * n, (count - valid) * n, streams)
             results.write(position, count * n)
     swap_float_mode(0, mode)

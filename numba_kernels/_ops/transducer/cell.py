@@ -1,0 +1,82 @@
+"""Between one cell's `n` logits and its two edges, wherever the logits come from."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..._compiler.functions import inline
+from ..._core.reduction.exponentials import Exponentials
+from ..._core.reduction.formula import Spans
+from ..._core.reduction.rows import row_peak, row_sum
+from ..._simd.elementary import LOG2_E, decay, log1p
+from ..._simd.lanes import aligned_vectors, is_element, vectors
+from ..._simd.memory import load, store, store_result
+from ..._simd.pointer import Pointer, pointer_like, prefetch_vector
+from ..._simd.vector import maximum, minimum, select, to_64_bits
+from .lattice import Sample, slot
+
+
+@inline
+def find_statistics(peaks: Pointer, rests: Pointer, x: Pointer, count: int, n: int, ahead: int) -> None:
+    """For `count` cells in a row: each one's peak, and its sum of exponentials less 1."""
+    block, no_terms = Spans(x, x, x), pointer_like(rests, 0)
+    for row in range(count):
+        peaks[row] = row_peak(Exponentials(LOG2_E), block.after(row * n), n)
+    for row in range(count):
+        rests[row] = row_sum(Exponentials(LOG2_E), 0, block.after(row * n), n, peaks[row], ahead, no_terms)
+
+
+@inline
+def find_log_totals(logs: Pointer, rests: Pointer, count: int) -> None:
+    for lanes in vectors(logs, count):
+        rest = to_64_bits(load(rests, lanes))
+        store(logs, lanes, select(rest < 0.0, 0.0, log1p(rest)))  # a cell of -inf stays so
+
+
+@inline
+def write_edges(
+    sample: Sample, t: int, u: int, x: Pointer, blank: int, labels: Pointer, peak: float, log_total: float
+) -> None:
+    """Write the cell's log-probabilities. `peak` is a float64, so that the differences are exact."""
+    at = slot(t, u, sample.frames, sample.labels)
+    sample.blank[at] = (x[blank] - peak) - log_total
+    if u < sample.labels:
+        sample.label[at] = (x[labels[u]] - peak) - log_total
+
+
+class Slopes(NamedTuple):
+    """The gradient with respect to a cell's two log-probabilities, and their classes."""
+
+    blank: int
+    at_blank: float
+    #: After a sample's last label, this is the blank and its slope is 0.
+    label: int
+    at_label: float
+
+    @inline
+    def flow(self) -> float:
+        return -(self.at_blank + self.at_label)
+
+
+@inline
+def edge_slopes(
+    sample: Sample, t: int, u: int, blank: int, labels: Pointer, scale: float, label_factor: float
+) -> Slopes:
+    at, label, at_label = slot(t, u, sample.frames, sample.labels), blank, 0.0
+    if u < sample.labels:
+        label, at_label = labels[u], 0.0 - sample.label[at] * (scale * label_factor)
+    return Slopes(blank, 0.0 - sample.blank[at] * scale, label, at_label)
+
+
+@inline
+def write_gradient(
+    grad: Pointer, x: Pointer, n: int, peak: float, rest: float, slopes: Slopes, limit: float, streams: bool
+) -> None:
+    """grad = softmax(x) * flow + slopes, clipped to `limit`. `grad` may be `x`."""
+    weight = slopes.flow() / (1.0 + rest)
+    for lanes in aligned_vectors(grad, n):
+        prefetch_vector(x + (2 * n + lanes.start))
+        value = decay(load(x, lanes) - peak, LOG2_E) * weight
+        value = select(is_element(lanes, slopes.blank), value + slopes.at_blank, value)
+        value = select(is_element(lanes, slopes.label), value + slopes.at_label, value)
+        store_result(grad, lanes, maximum(-limit, minimum(limit, value)), streams)
