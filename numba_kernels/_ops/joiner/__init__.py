@@ -1,0 +1,1 @@
+"""The joiner fused with the RNN-T loss."""

@@ -1,0 +1,200 @@
+"""All that happens to a tile between its matrix products.
+
+A tile is a list of valid cells. Each of its buffers has a row for each cell, in the working dtype.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..._compiler.functions import inline
+from ..._core.reduction.rows import BLOCK_ROWS
+from ..._runtime.kernels import kernel
+from ..._simd.elementary import tanh
+from ..._simd.lanes import vectors
+from ..._simd.memory import load, store
+from ..._simd.pointer import Pointer, skip_bytes, stack_buffer, stack_buffer_64
+from ..._simd.system import flushing_bits, swap_float_mode
+from ..._simd.vector import fma, maximum, select
+from ..transducer.cell import edge_slopes, find_log_totals, find_statistics, write_edges, write_gradient
+from ..transducer.lattice import Lattice
+
+ACTIVATIONS = ("tanh", "relu", None)
+TANH, RELU = range(2)
+#: A tile lists each cell as (its sample, t, u, its number among the batch's valid cells).
+CELL_WORDS = 4
+#: The columns in one of `add_input_gradients`' tasks.
+STRIPE = 256
+
+
+class Rows(NamedTuple):
+    """A (B, T or U, H) array whose rows are contiguous. The steps are in bytes."""
+
+    data: Pointer
+    sample_step: int
+    row_step: int
+
+    @inline
+    def row(self, sample: int, place: int) -> Pointer:
+        return skip_bytes(self.data, sample * self.sample_step + place * self.row_step)
+
+
+class Sides(NamedTuple):
+    """The joiner's two inputs, or their gradients."""
+
+    encoder: Rows
+    predictor: Rows
+    #: H
+    width: int
+    #: Its place in `ACTIVATIONS`.
+    activation: int
+
+
+class Tile(NamedTuple):
+    cells: Pointer
+    size: int
+    #: The tasks that share the rows evenly, however many this tile has.
+    tasks: int
+
+    @inline
+    def cell(self, row: int) -> tuple[int, int, int, int]:
+        words = self.cells + CELL_WORDS * row
+        return words[0], words[1], words[2], words[3]
+
+    @inline
+    def first_row(self, task: int) -> int:
+        return self.size * task // self.tasks
+
+
+class Classes(NamedTuple):
+    #: (B, pitch)
+    labels: Pointer
+    #: Null if there is none, or if the logits have it already.
+    bias: Pointer
+    pitch: int
+    #: D
+    n: int
+    blank: int
+    #: The cells that go through each pass together.
+    block: int
+
+    @inline
+    def add_bias(self, x: Pointer) -> None:
+        if self.bias:
+            for lanes in vectors(x, self.n):
+                store(x, lanes, load(x, lanes) + load(self.bias, lanes))
+
+
+class Weighting(NamedTuple):
+    #: The float64 factor of each sample's gradient.
+    scales: Pointer
+    #: 1 + FastEmit's weight
+    label_factor: float
+
+
+@kernel
+def activate(start: int, stop: int, hidden: Pointer, pitch: int, tile: Tile, sides: Sides) -> None:
+    """hidden = activation(encoder + predictor), and then a 1, which is what the bias multiplies."""
+    mode = swap_float_mode(-1, flushing_bits())
+    for row in range(tile.first_row(start), tile.first_row(stop)):
+        sample, t, u, _ = tile.cell(row)
+        out, heard, said = hidden + row * pitch, sides.encoder.row(sample, t), sides.predictor.row(sample, u)
+        if sides.activation == TANH:
+            for lanes in vectors(out, sides.width):
+                store(out, lanes, tanh(load(heard, lanes) + load(said, lanes)))
+        else:
+            least = 0.0 if sides.activation == RELU else -math.inf
+            for lanes in vectors(out, sides.width):
+                store(out, lanes, maximum(least, load(heard, lanes) + load(said, lanes)))
+        out[sides.width] = 1.0
+    swap_float_mode(0, mode)
+
+
+@kernel
+def gather_tile_edges(
+    start: int, stop: int, logits: Pointer, tile: Tile, lattice: Lattice, classes: Classes
+) -> None:
+    """Add the bias to the logits, and write each cell's two log-probabilities."""
+    peaks, rests = stack_buffer(logits, BLOCK_ROWS), stack_buffer(logits, BLOCK_ROWS)
+    logs, n, end = stack_buffer_64(logits, BLOCK_ROWS), classes.n, tile.first_row(stop)
+    mode = swap_float_mode(-1, flushing_bits())
+    for first in range(tile.first_row(start), end, classes.block):
+        x, count = logits + first * n, min(classes.block, end - first)
+        for row in range(count):
+            classes.add_bias(x + row * n)
+        find_statistics(peaks, rests, x, count, n, classes.block * n)
+        find_log_totals(logs, rests, count)
+        for row in range(count):
+            number, t, u, _ = tile.cell(first + row)
+            labels, peak = classes.labels + number * classes.pitch, 0.0 + peaks[row]
+            write_edges(lattice.sample(number), t, u, x + row * n, classes.blank, labels, peak, logs[row])
+    swap_float_mode(0, mode)
+
+
+@kernel
+def spread_tile_gradient(
+    start: int, stop: int, grads: Pointer, kept: Pointer, first_kept: int, tile: Tile, lattice: Lattice,
+    classes: Classes, weighting: Weighting,
+) -> None:  # fmt: skip
+    """Write the gradient of the tile's logits.
+
+    `kept` holds the logits of every cell from number `first_kept` on. If it is null, `grads` holds the
+    tile's. A BLAS may round a product differently in another tile, so the statistics are found again.
+    """
+    peak, rest, n = stack_buffer(grads, 1), stack_buffer(grads, 1), classes.n
+    mode = swap_float_mode(-1, flushing_bits())
+    for row in range(tile.first_row(start), tile.first_row(stop)):
+        number, t, u, cell = tile.cell(row)
+        grad, labels = grads + row * n, classes.labels + number * classes.pitch
+        x = kept + (cell - first_kept) * n if kept else grad
+        classes.add_bias(x)
+        find_statistics(peak, rest, x, 1, n, n)
+        sample, scale = lattice.sample(number), weighting.scales[number]
+        slopes = edge_slopes(sample, t, u, classes.blank, labels, scale, weighting.label_factor)
+        blank_leads, label_leads = x[slopes.blank] == peak[0], x[slopes.label] == peak[0]
+        write_gradient(grad, x, n, peak[0], rest[0], slopes, math.inf, False)
+        # In a confident cell, the peak's flow / (1 + rest) + slope cancels. This is the same, expanded.
+        if blank_leads:
+            grad[slopes.blank] = (slopes.at_blank * rest[0] - slopes.at_label) / (1.0 + rest[0])
+        elif label_leads:
+            grad[slopes.label] = (slopes.at_label * rest[0] - slopes.at_blank) / (1.0 + rest[0])
+    swap_float_mode(0, mode)
+
+
+@kernel
+def add_input_gradients(
+    start: int, stop: int, grads: Sides, hidden_grads: Pointer, hidden: Pointer, pitch: int, tile: Tile
+) -> None:
+    """Add each cell's gradient, through the activation, to its frame's and its label position's.
+
+    A task is a stripe of columns, so every sum has one order however many threads there are.
+    """
+    first, count = start * STRIPE, min(stop * STRIPE, grads.width) - start * STRIPE
+    mode = swap_float_mode(-1, flushing_bits())
+    for row in range(tile.size):
+        sample, t, u, _ = tile.cell(row)
+        heard, said = grads.encoder.row(sample, t) + first, grads.predictor.row(sample, u) + first
+        upstream, values = hidden_grads + (row * pitch + first), hidden + (row * pitch + first)
+        for lanes in vectors(heard, count):
+            grad, value = load(upstream, lanes), load(values, lanes)
+            if grads.activation == TANH:
+                grad = grad * fma(-value, value, 1.0)
+            elif grads.activation == RELU:
+                grad = select(value <= 0.0, 0.0, grad)
+            store(heard, lanes, load(heard, lanes) + grad)
+            store(said, lanes, load(said, lanes) + grad)
+    swap_float_mode(0, mode)
+
+
+@kernel
+def add_layer_gradients(
+    start: int, stop: int, weight_grad: Pointer, bias_grad: Pointer, share: Pointer, pitch: int, width: int
+) -> None:
+    """Add a tile's `share`, whose column after the weight's is the bias's. A task is a class."""
+    for row in range(start, stop):
+        total, part = weight_grad + row * width, share + row * pitch
+        for lanes in vectors(total, width):
+            store(total, lanes, load(total, lanes) + load(part, lanes))
+        if bias_grad:
+            bias_grad[row] = bias_grad[row] + part[width]
