@@ -55,9 +55,23 @@ class _Call:
         losses, saved = on_host(self.loss.name, write, likes, arrays)
         return _sharded_like(losses, arrays[0]), _sharded_like(saved, arrays[0])
 
-    def gradients(self, upstream: Any, arrays: Any) -> Any:
+    def losses_and_residual(self, arrays: Any) -> Any:
         def write(out: Any, *arrays: Any) -> None:
-            self.loss.gradients(out, *arrays, *self.options)
+            np.copyto(out[0], self.loss.losses(*arrays, *self.options, residual=out[1]))
+
+        assert self.loss.residual_shape
+        like = jax.ShapeDtypeStruct(self.loss.residual_shape(*arrays), np.int32)
+        losses, residual = on_host(self.loss.name, write, (self._losses_like(arrays[0]), like), arrays)
+        return _sharded_like(losses, arrays[0]), residual
+
+    def gradients(self, upstream: Any, arrays: Any) -> Any:
+        """If the loss has a residual, that is the last of `arrays`."""
+
+        def write(out: Any, *arrays: Any) -> None:
+            if self.loss.residual_shape:
+                self.loss.gradients(out, *arrays[:-1], *self.options, residual=arrays[-1])
+            else:
+                self.loss.gradients(out, *arrays, *self.options)
 
         inputs = arrays[: self.loss.differentiable]
         grads = on_host(self.loss.name, write, jax.tree.map(_like, inputs), (upstream, *arrays))
@@ -140,7 +154,11 @@ def _losses_and_tangent(call: _Call, primals: Any, all_tangents: Any) -> Any:
     if call.loss.saves_gradient(arrays[0].dtype.itemsize):
         losses, saved = call.losses_and_gradient(arrays)
         return losses, _slope([saved], tangents, losses.ndim)
-    losses = call.losses(arrays)
+    if call.loss.residual_shape:
+        losses, residual = call.losses_and_residual(arrays)
+        arrays = (*arrays, residual)
+    else:
+        losses = call.losses(arrays)
     leaves, tree = jax.tree.flatten((arrays, tangents))
     return losses, _tangent.bind(*leaves, call=call, tree=tree, like=jax.typeof(losses), depth=0)
 

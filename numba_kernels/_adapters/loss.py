@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.dtypes import Array
+from .._core.dtypes import Array, Shape
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Loss:
     shared: int = 0
     #: The losses' shape is the first array's ``shape[:sample_axes]``.
     sample_axes: int = 1
+    #: ``residual_shape(*arrays)``, from their shapes alone, for a loss whose backward pass can reuse work of
+    #: the forward pass. `losses` may then get a dense int32 array of that shape to fill, as the keyword
+    #: `residual`, and `gradients` gets it back. Not for a loss with `losses_and_gradient`.
+    residual_shape: Callable[..., Shape] | None = None
 
     @property
     def differentiable(self) -> int:

@@ -21,6 +21,10 @@ def _on_host(values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(as_array(value) if isinstance(value, Tensor) else value for value in values)
 
 
+def _residual_keyword(saved: Tensor) -> dict[str, Any]:
+    return {"residual": as_array(saved)} if saved.numel() else {}
+
+
 def _scale(saved: Tensor, upstream: Tensor) -> tuple[Tensor]:
     """A new tensor, so that the saved gradient survives for a second backward pass."""
     out = empty_like(saved)
@@ -43,7 +47,8 @@ class TorchLoss(Derivatives):
 
     The forward operator takes a last argument `differentiate`, and returns the losses and each sample's own
     gradient if that is set, or else an empty tensor. It is only a hint: with nothing saved, the backward
-    operator computes the gradient, so a graph traced without gradients still has them.
+    operator computes the gradient, so a graph traced without gradients still has them. A loss with a
+    residual saves that instead, and its backward operator takes it as a last argument.
     """
 
     def __init__(self, loss: Loss, parameters: str) -> None:
@@ -60,7 +65,7 @@ class TorchLoss(Derivatives):
         )
         self.gradients = define_operator(
             f"{loss.name}_backward",
-            f"Tensor upstream, {parameters}",
+            f"Tensor upstream, {parameters}" + (", Tensor residual" if loss.residual_shape else ""),
             loss.differentiable,
             compute=self._compute_gradients,
             describe=self._describe_gradients,
@@ -69,8 +74,17 @@ class TorchLoss(Derivatives):
 
     def __call__(self, first: Tensor, *rest: Any) -> Tensor:
         # `jit.trace` checks its graph against a second one, made without gradients.
-        wanted = first.requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
-        return self.losses(first, *rest, wanted and self.loss.saves_gradient(first.dtype.itemsize))[0]
+        inputs = (first, *rest)[: self.loss.differentiable]
+        wanted = any(x is not None and x.requires_grad for x in inputs)
+        wanted = wanted and torch.is_grad_enabled() and not torch.jit.is_tracing()
+        saves = self.loss.residual_shape is not None or self.loss.saves_gradient(first.dtype.itemsize)
+        return self.losses(first, *rest, wanted and saves)[0]
+
+    def _empty_saved(self, first: Tensor, *rest: Any) -> Tensor:
+        """The forward operator's second result, unless that is a gradient."""
+        if self.loss.residual_shape is None:
+            return first.new_empty(0)
+        return first.new_empty(self.loss.residual_shape(first, *rest) if rest[-1] else 0, dtype=torch.int32)
 
     def _compute_losses(self, first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         *arguments, differentiate = _on_host((first, *rest))
@@ -78,16 +92,21 @@ class TorchLoss(Derivatives):
             saved = empty_like(first)
             losses = self.loss.losses_and_gradient(as_array(saved), *arguments)
         else:
-            saved, losses = first.new_empty(0), self.loss.losses(*arguments)
+            saved = self._empty_saved(first, *rest)
+            losses = self.loss.losses(*arguments, **_residual_keyword(saved))
         return as_tensor(np.asarray(losses, order="C")), saved
 
     def _describe_losses(self, first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        saved = torch.empty_like(first) if rest[-1] and self.loss.losses_and_gradient else first.new_empty(0)
+        is_gradient = rest[-1] and self.loss.losses_and_gradient
+        saved = torch.empty_like(first) if is_gradient else self._empty_saved(first, *rest)
         return first.new_empty(first.shape[: self.loss.sample_axes], dtype=working_dtype(first)), saved
 
     def _compute_gradients(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         out = [None if x is None else empty_like(x) for x in arguments[: self.loss.differentiable]]
-        self.loss.gradients(_on_host(out), as_array(upstream), *_on_host(arguments))
+        keywords = _residual_keyword(arguments[-1]) if self.loss.residual_shape else {}
+        self.loss.gradients(
+            _on_host(out), as_array(upstream), *_on_host(arguments[: len(self.names)]), **keywords
+        )
         return tuple(upstream.new_empty(0) if grad is None else grad for grad in out)
 
     def _describe_gradients(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
@@ -102,7 +121,7 @@ class TorchLoss(Derivatives):
         context.mark_non_differentiable(saved)
         context.save_for_forward(*tensors)
         if not context.scales:
-            context.save_for_backward(*tensors)
+            context.save_for_backward(*tensors, *([saved] if self.loss.residual_shape else []))
             return losses, saved
         # The logits may now be freed. This copy stands for them in the backward pass, which would
         # otherwise look constant and have a second derivative of 0.
@@ -120,7 +139,8 @@ class TorchLoss(Derivatives):
             shape = (saved.shape[0], *[1] * (4 - saved.ndim), *saved.shape[1:])
             grads = [_scaled(saved.view(shape), weights)[0].view(saved.shape)]
         elif weights is not None:
-            grads = self.gradients(weights, *context.saved_tensors, *context.options)
+            tensors, count = context.saved_tensors, len(self.names) - len(context.options)
+            grads = self.gradients(weights, *tensors[:count], *context.options, *tensors[count:])
         return tuple(grads[i] if need and grads else None for i, need in enumerate(needed))
 
     def jvp(self, context: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -130,6 +150,8 @@ class TorchLoss(Derivatives):
         # Widened, so that no gradient is rounded to 16 bits on its way into a float32 sum.
         wide: Any = [x if x is None else x.to(working_dtype(x)) for x in tensors[: loss.differentiable]]
         arguments = (*wide, *tensors[loss.differentiable :], *context.options)
+        if loss.residual_shape:  # once, for all the gradients below
+            arguments = (*arguments, self.losses(*arguments, True)[1])
         ones = wide[0].new_ones(wide[0].shape[: loss.sample_axes])
 
         def slope(upstream: Tensor, inputs: range, kept: int) -> Any:

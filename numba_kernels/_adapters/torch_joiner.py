@@ -1,0 +1,10 @@
+"""The joiner's operators. Saved programs name them, so their schemas must not change."""
+
+from .joiner import JOINER
+from .torch_loss import TorchLoss
+
+joiner_losses = TorchLoss(
+    JOINER,
+    "Tensor encoder, Tensor predictor, Tensor weight, Tensor? bias, Tensor labels, Tensor input_lengths, "
+    "Tensor label_lengths, str activation, SymInt blank, float fastemit_lambda",
+)
