@@ -92,8 +92,9 @@ class Jobs:
     @cached_property
     def add_input_gradients(self) -> Job:
         return kernels.add_input_gradients.job(
-            -(-self.width // STRIPE), self._hidden_work, grads=self._grads,
-            hidden_grads=self.dtype, hidden=self.dtype, pitch=self.hidden_pitch, tile=self._tile,
+            -(-self.width // STRIPE), self._hidden_work, grads=self._grads, hidden_grads=self.dtype,
+            hidden=self.dtype, errors=self.dtype, pitch=self.hidden_pitch, positions=self.positions,
+            tile=self._tile,
         )  # fmt: skip
 
     @cached_property

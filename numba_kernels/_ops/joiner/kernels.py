@@ -8,15 +8,16 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ..._compiler.functions import inline
+from ..._compiler.functions import inline, traced
 from ..._core.reduction.rows import BLOCK_ROWS
+from ..._core.spans import fill
 from ..._runtime.kernels import kernel
 from ..._simd.elementary import tanh
-from ..._simd.lanes import vectors
+from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load, store
 from ..._simd.pointer import Pointer, skip_bytes, stack_buffer, stack_buffer_64
 from ..._simd.system import flushing_bits, swap_float_mode
-from ..._simd.vector import fma, maximum, select
+from ..._simd.vector import Vector, fma, maximum, select
 from ..transducer.cell import edge_slopes, find_log_totals, find_statistics, write_edges, write_gradient
 from ..transducer.lattice import Lattice
 
@@ -162,18 +163,35 @@ def spread_tile_gradient(
     swap_float_mode(0, mode)
 
 
+@traced
+def _add_carrying(totals: Pointer, errors: Pointer, lanes: Lanes, term: Vector) -> None:
+    """Kahan's sum. Plain float32 additions drift by 2e-4 over 20,000 frames that are alike."""
+    total, term = load(totals, lanes), term + load(errors, lanes)
+    store(totals, lanes, total + term)
+    store(errors, lanes, term - ((total + term) - total))
+
+
 @kernel
 def add_input_gradients(
-    start: int, stop: int, grads: Sides, hidden_grads: Pointer, hidden: Pointer, pitch: int, tile: Tile
-) -> None:
+    start: int, stop: int, grads: Sides, hidden_grads: Pointer, hidden: Pointer, errors: Pointer, pitch: int,
+    positions: int, tile: Tile,
+) -> None:  # fmt: skip
     """Add each cell's gradient, through the activation, to its frame's and its label position's.
 
-    A task is a stripe of columns, so every sum has one order however many threads there are.
+    A task is a stripe of columns, so every sum has one order however many threads there are. `errors`
+    is working space, with a row for each of the current sample's `positions` and one for the current frame.
     """
     first, count = start * STRIPE, min(stop * STRIPE, grads.width) - start * STRIPE
+    frame_errors, last_sample, last_t = errors + (positions * pitch + first), -1, -1
     mode = swap_float_mode(-1, flushing_bits())
     for row in range(tile.size):
         sample, t, u, _ = tile.cell(row)
+        if sample != last_sample:
+            for place in range(positions):
+                fill(errors + (place * pitch + first), count, 0.0)
+        if sample != last_sample or t != last_t:
+            fill(frame_errors, count, 0.0)
+        last_sample, last_t = sample, t
         heard, said = grads.encoder.row(sample, t) + first, grads.predictor.row(sample, u) + first
         upstream, values = hidden_grads + (row * pitch + first), hidden + (row * pitch + first)
         for lanes in vectors(heard, count):
@@ -182,8 +200,8 @@ def add_input_gradients(
                 grad = grad * fma(-value, value, 1.0)
             elif grads.activation == RELU:
                 grad = select(value <= 0.0, 0.0, grad)
-            store(heard, lanes, load(heard, lanes) + grad)
-            store(said, lanes, load(said, lanes) + grad)
+            _add_carrying(heard, frame_errors, lanes, grad)
+            _add_carrying(said, errors + (u * pitch + first), lanes, grad)
     swap_float_mode(0, mode)
 
 

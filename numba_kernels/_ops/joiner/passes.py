@@ -87,9 +87,9 @@ class Passes:
         jobs = self._jobs
         rows, pitch = min(jobs.rows, self._count), jobs.hidden_pitch
         shapes = (rows, pitch), (rows, jobs.n), (kept, jobs.n)
-        backward = (rows * differentiate, pitch), (jobs.n * differentiate, pitch)
+        backward = [(count * differentiate, pitch) for count in (rows, jobs.n, jobs.positions + 1)]
         buffers = _buffers(jobs.dtype, *shapes, *backward)
-        self._hidden, self._logits, self._kept, self._hidden_grads, self._share = buffers
+        self._hidden, self._logits, self._kept, self._hidden_grads, self._share, self._errors = buffers
 
     def _groups(self) -> Iterator[tuple[int, int, int, int]]:
         """The samples and the cells, from and to, of runs whose logits can be kept, or of one long sample."""
@@ -137,7 +137,7 @@ class Passes:
             jobs.spread_gradient(slopes, kept, first, *tile, *self._lattice, self._labels, bias, *choice[:2])
             np.matmul(slopes.T, hidden[:, :columns], out=self._share[:, :columns])
             np.matmul(slopes, self._weight, out=hidden_grads[:, :width])
-            jobs.add_input_gradients(*grads[:2], hidden_grads, hidden, *tile)
+            jobs.add_input_gradients(*grads[:2], hidden_grads, hidden, self._errors, *tile)
             jobs.add_layer_gradients(*grads[2:], self._share)
 
     def _top_up(self, grads: Sequence[Any], scales: Array, label_factor: float) -> None:
