@@ -5,6 +5,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels._adapters.joiner import JOINER
+from numba_kernels._core import plans
 
 from .support.joiner import assert_as_promised, joiner_batch
 from .support.numerics import assert_close, assert_same_bits, wide
@@ -81,6 +82,13 @@ class TestTorch:
         self.check(grads, [expected_gradients(batch)[wanted]] * 2)
         assert "spread_tile_gradient" in kernels_run
         assert not {"gather_tile_edges", "sum_paths"} & set(kernels_run)
+
+    def test_equal_calls_share_a_plan(self, rng):
+        tensors, counts = self.tensors(batch_of(rng)), set()
+        for _ in range(3):
+            self.total(*tensors).backward()
+            counts.add(sum(map(len, plans.caches)))
+        assert len(counts) == 1
 
     def test_both_modes_against_finite_differences(self, rng):
         tensors = self.tensors([np.nan_to_num(x) for x in batch_of(rng, "float64")])

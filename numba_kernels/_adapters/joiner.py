@@ -6,6 +6,7 @@ would take None for an absent array.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,7 +31,8 @@ def _prepared(arguments: Sequence[Any], residual: Array | None) -> tuple[Any, fl
     activation, blank, fastemit_lambda = arguments[7:]
     arrays = *arguments[:4], *as_samples(*arguments[4:7])
     fastemit, _ = gradient_options(fastemit_lambda, None)
-    plan = plan_passes(None, *arrays, None if activation == "identity" else activation, blank)
+    # Plans know a string by its address, and PyTorch makes a new one for each call.
+    plan = plan_passes(None, *arrays, None if activation == "identity" else sys.intern(activation), blank)
     edges = None if residual is None else np.ascontiguousarray(residual).reshape(-1).view(FLOAT64)
     return plan(None, *arrays, edges), 1.0 + fastemit
 
