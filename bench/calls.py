@@ -7,13 +7,15 @@ An entry is a contender's name, with one of these modes after a slash:
     without      without the case's options
     copied       after copying every array to C order and native bytes
     fancy        the contender's function `<op>_fancy`
+    unfused      the contender's function `<op>_unfused`
+    products     only the matrix products that its call makes
     limit        a loop that only streams the same bytes
     bypass       that loop, with stores that bypass the cache
 """
 
 import numpy as np
 
-from . import checking, programs
+from . import checking, products, programs
 from .case import DTYPES
 from .contenders import takes
 
@@ -65,7 +67,7 @@ def _call(contender, case, entry, arguments, answer):
         options["out"] = case.destination(dtype)
     elif mode == "out":
         options["out"] = np.full(answer.shape, np.nan, dtype)
-    prepare = getattr(contender, case.op + "_fancy" * (mode == "fancy"), None)
+    prepare = getattr(contender, case.op + f"_{mode}" * (mode in ("fancy", "unfused")), None)
     if prepare is None or not takes(prepare, options):
         return None
     if mode == "copied":
@@ -87,7 +89,7 @@ def checked_call(contender, case, entry, arguments, answer):
         call = programs.after_a_product(call, case.setting)
     if not checking.is_right(case, answer, contender.unload(checking.checked_member(case, call()))):
         raise Unusable("wrong")
-    return call
+    return products.replay(call) if mode_of(entry) == "products" else call
 
 
 def problem_for(error):

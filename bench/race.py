@@ -117,7 +117,7 @@ def _take_turns(case, goals, entries, workers, rules, problems):
 def _memory(case, pool, answers):
     peaks = {}
     for name, answer in answers.items():
-        worker = pool.worker(name, "memory")
+        worker = pool.worker(contender_of(name), "memory")
         with _loading(case, {name: worker}), suppress(Unusable):
             worker.receive(LONG_PATIENCE)
             worker.ask("check", name, answer)
@@ -137,7 +137,7 @@ def race(case, pool, rules):
         entries = _check(workers, answers, problems)
         with programs.busy_process() if case.setting == programs.BUSY else nullcontext():
             turns = _take_turns(case, goals, entries, workers, rules, problems)
-        plain = [entry for entry in turns if not mode_of(entry)]
+        plain = [entry for entry in turns if mode_of(entry) in ("", "unfused")]
         if case.idle:
             with suppress(Unusable):
                 record["idle"] = {name: round(workers[name].ask("idle", name), 6) for name in plain}

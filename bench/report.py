@@ -32,6 +32,7 @@ GROUPS = {
     "sweep": "A thousand to ten million elements",
 }
 MODES = {"": "", "out": " `out=`", "fancy": " indexing", "copied": " after a copy"}
+MODES["unfused"] = " with our unfused loss"
 
 
 def title(entry):

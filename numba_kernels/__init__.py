@@ -15,6 +15,7 @@ from ._ops.index_select.api import (
     index_select_strided,
     index_select_strided_grad,
 )
+from ._ops.joiner.api import rnnt_joiner_loss, rnnt_joiner_loss_and_grad
 from ._ops.softmax.api import log_softmax, log_softmax_grad, logsumexp, softmax, softmax_grad
 from ._ops.transducer.api import rnnt_align, rnnt_grad, rnnt_loss, rnnt_loss_and_grad
 from ._runtime.memory import release_memory
@@ -42,6 +43,8 @@ __all__ = [
     "release_memory",
     "rnnt_align",
     "rnnt_grad",
+    "rnnt_joiner_loss",
+    "rnnt_joiner_loss_and_grad",
     "rnnt_loss",
     "rnnt_loss_and_grad",
     "set_num_threads",

@@ -68,6 +68,8 @@ def _rnnt(dtype: DType) -> None:
     batch = np.ones((1, 2, 2), dtype), [[1]], [2], [1]
     nk.ctc_loss_and_grad(*batch)
     nk.ctc_align(*batch)
+    sides = np.ones((1, 2, 2), dtype)
+    nk.rnnt_joiner_loss_and_grad(sides, sides, sides[0], None, [[1]], [2], [1])
 
 
 def warm_ups(dtype: DType) -> dict[str, Callable[[], None]]:

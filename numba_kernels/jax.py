@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ._adapters.ctc import CTC
+from ._adapters.joiner import JOINER
 from ._adapters.loss import reduced
 from ._adapters.rnnt import RNNT
 from ._core.arguments import as_flag, check_integers, check_reduction
 from ._core.samples import NAMES
 from ._extras import needs_extra
 from ._ops.ctc.plan import describe as describe_ctc
+from ._ops.joiner.plan import describe as describe_joiner
 from ._ops.transducer.plan import describe, gradient_options
 
 with needs_extra("jax"):
@@ -18,7 +20,7 @@ with needs_extra("jax"):
 
     from ._adapters.jax_loss import sample_losses
 
-__all__ = ["ctc_loss", "rnnt_loss"]
+__all__ = ["ctc_loss", "rnnt_joiner_loss", "rnnt_loss"]
 
 
 def _as_samples(*values: Any) -> tuple[Any, Any, Any]:
@@ -70,3 +72,29 @@ def ctc_loss(
     check_reduction(reduction)
     options = (describe_ctc(*arrays, blank)[2], as_flag(from_logits, "from_logits"))
     return reduced(sample_losses(CTC, arrays, options), reduction)
+
+
+def rnnt_joiner_loss(
+    encoder: Any,
+    predictor: Any,
+    weight: Any,
+    bias: Any,
+    labels: Any,
+    input_lengths: Any,
+    label_lengths: Any,
+    *,
+    activation: str | None = "tanh",
+    blank: int = 0,
+    reduction: str = "mean",
+    fastemit_lambda: float = 0.0,
+) -> Any:
+    """Compute `numba_kernels.rnnt_joiner_loss` on JAX arrays, with first derivatives for the first four.
+
+    `weight` is (D, H), so pass the transpose of a Flax kernel. Keywords and errors are as for `rnnt_loss`.
+    """
+    layer = *map(jnp.asarray, (encoder, predictor, weight)), None if bias is None else jnp.asarray(bias)
+    arrays: Any = *layer, *_as_samples(labels, input_lengths, label_lengths)
+    check_reduction(reduction)
+    blank = describe_joiner(*arrays, activation=activation, blank=blank)
+    options = (activation or "identity", blank, gradient_options(fastemit_lambda, None)[0])
+    return reduced(sample_losses(JOINER, arrays, options), reduction)

@@ -29,6 +29,8 @@ __all__ = [
     "logsumexp",
     "rnnt_align",
     "rnnt_grad",
+    "rnnt_joiner_loss",
+    "rnnt_joiner_loss_and_grad",
     "rnnt_loss",
     "rnnt_loss_and_grad",
     "softmax",
@@ -366,6 +368,66 @@ def rnnt_loss_and_grad(
         grads = grads.clip(-clamp, clamp)
     grads = grads * grad_scale / (len(samples) if reduction == "mean" else 1)
     return _reduced(losses, reduction, len(samples)), _result(grads, out)
+
+
+def rnnt_joiner_loss(
+    encoder: ArrayLike,
+    predictor: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    activation: str | None = "tanh",
+    blank: int = 0,
+    reduction: str = "mean",
+) -> Any:
+    """The loss of `rnnt_joiner_loss_and_grad`."""
+    return rnnt_joiner_loss_and_grad(
+        encoder, predictor, weight, bias, labels, input_lengths, label_lengths,
+        activation=activation, blank=blank, reduction=reduction,
+    )[0]  # fmt: skip
+
+
+@_quiet
+def rnnt_joiner_loss_and_grad(
+    encoder: ArrayLike,
+    predictor: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    labels: ArrayLike,
+    input_lengths: ArrayLike,
+    label_lengths: ArrayLike,
+    *,
+    activation: str | None = "tanh",
+    blank: int = 0,
+    reduction: str = "mean",
+    fastemit_lambda: float = 0.0,
+    grad_scale: float = 1.0,
+) -> tuple[Any, tuple[_Array, _Array, _Array, _Array | None]]:
+    """Each sample's whole joiner, `rnnt_loss_and_grad`, and the chain rule."""
+    encoder, predictor, weight = _float64(encoder), _float64(predictor), _float64(weight)
+    encoder_grad, predictor_grad, weight_grad = (np.zeros(x.shape) for x in (encoder, predictor, weight))
+    losses, bias_grad = np.zeros(len(encoder)), np.zeros(len(weight))
+    samples = zip(*map(np.asarray, (labels, input_lengths, label_lengths)), strict=True)
+    for b, (y, frames, count) in enumerate(samples):
+        hidden = encoder[b, :frames, None] + predictor[b, : int(count) + 1]
+        if activation is not None:
+            hidden = np.tanh(hidden) if activation == "tanh" else np.maximum(hidden, 0)
+        logits = hidden @ weight.T + (0 if bias is None else _float64(bias))
+        losses[b], (grad,) = rnnt_loss_and_grad(
+            logits[None], [y], [frames], [count], blank=blank, fastemit_lambda=fastemit_lambda,
+            grad_scale=grad_scale / (len(losses) if reduction == "mean" else 1),
+        )  # fmt: skip
+        inner = grad @ weight
+        if activation is not None:
+            inner = inner * (1 - hidden**2) if activation == "tanh" else np.where(hidden <= 0, 0, inner)
+        encoder_grad[b, :frames], predictor_grad[b, : int(count) + 1] = inner.sum(1), inner.sum(0)
+        weight_grad += np.tensordot(grad, hidden, ((0, 1), (0, 1)))
+        bias_grad += grad.sum((0, 1))
+    grads = encoder_grad, predictor_grad, weight_grad, None if bias is None else bias_grad
+    return _reduced(losses, reduction, len(losses)), grads
 
 
 @_quiet

@@ -7,16 +7,26 @@ from collections.abc import Sequence
 from ._adapters.loss import reduced
 from ._core.arguments import check_reduction
 from ._extras import needs_extra
+from ._ops.joiner.plan import check_activation
 
 with needs_extra("torch"):
     import torch
     from torch import Tensor
 
     from ._adapters import torch_cross_entropy, torch_ctc
+    from ._adapters.torch_joiner import joiner_losses
     from ._adapters.torch_rnnt import rnnt_losses
     from ._adapters.torch_tensors import check_cpu_tensors
 
-__all__ = ["CTCLoss", "RNNTLoss", "cross_entropy", "ctc_loss", "forced_align", "rnnt_loss"]
+__all__ = [
+    "CTCLoss",
+    "RNNTLoss",
+    "cross_entropy",
+    "ctc_loss",
+    "forced_align",
+    "rnnt_joiner_loss",
+    "rnnt_loss",
+]
 
 
 def cross_entropy(
@@ -70,6 +80,36 @@ def rnnt_loss(
     check_reduction(reduction)
     options = (blank, float(clamp), fused_log_softmax, float(fastemit_lambda))
     return reduced(rnnt_losses(logits, targets, logit_lengths, target_lengths, *options), reduction)
+
+
+def rnnt_joiner_loss(
+    encoder: Tensor,
+    predictor: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    input_lengths: Tensor,
+    label_lengths: Tensor,
+    *,
+    activation: str | None = "tanh",
+    blank: int = 0,
+    reduction: str = "mean",
+    fastemit_lambda: float = 0.0,
+) -> Tensor:
+    """Compute `numba_kernels.rnnt_joiner_loss` of CPU tensors, with first derivatives for the first four.
+
+    `weight` and `bias` are those of a ``torch.nn.Linear``. Unlike in `rnnt_loss`, `blank` defaults to 0.
+    Beyond its inputs, the backward pass keeps 16 bytes a cell. The products run on NumPy's BLAS.
+    """
+    check_cpu_tensors(encoder=encoder, predictor=predictor, weight=weight)
+    check_cpu_tensors(labels=labels, input_lengths=input_lengths, label_lengths=label_lengths)
+    if bias is not None:
+        check_cpu_tensors(bias=bias)
+    check_activation(activation)
+    check_reduction(reduction)
+    tensors = (encoder, predictor, weight, bias, labels, input_lengths, label_lengths)
+    options = (activation or "identity", blank, float(fastemit_lambda))
+    return reduced(joiner_losses(*tensors, *options), reduction)
 
 
 class RNNTLoss(torch.nn.Module):

@@ -72,6 +72,18 @@ def torch_adapter(*arrays):
     return _with_backward("rnnt_loss", arrays, blank=0)
 
 
+def torch_joiner(*arrays):
+    import torch
+
+    import numba_kernels.torch
+
+    if (loss := getattr(numba_kernels.torch, "rnnt_joiner_loss", None)) is None:
+        return None
+    layer = [torch.from_numpy(array).requires_grad_() for array in arrays[:4]]
+    rest = list(map(torch.from_numpy, arrays[4:]))
+    return lambda: (total := loss(*layer, *rest), torch.autograd.grad(total, layer))
+
+
 def torch_cross_entropy(logits, labels, axis):
     return _with_backward("cross_entropy", (logits, labels))
 

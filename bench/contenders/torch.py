@@ -145,5 +145,32 @@ def ctc_align(*tensors, from_logits):
 
 
 torch_ctc_loss = ctc_loss_and_grad
+
+
+def _joiner_step(loss, encoder, predictor, weight, bias, *rest):
+    layer = [x.requires_grad_() for x in (encoder, predictor, weight, bias)]
+
+    def step():
+        logits = torch.nn.functional.linear((encoder[:, :, None] + predictor[:, None]).tanh_(), weight, bias)
+        total = loss(logits, *rest, blank=0)
+        del logits
+        return total, torch.autograd.grad(total, layer)
+
+    return step
+
+
+def rnnt_joiner_loss_and_grad(*tensors):
+    from torchaudio import functional
+
+    return _joiner_step(functional.rnnt_loss, *tensors)
+
+
+def rnnt_joiner_loss_and_grad_unfused(*tensors):
+    import numba_kernels.torch
+
+    return _joiner_step(numba_kernels.torch.rnnt_loss, *tensors)
+
+
+torch_joiner, torch_joiner_unfused = rnnt_joiner_loss_and_grad, rnnt_joiner_loss_and_grad_unfused
 torch_adapter = rnnt_loss_and_grad
 torch_cross_entropy = cross_entropy_and_grad

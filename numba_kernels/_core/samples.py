@@ -73,7 +73,7 @@ def plan_samples(
 
     def refuse(labels: Array, frames: Array, counts: Array) -> NoReturn:
         for name, lengths, least, most, why in (
-            ("input_lengths", frames, 1, most_frames, "the T of logits"),
+            ("input_lengths", frames, 1, most_frames, "the frames there are"),
             ("label_lengths", counts, 0, most_labels, because),
         ):
             if (wrong := (lengths < least) | (lengths > most)).any():

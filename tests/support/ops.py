@@ -53,7 +53,9 @@ class Op:
 
 
 def parts(results):
-    return results if isinstance(results, tuple) else (results,)
+    return (
+        tuple(leaf for part in results for leaf in parts(part)) if isinstance(results, tuple) else (results,)
+    )
 
 
 def _copysign(values, rng, rows, n):
@@ -161,6 +163,18 @@ def ctc_batch(values, rng, rows, n):
     return rnnt_batch(values, rng, rows, n) | {"logits": values(3, rows, max(n, 2)), "input_lengths": frames}
 
 
+def _joiner(values, rng, rows, n):
+    _, *samples = rnnt_batch(lambda *shape: None, rng, rows, n).items()
+    weight = values(max(n, 2), n)
+    return {
+        "encoder": values(3, rows, n),
+        "predictor": values(3, 4, n),
+        "weight": (weight / n**0.5).astype(weight.dtype),
+        "bias": values(max(n, 2)),
+        **dict(samples),
+    }
+
+
 def _rnnt_grad(values, rng, rows, n):
     return {"saved_grad": values(2, rows, 2, n), "loss_grad": values(2)}
 
@@ -205,6 +219,8 @@ OPS = [
     Op("ctc_loss", ctc_batch, "rnnt", has_out=False),
     Op("ctc_loss_and_grad", ctc_batch, "rnnt", ("logits",), 1),
     Op("ctc_align", ctc_batch, "rnnt", has_out=False),
+    Op("rnnt_joiner_loss", _joiner, "rnnt", has_out=False),
+    Op("rnnt_joiner_loss_and_grad", _joiner, "rnnt", has_out=False),
 ]
 #: The public functions that are no ops.
 SETTINGS = {"get_num_threads", "release_memory", "set_num_threads"}
