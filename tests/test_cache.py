@@ -114,12 +114,14 @@ def test_nothing_is_left_inside_the_package(install):
 def test_entries_that_nobody_loads_are_pruned(install):
     install.run()
     used = install.entries()
-    (unused := used[0].with_name("of-an-older-version")).touch()
+    (unused := used[0].with_name(f"nk_of_an_older_version_{0:024}")).touch()
+    (foreign := used[0].with_name("notes.txt")).touch()
     for entry in install.entries():
         os.utime(entry, (time.time() - 40 * 24 * 3600,) * 2)
     assert install.run()[:2] == (3, False)
     assert install.run("f8")[:2] == (3, True)
     assert not unused.exists()
+    assert foreign.exists()
     assert all(entry.exists() for entry in used)
 
 

@@ -30,6 +30,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Numba settings that change the code it generates.
 _SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE")
 _UNUSED_SECONDS = 30 * 24 * 3600
+_OWN_FILE = re.compile(r"nk_\w+_[0-9a-f]{24}|draft-[0-9a-f]{16}")
 _IMPORT = re.compile(r"^ *(?:from (\S+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
 # Read at import, so that they describe the code this process runs even if the files change later.
@@ -90,9 +91,10 @@ def folder() -> Path | None:
 
 @cache
 def _prune(home: Path) -> None:
-    for file in home.rglob("*"):
+    """Only our own files go: `NUMBA_CACHE_DIR` may hold a checkout that has the folder's name."""
+    for file in home.iterdir():
         with suppress(OSError):
-            if file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+            if _OWN_FILE.fullmatch(file.name) and file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
                 file.unlink()
 
 

@@ -6,9 +6,9 @@ import ctypes
 import itertools
 import os
 import signal
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 import numba
@@ -32,18 +32,19 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def compiling() -> Iterator[None]:
     """Take Numba's lock, and hold Ctrl-C back: raised inside LLVM's callbacks, it corrupts the compiler."""
-    held: list[int] = []
-    handler = signal.getsignal(signal.SIGINT)
-    if holds := callable(handler) and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
+    held: list[tuple[int, FrameType | None]] = []
+    handler = None
+    with suppress(ValueError):  # only the main thread may set a handler, and only it runs one
+        if callable(signal.getsignal(signal.SIGINT)):
+            handler = signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
     try:
         with internals.compiler_lock:
             yield
     finally:
-        if holds:
+        if callable(handler):
             signal.signal(signal.SIGINT, handler)
-        if held:
-            signal.raise_signal(signal.SIGINT)
+            if held:
+                handler(*held[0])  # raising it again would tell an event loop twice
 
 
 def keep_for_ever(value: object) -> None:

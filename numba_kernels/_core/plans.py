@@ -110,6 +110,12 @@ def _layout_of(array: Any, out: Any) -> Layout | None:
     return Layout(array.shape, array.strides, array.dtype, place)
 
 
+def _may_be_kept(layouts: list[Layout | None], options: list[Any]) -> bool:
+    """The key lacks the value of an option that is an array, and a `StringDType` owns its array's text."""
+    has_text = any(layout and layout.dtype.kind == "T" for layout in layouts)
+    return not (has_text or any(isinstance(value, np.ndarray) for value in options))
+
+
 #: Every planner's plans, by key.
 caches: list[dict[bytes, tuple[Plan, object]]] = []
 
@@ -132,7 +138,7 @@ def planner(arrays: int) -> Callable[[Callable[..., Plan]], Callable[..., Plan]]
                 layouts = [checked_out(out), *(_layout_of(array, out) for array in rest[:arrays])]
                 # A key names types, dtypes and strings by address, so these must live as long as it does.
                 entry = make(*layouts, *options), (list(map(type, (out, *rest))), layouts, options)
-                if key and not any(isinstance(value, np.ndarray) for value in options):
+                if key and _may_be_kept(layouts, options):
                     if len(plans) >= _MOST_PLANS:
                         plans.clear()
                     plans[key] = entry

@@ -11,6 +11,7 @@ import ctypes
 import math
 import mmap
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -40,7 +41,8 @@ class _Buffer:
     """Bytes that start on a huge page, since those before the first one are faulted in 4 KiB at a time."""
 
     def __init__(self, size: int, make: Callable[..., NDArray[Any]]) -> None:
-        self._memory = make(size + HUGE_PAGE, np.uint8)  # the bytes skipped are never touched
+        # The bytes skipped are never touched. Beyond `maxsize`, NumPy's refusal would be no `MemoryError`.
+        self._memory = make(min(size + HUGE_PAGE, sys.maxsize), np.uint8)
         self.size, self.address = size, -(-self._memory.ctypes.data // HUGE_PAGE) * HUGE_PAGE
         #: Held from when a caller picks the buffer until its lease is dead.
         self.in_use = threading.Lock()
@@ -128,18 +130,14 @@ def obtain(
     """
     is_large = (size := math.prod(shape) * dtype.itemsize) >= LARGE_BYTES
     is_pooled = is_large and recycle and size <= _bound()
-    while True:
+    for _ in range(2):
         try:
             memory, is_recycled = _large(size, zeros, is_pooled) if is_large else (None, False)
-            return (
-                np.ndarray(shape, dtype, memory, 0, strides),
-                is_recycled,
-                zeros and is_large and not is_recycled,
-            )
-        except (MemoryError, OverflowError, ValueError):
-            if not _pool:
-                raise MemoryError(f"cannot allocate an array of shape {shape} and dtype {dtype}") from None
+            array = np.ndarray(shape, dtype, memory, 0, strides)
+            return array, is_recycled, zeros and is_large and not is_recycled
+        except MemoryError:
             release_memory()
+    raise MemoryError(f"cannot allocate an array of shape {shape} and dtype {dtype}")
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

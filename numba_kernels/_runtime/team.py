@@ -13,6 +13,7 @@ Every word that two threads may use at once is accessed atomically, in one total
 5. A member sleeps by setting ASLEEP, looking for its event once more, and acquiring its lock. A waker
    causes the event, and then releases the lock if it was the one to clear ASLEEP. So one of the two sees
    the other, and each release meets one acquire. A member may be woken for nothing.
+6. A late helper may take a piece of a job that it was not counted in, so kernels keep nothing by thread.
 """
 
 from __future__ import annotations
@@ -155,7 +156,8 @@ def _lead(team: Pointer, entry: Pointer, frame: Pointer, tasks: int, wanted: int
         team[_FLOAT_MODE], team[_TOTAL] = swap_float_mode(-1, 0), 0
         atomic_swap(team + _THREADS, threads)
         atomic_swap(team + _UNFINISHED, threads * _PIECES_EACH)
-        for number in range(threads):
+        # Backwards, so that a member that is already awake finds its children's counts, and wakes them.
+        for number in range(threads - 1, -1, -1):
             atomic_swap(_member(team, number) + _LEFT, _PIECES_EACH)
         _work(team, 0)
         _wait_until(team + _UNFINISHED, False, _member(team, 0))

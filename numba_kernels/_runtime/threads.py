@@ -23,6 +23,8 @@ def _default() -> int:
         # OpenMP takes a list, with a count for each level of nesting.
         if (count := os.environ.get(name, "").partition(",")[0].strip()).isdecimal() and int(count):
             return min(int(count), MOST_THREADS)
+    if hasattr(os, "sched_getaffinity"):  # Numba's count dates from its import
+        return min(len(os.sched_getaffinity(os.getpid())), MOST_THREADS)
     return min(int(numba.config.NUMBA_DEFAULT_NUM_THREADS), MOST_THREADS)
 
 
