@@ -80,7 +80,10 @@ def pointer_to(dtype: np.dtype[Any], registers: int = 0) -> PointerType:
 @cache
 def _annotations(owner: Any) -> dict[str, str]:
     """A named tuple wraps the text of its annotations."""
-    return {name: getattr(hint, "__forward_arg__", hint) for name, hint in owner.__annotations__.items()}
+    texts = {name: getattr(hint, "__forward_arg__", hint) for name, hint in owner.__annotations__.items()}
+    if not all(isinstance(text, str) for text in texts.values()):
+        raise TypeError(f"{owner.__name__}'s module needs `from __future__ import annotations`")
+    return texts
 
 
 class Frame:
