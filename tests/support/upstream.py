@@ -1,0 +1,90 @@
+"""Run NumPy's or SciPy's installed tests of a function on our drop-in for it, with no size handed off."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from numba_kernels import numpy as our_numpy
+from numba_kernels import scipy as our_scipy
+from numba_kernels._runtime.kernels import Kernel
+
+#: The files under each project's folder, and the tests in them.
+_TESTS = {
+    "numpy": (
+        [
+            f"_core/tests/test_{name}.py"
+            for name in ("half", "multiarray", "numeric", "regression", "ufunc", "umath")
+        ],
+        "take or copysign or test_half_ufuncs or ufunc_at or test_at_",
+    ),
+    "scipy": (["special/tests/test_logsumexp.py"], ""),
+}
+
+
+def serve_every_size(assign=setattr):
+    for name in vars(our_numpy):
+        if name.startswith("_LEAST_"):
+            assign(our_numpy, name, 1)
+
+
+class _Overlay:
+    """An object with some of its attributes replaced."""
+
+    def __init__(self, original, **replaced):
+        vars(self).update(replaced, _original=original)
+
+    def __getattr__(self, name):
+        return getattr(self._original, name)
+
+    def __call__(self, *args, **keywords):
+        return self._original(*args, **keywords)
+
+
+class _Swap:
+    """A pytest plugin that gives the collected modules our functions."""
+
+    def pytest_collection_modifyitems(self, items):
+        add = _Overlay(np.add, at=our_numpy.add_at)
+        ours = {name: getattr(our_scipy, name) for name in our_scipy.__all__}
+        for parameters in (item.callspec.params for item in items if hasattr(item, "callspec")):
+            parameters.update({name: add for name, value in parameters.items() if value is np.add})
+        for module in {item.module for item in items}:
+            if hasattr(module, "logsumexp"):
+                vars(module).update(ours)
+            else:
+                module.np = _Overlay(np, take=our_numpy.take, copysign=our_numpy.copysign, add=add)
+
+
+def main(project):
+    serve_every_size()
+    planned, plain_job = [], Kernel.job
+    Kernel.job = lambda kernel, *args, **arguments: (
+        planned.append(kernel),
+        plain_job(kernel, *args, **arguments),
+    )[1]
+    folder, (files, names) = Path(__import__(project).__file__).parent, _TESTS[project]
+    options = [
+        "-q",
+        "-c",
+        os.devnull,
+        "--confcutdir",
+        folder,
+        "--rootdir",
+        folder,
+        "-p",
+        "no:cacheprovider",
+        "--assert=plain",
+        "-k",
+        names,
+    ]
+    status = pytest.main([*map(str, options), *(str(folder / file) for file in files)], [_Swap()])
+    if planned:
+        print(f"{len(planned)} plans reached the kernels")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))
