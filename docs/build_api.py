@@ -65,6 +65,10 @@ def render():
         parts.append(f"## {title}\n")
         for file in files:
             parts += entries(file, public)
+    for module in ("numpy", "scipy"):
+        file = PACKAGE / f"{module}.py"
+        about = ast.get_docstring(ast.parse(file.read_text("utf-8")))
+        parts += [f"## `numba_kernels.{module}`\n\n{about}\n", *entries(file, exports(file))]
     for adapter in ("torch", "jax", "dask"):
         file = PACKAGE / f"{adapter}.py"
         about = ast.get_docstring(ast.parse(file.read_text("utf-8")))

@@ -16,6 +16,7 @@ from ._ops.index_select.api import (
     index_select_strided_grad,
 )
 from ._ops.joiner.api import rnnt_joiner_loss, rnnt_joiner_loss_and_grad
+from ._ops.overloads import refuse_the_rest as _refuse_the_rest
 from ._ops.softmax.api import log_softmax, log_softmax_grad, logsumexp, softmax, softmax_grad
 from ._ops.transducer.api import rnnt_align, rnnt_grad, rnnt_loss, rnnt_loss_and_grad
 from ._runtime.memory import release_memory
@@ -56,6 +57,7 @@ __all__ = [
 # unpickle at once could each find half imported.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+_refuse_the_rest(map(globals().__getitem__, __all__))
 
 if _TYPE_CHECKING:
     from . import reference as reference

@@ -17,7 +17,7 @@ from .operand import WINDOW, Operand, absent, operand, window
 #: The elements in one task.
 CHUNK = 4096
 # From this length, windows end where runs do, and then need no buffer.
-_LONG_RUN = 256
+LONG_RUN = 256
 
 
 class Formula(Protocol):
@@ -69,7 +69,7 @@ def elementwise_job(formula: Formula, out: Layout, inputs: Sequence[Layout]) -> 
     order, size = out.order, out.size
     operands = [operand(layout, order) for layout in (out, *(a.broadcast_to(out.shape) for a in inputs))]
     # Every run is a whole number of the fastest axes, so the shortest divides the others.
-    run = min([array.run for array in operands if array.run >= _LONG_RUN], default=max(size, 1))
+    run = min([array.run for array in operands if array.run >= LONG_RUN], default=max(size, 1))
     widest = 1 << 62 if all(array.is_direct(run) for array in operands) else WINDOW
     result, a, b, c = [*operands, *[absent(inputs[0].dtype)] * 2][:4]
     return apply_elementwise.job(

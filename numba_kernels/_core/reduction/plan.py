@@ -26,7 +26,7 @@ _SECTION = 1 << 17
 # A longer row would leave the cache between passes.
 _LONGEST_CACHED_ROW = 1 << 20
 # From this size rows come from afar, and are worth asking for early.
-_BEYOND_CACHE = 4 << 20
+BEYOND_CACHE = 4 << 20
 
 
 class Reduction(NamedTuple):
@@ -91,7 +91,7 @@ def reduction_job(
             if n >= 256 and any(array.run == n and array.is_direct(n) for array in (a, b))
             else rows_per_block(n)
         )
-        ahead = block * n if size * dtype.itemsize >= _BEYOND_CACHE else 0
+        ahead = block * n if size * dtype.itemsize >= BEYOND_CACHE else 0
         return reduce_rows.job(
             outer, work, **shared, rows=Rows(n, block, n if out.is_direct(n) else WINDOW, ahead)
         )

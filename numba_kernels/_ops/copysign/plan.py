@@ -27,6 +27,8 @@ _ENOUGH_TASKS = 64
 _TERMS_PER_TASK = 1 << 16
 # A section has at least this many terms, which keeps the 64-bit partial sums a small part of memory.
 _SHORTEST_SECTION = 256
+#: With fewer terms in each sum, lanes lie across the sums whatever the layout.
+FEWEST_TERMS_ALONG = 8
 
 
 def sign_of(scalar: float) -> Array:
@@ -139,7 +141,7 @@ def _plan_sums(formula: CopysignGrad, out: Layout, x: Layout, y: Layout, g: Layo
     padded, size, terms = (1,) * (len(g.shape) - len(x.shape)) + x.shape, x.size, g.size // x.size
     order = [axis for axis in g.order if g.shape[axis] > 1]
     kept, summed = [axis for axis in order if padded[axis] > 1], [axis for axis in order if padded[axis] == 1]
-    across = order[-1] in kept or terms < 8
+    across = order[-1] in kept or terms < FEWEST_TERMS_ALONG
     wanted = min(-(-_ENOUGH_TASKS * GROUP // max(size, GROUP)), g.size // _TERMS_PER_TASK)
     section = max(-(-terms // max(wanted, 1)), _SHORTEST_SECTION)
     sections, groups, wide = -(-terms // section), -(-size // GROUP), FLOAT64 if is_float(g.dtype) else INT64

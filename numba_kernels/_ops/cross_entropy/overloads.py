@@ -11,7 +11,7 @@ from ..._compiler.frames import call_kernel
 from ..._core.dtypes import FLOAT64, INT64, DType, float_dtype
 from ..._core.jitted import checks
 from ..._core.jitted.arrays import contiguous, converted, data_of, fill, keep_alive, on_stack, strided
-from ..._core.jitted.calls import glue, glue_unless_none, linked, overloads
+from ..._core.jitted.calls import Choice, glue, glue_unless_none, overloads
 from ..._core.jitted.destination import deliver, destination
 from ..._core.jitted.reduction import REDUCTION_KERNELS, reduce, reduction_kernels
 from ..._core.jitted.shapes import as_axis, extents, integer, shape_of, spliced
@@ -121,7 +121,7 @@ def _choose(
     dtype: DType, logits: Any, labels: Any, axis: Any, ignore_index: Any, smoothing: Any, reduction: Any,
     weight: Any,
 ) -> tuple[Any, ...]:  # fmt: skip
-    """(the kernels, what picks integer labels, what picks probabilities, whether it is a mean, what reduces)"""
+    """(the kernels, what picks integer labels, what picks probabilities, whether to average, what reduces)"""
     kind = checks.dtype_of(labels, "labels").kind
     if kind == "b":
         checks.refuse("labels", "an array of integers or of probabilities", labels)
@@ -133,7 +133,7 @@ def _choose(
     how, is_hard = checks.constant(reduction, "reduction", ("mean", "sum", "none")), kind != "f"
     fields: Any = (..., ..., ..., INT64, dtype, dtype, dtype, ..., ..., ...)
     shared = {"labels": INT64, "size": ..., "ignored": ...}
-    kernels = linked(
+    kernels = (
         *reduction_kernels(CrossEntropy(*fields), dtype, dtype, axis, logits, not is_hard and labels, weight),
         count_labels.prepare(**shared, classes=...)[0] if is_hard else None,
         weigh_labels.prepare(**shared, total=FLOAT64, weights=dtype)[0] if is_hard and has_weight else None,
@@ -145,32 +145,32 @@ def _choose(
 
 @overloads(api.cross_entropy)
 def cross_entropy(
-    logits: Any, labels: Any, axis: Any = -1, ignore_index: Any = -100, label_smoothing: Any = 0.0,
-    reduction: Any = "mean", weight: Any = None,
-) -> Any:  # fmt: skip
+    logits: Any, labels: Any, axis: Any, ignore_index: Any, label_smoothing: Any,
+    reduction: Any, weight: Any,
+) -> Choice:  # fmt: skip
     dtype = float_dtype(checks.dtype_of(logits, "logits"))
     kernels, hard, soft, is_mean, finish = _choose(
         dtype, logits, labels, axis, ignore_index, label_smoothing, reduction, weight
     )
 
     def call(
-        logits: Any, labels: Any, axis: Any = -1, ignore_index: Any = -100, label_smoothing: Any = 0.0,
-        reduction: Any = "mean", weight: Any = None,
+        kernels: Any, logits: Any, labels: Any, axis: Any, ignore_index: Any, label_smoothing: Any,
+        reduction: Any, weight: Any,
     ) -> Any:  # fmt: skip
         results = _evaluate(
-            kernels(), dtype, logits, hard(labels), soft(labels), weight, axis, ignore_index, label_smoothing,
+            kernels, dtype, logits, hard(labels), soft(labels), weight, axis, ignore_index, label_smoothing,
             is_mean, None, None,
         )  # fmt: skip
-        return finish(kernels(), results)[0]
+        return finish(kernels, results)[0]
 
-    return call
+    return kernels, call
 
 
 @overloads(api.cross_entropy_and_grad)
 def cross_entropy_and_grad(
-    logits: Any, labels: Any, axis: Any = -1, ignore_index: Any = -100, label_smoothing: Any = 0.0,
-    reduction: Any = "mean", weight: Any = None, grad_scale: Any = 1.0, out: Any = None,
-) -> Any:  # fmt: skip
+    logits: Any, labels: Any, axis: Any, ignore_index: Any, label_smoothing: Any,
+    reduction: Any, weight: Any, grad_scale: Any, out: Any,
+) -> Choice:  # fmt: skip
     dtype = float_dtype(checks.dtype_of(logits, "logits"))
     checks.check_number(grad_scale, "grad_scale")
     checks.check_out(out, dtype)
@@ -179,13 +179,13 @@ def cross_entropy_and_grad(
     )
 
     def call(
-        logits: Any, labels: Any, axis: Any = -1, ignore_index: Any = -100, label_smoothing: Any = 0.0,
-        reduction: Any = "mean", weight: Any = None, grad_scale: Any = 1.0, out: Any = None,
+        kernels: Any, logits: Any, labels: Any, axis: Any, ignore_index: Any, label_smoothing: Any,
+        reduction: Any, weight: Any, grad_scale: Any, out: Any,
     ) -> Any:  # fmt: skip
         results = _evaluate(
-            kernels(), dtype, logits, hard(labels), soft(labels), weight, axis, ignore_index, label_smoothing,
+            kernels, dtype, logits, hard(labels), soft(labels), weight, axis, ignore_index, label_smoothing,
             is_mean, grad_scale, out,
         )  # fmt: skip
-        return finish(kernels(), results)
+        return finish(kernels, results)
 
-    return call
+    return kernels, call

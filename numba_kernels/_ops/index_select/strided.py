@@ -94,6 +94,14 @@ def embed_interleaved(
     end_streaming(streaming)
 
 
+def is_interleaved(n: int, inner: int) -> bool:
+    return n * inner <= _INTERLEAVED_SLAB and inner < 16
+
+
+def interleaved_tasks(size: int) -> int:
+    return -(-(size + LINE_BYTES - 1) // _STAGED)
+
+
 def slice_at(x: Array, position: int, axis: int) -> Array:
     index: Any = (*[slice(None)] * axis, position, ...)
     view: Array = x[index]
@@ -149,8 +157,6 @@ def _plan_writing(out: Layout, g: Layout, axis: int) -> Plan | None:
         "streaming": ...,
         "shape": shape,
     }
-    if shape.n * inner <= _INTERLEAVED_SLAB and inner < 16:
-        return embed_interleaved.job(
-            -(-(shape.size + LINE_BYTES - 1) // _STAGED), work + 32 * g.size, **arguments
-        )
+    if is_interleaved(shape.n, inner):
+        return embed_interleaved.job(interleaved_tasks(shape.size), work + 32 * g.size, **arguments)
     return embed_rows.job(-(-shape.size // CHUNK), work, **arguments)
