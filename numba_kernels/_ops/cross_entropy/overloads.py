@@ -72,14 +72,15 @@ def _evaluate(
         raise ValueError("label_smoothing must be from 0 to 1")
     x, targets = converted(logits, dtype), converted(soft, dtype)
     labels, weights = contiguous(hard, INT64), contiguous(weight, dtype)
-    count = float(sizes[0] * sizes[2])
-    if hard is not None:
-        count = _count(kernels, labels, weights, sizes[1], ignored, is_mean)
-    divisor, is_soft = count if is_mean else 1.0, smoothing > 0.0 or hard is None
+    is_soft = smoothing > 0.0 or hard is None
     a, b, no_weights = view_of(x, shape), view_of(targets, shape), view_of(None, shape)
     c, is_weighted = view_of(_by_class(weights), sizes), is_soft and weight is not None
     losses = np.empty(rows, dtype)
     grad, is_cold, scale = _gradient(grad_scale, out, shape, dtype, (a, b, c, view_of(labels, rows)))
+    count = float(sizes[0] * sizes[2])
+    if hard is not None:
+        count = _count(kernels, labels, weights, sizes[1], ignored, is_mean)
+    divisor = count if is_mean else 1.0
     scale *= 1.0 / divisor if divisor else math.nan
     if not sizes[1]:
         fill(losses, 0.0)
