@@ -109,7 +109,9 @@ def _serves_copysign(x1: Any, x2: Any, out: Any) -> bool:
     if codes.isdisjoint(_FLOATS) or not codes.issubset("?" + _INTEGERS + _FLOATS):
         return False
     arrays = [x for x in (x1, x2) if type(x) is np.ndarray and x.ndim]
-    if not arrays or (all(x.size < _LEAST_COPYSIGNED for x in arrays) and np.broadcast(*arrays).size < _LEAST_COPYSIGNED):
+    if not arrays or (
+        all(x.size < _LEAST_COPYSIGNED for x in arrays) and np.broadcast(*arrays).size < _LEAST_COPYSIGNED
+    ):
         return False
     if out is not None:
         return type(out) is np.ndarray

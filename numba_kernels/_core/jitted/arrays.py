@@ -93,7 +93,7 @@ def _conversion(value: Any, dtype: Any, *, keeps_strides: bool) -> Any:
     is_same = is_array(value) and element == dtype.dtype
     if is_none(value) or (is_same and (keeps_strides or value.layout == "C")):
         return value(value, dtype), _borrow
-    copy = _copy_unless_contiguous if is_same else _copy_array if is_array(value) else _copy_scalar
+    copy: Any = _copy_unless_contiguous if is_same else _copy_array if is_array(value) else _copy_scalar
     if (element, dtype.dtype) == (types.uint64, types.int64):
         copy = _copy_without_wrapping
     result = types.Array(dtype.dtype, getattr(value, "ndim", 0), "C")

@@ -46,7 +46,7 @@ def _judge(out: View, inputs: tuple[View, ...], in_place: int) -> tuple[bool, bo
 def destination(
     out: Any, shape: Any, dtype: Any, inputs: tuple[View, ...], in_place: int
 ) -> tuple[Any, bool]:
-    """(a contiguous array, whether stores should bypass the caches). Call it after every other check.
+    """(a contiguous array, whether stores should bypass the caches).
 
     `out` may be exactly one of the first `in_place` inputs, and must be apart from the rest.
     """

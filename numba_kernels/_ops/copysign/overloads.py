@@ -13,7 +13,7 @@ from ..._core.dtypes import FLOAT64, INT64, DType, is_float
 from ..._core.elementwise import Copy
 from ..._core.jitted import checks
 from ..._core.jitted.arrays import converted, data_of, fill, keep_alive, on_stack, repeated
-from ..._core.jitted.calls import glue, left_open, linked, overloads
+from ..._core.jitted.calls import Choice, glue, left_open, overloads
 from ..._core.jitted.destination import deliver, destination
 from ..._core.jitted.elementwise import apply, elementwise_kernels
 from ..._core.jitted.shapes import broadcast, has_negative, shape_of
@@ -68,7 +68,7 @@ def _as_scalar(result: Any) -> Any:
 
 
 @overloads(api.copysign)
-def copysign(x: Any, y: Any, out: Any = None) -> Any:
+def copysign(x: Any, y: Any, out: Any) -> Choice:
     x_dtype, y_dtype = checks.dtype_of(x, "x"), checks.dtype_of(y, "y")
     pairs = (x, x_dtype), (y, y_dtype)
     dtype = result_dtype(*(own if checks.is_array(kind) else _WEAK.get(own.name, own) for kind, own in pairs))
@@ -77,10 +77,12 @@ def copysign(x: Any, y: Any, out: Any = None) -> Any:
     # A scalar's sign is read at x's size, which shares the kernel of two arrays alike.
     y_dtype = y_dtype if signs is _as_given else _bits(dtype)
     formula = Copy() if dtype.kind in "bu" else Copysign(int(is_float(dtype)))
-    kernels = linked(*elementwise_kernels(formula, _bits(dtype), _bits(dtype), _bits(y_dtype)))
+    kernels = elementwise_kernels(formula, _bits(dtype), _bits(dtype), _bits(y_dtype))
     is_scalar = checks.is_none(out) and not (getattr(x, "ndim", 0) or getattr(y, "ndim", 0))
     finish = _as_scalar if is_scalar else _as_given
-    return lambda x, y, out=None: finish(_copysign(kernels(), formula, (dtype, y_dtype), x, y, signs(y), out))
+    return kernels, lambda kernels, x, y, out: finish(
+        _copysign(kernels, formula, (dtype, y_dtype), x, y, signs(y), out)
+    )
 
 
 @inline
@@ -133,7 +135,7 @@ def _all_finite(x: Any) -> Any:
 
 
 @overloads(api.copysign_grad)
-def copysign_grad(x: Any, y: Any, out_grad: Any, out: Any = None) -> Any:
+def copysign_grad(x: Any, y: Any, out_grad: Any, out: Any) -> Choice:
     x_dtype, y_dtype = checks.dtype_of(x, "x"), checks.dtype_of(y, "y")
     checks.check_out(out, dtype := checks.dtype_of(out_grad, "out_grad"))
     formula = CopysignGrad(*(own := grad_formula(x_dtype, y_dtype, dtype))[:2], int(own.is_float), own.nan)
@@ -143,8 +145,8 @@ def copysign_grad(x: Any, y: Any, out_grad: Any, out: Any = None) -> Any:
         partials=FLOAT64 if is_float(dtype) else INT64, out=Operand(g), x=Operand(_bits(x_dtype)),
         y=Operand(_bits(y_dtype)), g=Operand(g), sums=Sums(*sums),
     )  # fmt: skip
-    kernels = linked(*elementwise_kernels(formula, *map(_bits, (dtype, x_dtype, y_dtype, dtype))), summed)
+    kernels = (*elementwise_kernels(formula, *map(_bits, (dtype, x_dtype, y_dtype, dtype))), summed)
     checked = _all_finite if is_float(x_dtype) and not is_float(dtype) else _as_given
-    return lambda x, y, out_grad, out=None: _gradient(
-        kernels(), formula, (x_dtype, y_dtype, dtype), checked(x), y, out_grad, out
+    return kernels, lambda kernels, x, y, out_grad, out: _gradient(
+        kernels, formula, (x_dtype, y_dtype, dtype), checked(x), y, out_grad, out
     )

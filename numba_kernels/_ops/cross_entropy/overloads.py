@@ -11,7 +11,7 @@ from ..._compiler.frames import call_kernel
 from ..._core.dtypes import FLOAT64, INT64, DType, float_dtype
 from ..._core.jitted import checks
 from ..._core.jitted.arrays import contiguous, converted, data_of, fill, keep_alive, on_stack, strided
-from ..._core.jitted.calls import glue, glue_unless_none, linked, overloads
+from ..._core.jitted.calls import Choice, glue, glue_unless_none, overloads
 from ..._core.jitted.destination import deliver, destination
 from ..._core.jitted.reduction import REDUCTION_KERNELS, reduce, reduction_kernels
 from ..._core.jitted.shapes import as_axis, extents, integer, shape_of, spliced
@@ -72,14 +72,15 @@ def _evaluate(
         raise ValueError("label_smoothing must be from 0 to 1")
     x, targets = converted(logits, dtype), converted(soft, dtype)
     labels, weights = contiguous(hard, INT64), contiguous(weight, dtype)
-    count = float(sizes[0] * sizes[2])
-    if hard is not None:
-        count = _count(kernels, labels, weights, sizes[1], ignored, is_mean)
-    divisor, is_soft = count if is_mean else 1.0, smoothing > 0.0 or hard is None
+    is_soft = smoothing > 0.0 or hard is None
     a, b, no_weights = view_of(x, shape), view_of(targets, shape), view_of(None, shape)
     c, is_weighted = view_of(_by_class(weights), sizes), is_soft and weight is not None
     losses = np.empty(rows, dtype)
     grad, is_cold, scale = _gradient(grad_scale, out, shape, dtype, (a, b, c, view_of(labels, rows)))
+    count = float(sizes[0] * sizes[2])
+    if hard is not None:
+        count = _count(kernels, labels, weights, sizes[1], ignored, is_mean)
+    divisor = count if is_mean else 1.0
     scale *= 1.0 / divisor if divisor else math.nan
     if not sizes[1]:
         fill(losses, 0.0)
@@ -121,7 +122,7 @@ def _choose(
     dtype: DType, logits: Any, labels: Any, axis: Any, ignore_index: Any, smoothing: Any, reduction: Any,
     weight: Any,
 ) -> tuple[Any, ...]:  # fmt: skip
-    """(the kernels, what picks integer labels, what picks probabilities, whether it is a mean, what reduces)"""
+    """(the kernels, what picks integer labels, what picks probabilities, whether to average, what reduces)"""
     kind = checks.dtype_of(labels, "labels").kind
     if kind == "b":
         checks.refuse("labels", "an array of integers or of probabilities", labels)
@@ -133,7 +134,7 @@ def _choose(
     how, is_hard = checks.constant(reduction, "reduction", ("mean", "sum", "none")), kind != "f"
     fields: Any = (..., ..., ..., INT64, dtype, dtype, dtype, ..., ..., ...)
     shared = {"labels": INT64, "size": ..., "ignored": ...}
-    kernels = linked(
+    kernels = (
         *reduction_kernels(CrossEntropy(*fields), dtype, dtype, axis, logits, not is_hard and labels, weight),
         count_labels.prepare(**shared, classes=...)[0] if is_hard else None,
         weigh_labels.prepare(**shared, total=FLOAT64, weights=dtype)[0] if is_hard and has_weight else None,
@@ -145,32 +146,32 @@ def _choose(
 
 @overloads(api.cross_entropy)
 def cross_entropy(
-    logits: Any, labels: Any, axis: Any = -1, ignore_index: Any = -100, label_smoothing: Any = 0.0,
-    reduction: Any = "mean", weight: Any = None,
-) -> Any:  # fmt: skip
+    logits: Any, labels: Any, axis: Any, ignore_index: Any, label_smoothing: Any,
+    reduction: Any, weight: Any,
+) -> Choice:  # fmt: skip
     dtype = float_dtype(checks.dtype_of(logits, "logits"))
     kernels, hard, soft, is_mean, finish = _choose(
         dtype, logits, labels, axis, ignore_index, label_smoothing, reduction, weight
     )
 
     def call(
-        logits: Any, labels: Any, axis: Any = -1, ignore_index: Any = -100, label_smoothing: Any = 0.0,
-        reduction: Any = "mean", weight: Any = None,
+        kernels: Any, logits: Any, labels: Any, axis: Any, ignore_index: Any, label_smoothing: Any,
+        reduction: Any, weight: Any,
     ) -> Any:  # fmt: skip
         results = _evaluate(
-            kernels(), dtype, logits, hard(labels), soft(labels), weight, axis, ignore_index, label_smoothing,
+            kernels, dtype, logits, hard(labels), soft(labels), weight, axis, ignore_index, label_smoothing,
             is_mean, None, None,
         )  # fmt: skip
-        return finish(kernels(), results)[0]
+        return finish(kernels, results)[0]
 
-    return call
+    return kernels, call
 
 
 @overloads(api.cross_entropy_and_grad)
 def cross_entropy_and_grad(
-    logits: Any, labels: Any, axis: Any = -1, ignore_index: Any = -100, label_smoothing: Any = 0.0,
-    reduction: Any = "mean", weight: Any = None, grad_scale: Any = 1.0, out: Any = None,
-) -> Any:  # fmt: skip
+    logits: Any, labels: Any, axis: Any, ignore_index: Any, label_smoothing: Any,
+    reduction: Any, weight: Any, grad_scale: Any, out: Any,
+) -> Choice:  # fmt: skip
     dtype = float_dtype(checks.dtype_of(logits, "logits"))
     checks.check_number(grad_scale, "grad_scale")
     checks.check_out(out, dtype)
@@ -179,13 +180,13 @@ def cross_entropy_and_grad(
     )
 
     def call(
-        logits: Any, labels: Any, axis: Any = -1, ignore_index: Any = -100, label_smoothing: Any = 0.0,
-        reduction: Any = "mean", weight: Any = None, grad_scale: Any = 1.0, out: Any = None,
+        kernels: Any, logits: Any, labels: Any, axis: Any, ignore_index: Any, label_smoothing: Any,
+        reduction: Any, weight: Any, grad_scale: Any, out: Any,
     ) -> Any:  # fmt: skip
         results = _evaluate(
-            kernels(), dtype, logits, hard(labels), soft(labels), weight, axis, ignore_index, label_smoothing,
+            kernels, dtype, logits, hard(labels), soft(labels), weight, axis, ignore_index, label_smoothing,
             is_mean, grad_scale, out,
         )  # fmt: skip
-        return finish(kernels(), results)
+        return finish(kernels, results)
 
-    return call
+    return kernels, call

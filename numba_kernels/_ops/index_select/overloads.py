@@ -13,7 +13,7 @@ from ..._core.dtypes import INT64, DType
 from ..._core.elementwise import CHUNK
 from ..._core.jitted import checks
 from ..._core.jitted.arrays import contiguous, converted, data_of, keep_alive, on_stack, strided
-from ..._core.jitted.calls import glue, left_open, linked, overloads
+from ..._core.jitted.calls import Choice, glue, left_open, overloads
 from ..._core.jitted.destination import copy_unless_same, deliver, destination
 from ..._core.jitted.shapes import as_axis, as_shape, extents, has_negative, integer, shape_of, spliced
 from ..._core.jitted.views import ENDLESS, view_of
@@ -149,7 +149,7 @@ def _choose_indices(index: Any) -> tuple[DType, Any]:
 
 
 @overloads(api.index_select)
-def index_select(x: Any, index: Any, axis: Any = 0, out: Any = None) -> Any:
+def index_select(x: Any, index: Any, axis: Any, out: Any) -> Choice:
     checks.check_integer(axis, "axis")
     checks.check_out(out, dtype := checks.dtype_of(x, "x", checks.NUMBER))
     (index_dtype, outside), word = _choose_indices(index), _word_of(dtype)
@@ -157,16 +157,16 @@ def index_select(x: Any, index: Any, axis: Any = 0, out: Any = None) -> Any:
         picked=_open_side(word), streaming=..., table=_open_side(word), index=index_dtype,
         selection=left_open(Selection),
     )  # fmt: skip
-    kernels, size = linked(outside, move), word.itemsize
-    return lambda x, index, axis=0, out=None: _select(
-        kernels(), (dtype, index_dtype), size, x, index, axis, out
+    kernels, size = (outside, move), word.itemsize
+    return kernels, lambda kernels, x, index, axis, out: _select(
+        kernels, (dtype, index_dtype), size, x, index, axis, out
     )
 
 
 @overloads(api.index_select_grad)
 def index_select_grad(
-    x_shape: Any, index: Any, out_grad: Any, axis: Any = 0, out: Any = None, accumulate: Any = False
-) -> Any:
+    x_shape: Any, index: Any, out_grad: Any, axis: Any, out: Any, accumulate: Any
+) -> Choice:
     checks.check_shape(x_shape, "x_shape")
     checks.check_integer(axis, "axis")
     checks.check_out(out, dtype := checks.dtype_of(out_grad, "out_grad", checks.SUMMABLE))
@@ -183,22 +183,22 @@ def index_select_grad(
         table=_open_side(word), picked=_open_side(word), index=index_dtype, cuts=Cuts(*cuts), scratch=word,
         clear=..., selection=left_open(Selection),
     )  # fmt: skip
-    kernels = linked(outside, move)
-    return lambda x_shape, index, out_grad, axis=0, out=None, accumulate=False: _scatter(
-        kernels(), (dtype, index_dtype), size, x_shape, index, out_grad, axis, out, accumulate
+    kernels = (outside, move)
+    return kernels, lambda kernels, x_shape, index, out_grad, axis, out, accumulate: _scatter(
+        kernels, (dtype, index_dtype), size, x_shape, index, out_grad, axis, out, accumulate
     )
 
 
 @overloads(api.index_select_strided)
-def index_select_strided(x: Any, index: Any, axis: Any = 0) -> Any:
+def index_select_strided(x: Any, index: Any, axis: Any) -> Choice:
     dtype = checks.dtype_of(x, "x", checks.NUMBER)
     checks.check_integer(index, "index")
     checks.check_integer(axis, "axis")
-    return lambda x, index, axis=0: _slice(converted(x, dtype), index, axis)
+    return (), lambda kernels, x, index, axis: _slice(converted(x, dtype), index, axis)
 
 
 @overloads(api.index_select_strided_grad)
-def index_select_strided_grad(x_shape: Any, index: Any, out_grad: Any, axis: Any = 0, out: Any = None) -> Any:
+def index_select_strided_grad(x_shape: Any, index: Any, out_grad: Any, axis: Any, out: Any) -> Choice:
     checks.check_shape(x_shape, "x_shape")
     checks.check_integer(index, "index")
     checks.check_integer(axis, "axis")
@@ -212,8 +212,8 @@ def index_select_strided_grad(x_shape: Any, index: Any, out_grad: Any, axis: Any
         "streaming": ...,
         "shape": left_open(Embedding),
     }
-    kernels = linked(embed_rows.prepare(**shared)[0], embed_interleaved.prepare(**shared)[0])
+    kernels = (embed_rows.prepare(**shared)[0], embed_interleaved.prepare(**shared)[0])
     size = word.itemsize
-    return lambda x_shape, index, out_grad, axis=0, out=None: _embed(
-        kernels(), dtype, size, x_shape, index, out_grad, axis, out
+    return kernels, lambda kernels, x_shape, index, out_grad, axis, out: _embed(
+        kernels, dtype, size, x_shape, index, out_grad, axis, out
     )

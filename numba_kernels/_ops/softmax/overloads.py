@@ -10,7 +10,7 @@ import numpy as np
 from ..._core.dtypes import BOOL, DType, float_dtype
 from ..._core.jitted import checks
 from ..._core.jitted.arrays import converted, data_of, fill, keep_alive
-from ..._core.jitted.calls import glue, linked, overloads
+from ..._core.jitted.calls import Choice, glue, overloads
 from ..._core.jitted.destination import deliver, destination
 from ..._core.jitted.reduction import reduce, reduction_kernels
 from ..._core.jitted.shapes import as_axis, broadcast, extents, integer, shape_of, spliced
@@ -79,32 +79,30 @@ def _choose(op: int, dtype: DType, a: Any, b: Any, axis: Any, where: Any) -> tup
     is_flags = checks.is_none(where) or checks.dtype_of(where, "where", checks.MASK) == BOOL
     fields: Any = (..., ..., dtype, ..., ...)
     kernels = reduction_kernels(Softmax(op, *fields), dtype, BOOL, axis, a, b, where)
-    return linked(*kernels), _as_mask if is_flags else _from_integers
+    return kernels, _as_mask if is_flags else _from_integers
 
 
 def _overload_forward(public: Any, op: int) -> None:
     @overloads(public)
-    def choose(x: Any, axis: Any = -1, where: Any = None, scale: Any = 1.0, out: Any = None) -> Any:
+    def choose(x: Any, axis: Any, where: Any, scale: Any, out: Any) -> Choice:
         dtype = float_dtype(checks.dtype_of(x, "x"))
         checks.check_number(scale, "scale")
         checks.check_out(out, dtype)
         kernels, as_mask = _choose(op, dtype, x, None, axis, where)
-        return lambda x, axis=-1, where=None, scale=1.0, out=None: _softmax(
-            kernels(), op, dtype, x, None, axis, as_mask(where), scale, out
+        return kernels, lambda kernels, x, axis, where, scale, out: _softmax(
+            kernels, op, dtype, x, None, axis, as_mask(where), scale, out
         )
 
 
 def _overload_gradient(public: Any, op: int) -> None:
     @overloads(public)
-    def choose(
-        y: Any, out_grad: Any, axis: Any = -1, where: Any = None, scale: Any = 1.0, out: Any = None
-    ) -> Any:
+    def choose(y: Any, out_grad: Any, axis: Any, where: Any, scale: Any, out: Any) -> Choice:
         dtype = float_dtype(np.promote_types(checks.dtype_of(y, "y"), checks.dtype_of(out_grad, "out_grad")))
         checks.check_number(scale, "scale")
         checks.check_out(out, dtype)
         kernels, as_mask = _choose(op, dtype, y, out_grad, axis, where)
-        return lambda y, out_grad, axis=-1, where=None, scale=1.0, out=None: _softmax(
-            kernels(), op, dtype, y, out_grad, axis, as_mask(where), scale, out
+        return kernels, lambda kernels, y, out_grad, axis, where, scale, out: _softmax(
+            kernels, op, dtype, y, out_grad, axis, as_mask(where), scale, out
         )
 
 
@@ -115,10 +113,10 @@ _overload_gradient(api.log_softmax_grad, LOG_SOFTMAX_GRAD)
 
 
 @overloads(api.logsumexp)
-def logsumexp(x: Any, axis: Any = -1, where: Any = None, keepdims: Any = False) -> Any:
+def logsumexp(x: Any, axis: Any, where: Any, keepdims: Any) -> Choice:
     dtype = float_dtype(checks.dtype_of(x, "x"))
     kept = (1,) if checks.constant(keepdims, "keepdims", (False, True)) else ()
     kernels, as_mask = _choose(LOG_SOFTMAX, dtype, x, None, axis, where)
-    return lambda x, axis=-1, where=None, keepdims=False: _logsumexp(
-        kernels(), dtype, x, axis, as_mask(where), kept
+    return kernels, lambda kernels, x, axis, where, keepdims: _logsumexp(
+        kernels, dtype, x, axis, as_mask(where), kept
     )

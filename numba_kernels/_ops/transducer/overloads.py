@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._core.jitted import checks
 from ..._core.jitted.arrays import contiguous, converted, data_of, keep_alive, strided
-from ..._core.jitted.calls import glue, linked, overloads
+from ..._core.jitted.calls import Choice, glue, overloads
 from ..._core.jitted.destination import deliver, destination
 from ..._core.jitted.elementwise import apply, elementwise_kernels
 from ..._core.jitted.shapes import extents, shape_of
@@ -32,9 +32,11 @@ def _scale(kernels: Any, dtype: Any, saved_grad: Any, loss_grad: Any, out: Any) 
 
 
 @overloads(api.rnnt_grad)
-def rnnt_grad(saved_grad: Any, loss_grad: Any, out: Any = None) -> Any:
+def rnnt_grad(saved_grad: Any, loss_grad: Any, out: Any) -> Choice:
     dtype = checks.dtype_of(saved_grad, "saved_grad", checks.FLOAT)
     checks.dtype_of(loss_grad, "loss_grad")
     checks.check_out(out, dtype)
-    kernels = linked(*elementwise_kernels(Multiply(), dtype, dtype, dtype))
-    return lambda saved_grad, loss_grad, out=None: _scale(kernels(), dtype, saved_grad, loss_grad, out)
+    kernels = elementwise_kernels(Multiply(), dtype, dtype, dtype)
+    return kernels, lambda kernels, saved_grad, loss_grad, out: _scale(
+        kernels, dtype, saved_grad, loss_grad, out
+    )

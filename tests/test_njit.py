@@ -1,0 +1,199 @@
+"""Calls from `@njit` code: other types, defaults, refusals, `prange`, caching, and what a call costs."""
+
+import doctest
+import textwrap
+
+import numba
+import numpy as np
+import pytest
+from numba.core.errors import TypingError
+
+import numba_kernels as nk
+
+from .support.jitted import call_jitted
+from .support.numerics import assert_same_bits, random_values
+from .support.processes import ROOT, finish, run_code, start_python
+
+
+def assert_as_in_python(function, *arguments):
+    """Numba returns scalars as Python's, which have no dtype to compare."""
+    for actual, expected in zip(numba.njit(function)(*arguments), function(*arguments), strict=True):
+        assert isinstance(actual, np.ndarray) == isinstance(expected, np.ndarray)
+        assert_same_bits(actual if isinstance(actual, np.ndarray) else expected.dtype.type(actual), expected)
+
+
+def test_float64_with_defaults_and_scalars(rng):
+    def calls(x, counts):
+        return (
+            nk.log_softmax(x),
+            nk.log_softmax(counts),
+            nk.logsumexp(x[0]),
+            nk.logsumexp(x, keepdims=True),
+            nk.cross_entropy(x[0], 3),
+            nk.cross_entropy(x, counts[:, 0], weight=None, reduction="none"),
+        )
+
+    assert_as_in_python(calls, rng.standard_normal((4, 50)), rng.integers(0, 9, (4, 5)))
+
+
+def test_a_weighted_mean_and_a_gradient_scale(rng):
+    def calls(x, labels, weight):
+        return nk.cross_entropy_and_grad(x, labels, weight=weight, grad_scale=8, ignore_index=2)
+
+    assert_as_in_python(calls, random_values(rng, (9, 40), "f4"), np.arange(9, dtype="u1"), rng.random(40))
+
+
+def test_copysign_promotes_as_in_python(rng):
+    def calls(x, small, unsigned):
+        return (
+            nk.copysign(x, -0.0),
+            nk.copysign(2, x),
+            nk.copysign(small, -200),
+            nk.copysign(small, unsigned),
+            nk.copysign(unsigned, small),
+            nk.copysign(x[0], x[1]),
+        )
+
+    assert_as_in_python(calls, *(random_values(rng, 70, dtype) for dtype in ("f4", "i1", "u1")))
+
+
+def test_selection_of_other_dtypes(rng):
+    def calls(z, index):
+        picked = nk.index_select(z, index)
+        return (
+            picked,
+            nk.index_select(z, -1, 1),
+            nk.index_select_grad(z.shape, index, picked),
+            nk.index_select_strided(z[0], 2),
+            nk.index_select_strided_grad(4, -1, z[0, 0]),
+        )
+
+    assert_as_in_python(calls, random_values(rng, (6, 9), "c16"), np.int32([5, -1, 0, 5]))
+
+
+def test_accumulating_into_any_out(rng):
+    index, g = rng.integers(0, 4, 50), random_values(rng, (50, 9), "f4")
+    for out in np.ones((4, 9), "f4"), np.ones((9, 4), "f4").T:
+        np.add.at(expected := out.copy(), index, g)
+        call_jitted("index_select_grad", x_shape=(4, 9), index=index, out_grad=g, out=out, accumulate=True)
+        assert_same_bits(out, expected)
+
+
+def test_a_mask_of_integers_holds_only_0_and_1(rng):
+    x, mask = random_values(rng, (3, 40), "f4"), rng.integers(0, 2, (3, 1))
+    assert_same_bits(call_jitted("softmax", x=x, where=mask), nk.softmax(x, where=mask))
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        call_jitted("softmax", x=x, where=mask - 2)
+
+
+def test_a_large_out_is_streamed_to_the_same_bits(rng):
+    x = np.tile(random_values(rng, (1, 3, 1031), "f4"), (2800, 1, 1))
+    assert_same_bits(
+        call_jitted("copysign", x=x, y=x[:1, ::-1], out=np.empty_like(x)), np.copysign(x, x[:1, ::-1])
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda x: nk.index_select(x, np.uint64(0xFFFF_FFFF_FFFF_FFFF)), IndexError),
+        (lambda x: nk.index_select(x, 0, out=x), ValueError),
+        (lambda x: nk.index_select_grad(x.shape, 0, x[0], accumulate=True), ValueError),
+        (lambda x: nk.index_select_strided(x[0, 0], 0), np.exceptions.AxisError),
+        (lambda x: nk.rnnt_grad(x, 1.0), ValueError),
+        (lambda x: nk.softmax(x[0], where=x > 0), ValueError),
+        (lambda x: nk.softmax(x, scale=x[0, 0] * np.nan), ValueError),
+    ],
+)
+def test_wrong_ranks_and_values_raise_as_in_python_even_with_fastmath(call, error):
+    for function in call, numba.njit(call, fastmath=True):
+        with pytest.raises(error):
+            function(np.ones((2, 3), "f4"))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: nk.softmax(x, (0, 1)), "axis must be one integer"),
+        (lambda x: nk.index_select(x, 0, None), "axis must be one integer"),
+        (lambda x: nk.softmax([1.0, 2.0]), "x must be an array of float32, float64"),
+        (lambda x: nk.softmax(x, where=x), "where must be an array of bool"),
+        (lambda x: nk.softmax(x, out=np.empty(x.shape)), "writable array of the result's dtype float32"),
+        (lambda x: nk.copysign(x, x, where=x > 0), r"copysign takes \(x, y, out\)"),
+        (lambda x: nk.index_select(x, x), "index must be an array of integers"),
+        (lambda x: nk.logsumexp(x, keepdims=x.size > 1), "keepdims must be a constant"),
+        (lambda x: nk.cross_entropy(x, x, reduction="all"), "reduction must be a constant, one of"),
+        (lambda x: nk.rnnt_loss(x, x, x, x, blank=0), "These of numba_kernels can: copysign, "),
+    ],
+)
+def test_what_is_not_offered_says_what_is(call, message):
+    with pytest.raises(TypingError, match=message):
+        numba.njit(call)(np.ones((2, 3), "f4"))
+
+
+USER_MODULE = """
+    import numba, numpy as np, numba_kernels as nk
+    from numba.core import event, runtime
+
+    @numba.njit(cache=True, parallel=True)
+    def in_parallel(x, mask):
+        result = np.empty_like(x)
+        for head in numba.prange(len(x)):
+            nk.softmax(x[head], where=mask, out=result[head])
+        return result
+
+    @numba.njit(cache=True)
+    def in_place(x, mask):
+        nk.softmax(x, where=mask, out=x)
+
+    @numba.njit(cache=True)
+    def allocating(x):
+        return nk.softmax(x)[0]
+
+    def allocations(function, *arrays):
+        function(*arrays)
+        before = runtime.rtsys.get_allocation_stats().alloc
+        function(*arrays)
+        return runtime.rtsys.get_allocation_stats().alloc - before - len(arrays)  # one wraps each argument
+
+    x = np.random.default_rng(0).standard_normal((16, 5, 300)).astype("f4")
+    mask = x[0, 0] > 0
+    with event.install_recorder("numba:compile") as compiles:
+        result = in_parallel(x, mask)
+        counts = allocations(in_place, x[0].copy(), mask), allocations(allocating, x[0, 0])
+    assert result.tobytes() == nk.softmax(x, where=mask).tobytes()
+    assert counts == (0, 1), counts
+    names = {getattr(record.data["dispatcher"], "__name__", "") for _, record in compiles.buffer}
+    print(sorted(names & {"in_parallel", "reduce_rows", "reduce_panels"}))
+"""
+
+
+def test_prange_and_the_users_cache_in_a_fresh_process_with_no_allocation_but_the_result(tmp_path):
+    (script := tmp_path / "user.py").write_text(textwrap.dedent(USER_MODULE))
+    for axis in 0, 1:
+        nk.softmax(np.ones((300, 300), "f4"), axis)
+    printed = [finish(start_python(script, NUMBA_NRT_STATS=1)) for _ in range(2)]
+    assert printed == ["['in_parallel']", "[]"]
+
+
+def test_importing_compiles_nothing():
+    run_code("""
+        from numba.core import event
+        with event.install_recorder("numba:compiler_lock") as locks:
+            import numba_kernels, numba_kernels.numpy, numba_kernels.scipy
+        assert not locks.buffer
+    """)
+
+
+def test_the_example_in_the_docs():
+    text = (ROOT / "docs" / "njit.md").read_text("utf-8").replace("```", "")
+    test = doctest.DocTestParser().get_doctest(text, {}, "njit.md", None, 0)
+    assert doctest.DocTestRunner().run(test) == (0, len(test.examples))
+    assert test.examples
+
+
+def test_the_training_example_learns():
+    from examples import train_in_njit
+
+    losses = train_in_njit.train()
+    assert losses[-1] < losses[0] / 10
