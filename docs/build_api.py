@@ -7,7 +7,7 @@ from pathlib import Path
 PAGE = Path(__file__).with_name("api.md")
 PACKAGE = PAGE.parent.parent / "numba_kernels"
 SECTIONS = {
-    **{folder.name: [folder / "api.py"] for folder in sorted(PACKAGE.glob("_ops/[a-z]*"))},
+    **{file.parent.name: [file] for file in sorted(PACKAGE.glob("_ops/*/api.py"))},
     "Threads and memory": [PACKAGE / "_runtime" / "threads.py", PACKAGE / "_runtime" / "memory.py"],
 }
 INTRODUCTION = """\

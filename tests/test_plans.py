@@ -43,6 +43,24 @@ def test_arrays_of_one_layout_share_a_plan(echo):
     assert echo.made == 1
 
 
+def test_equal_strings_share_a_plan(echo):
+    spellings = ["sum", "".join("sum"), "SUM".lower(), np.str_("sum")]
+    assert [echo.find(None, None, text)[2] for text in spellings] == spellings
+    assert echo.made == 1
+
+
+def test_python_scalars_are_planned_for_once():
+    x = np.ones(3, "f4")
+
+    def plans_after_calls():
+        for scalar in (True, -2, -2.0):
+            nk.copysign(x, scalar), nk.copysign(scalar, x), nk.copysign_grad(x, scalar, x)
+        return sum(map(len, plans.caches))
+
+    forget_plans()
+    assert plans_after_calls() == plans_after_calls()
+
+
 def test_options_that_compare_equal_or_share_bits_are_told_apart(echo):
     options = [
         1,

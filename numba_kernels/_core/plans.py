@@ -7,6 +7,7 @@ array's type, dtype, shape and strides, whether `out` is writable, and how each 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -110,6 +111,13 @@ def _layout_of(array: Any, out: Any) -> Layout | None:
     return Layout(array.shape, array.strides, array.dtype, place)
 
 
+def _as_keyed(option: Any) -> Any:
+    """The form in which equal options have equal keys. Those name a string by its address."""
+    if isinstance(option, np.number | np.bool_):
+        return option.item()
+    return sys.intern(str(option)) if type(option) in (str, np.str_) else option
+
+
 def _may_be_kept(layouts: list[Layout | None], options: list[Any]) -> bool:
     """The key lacks the value of an option that is an array, and a `StringDType` owns its array's text."""
     has_text = any(layout and layout.dtype.kind == "T" for layout in layouts)
@@ -131,9 +139,7 @@ def planner(arrays: int) -> Callable[[Callable[..., Plan]], Callable[..., Plan]]
         caches.append(plans)
 
         def add(out: Any, *rest: Any) -> Plan:
-            options = [
-                value.item() if isinstance(value, np.number | np.bool_) else value for value in rest[arrays:]
-            ]
+            options = list(map(_as_keyed, rest[arrays:]))
             if (entry := plans.get(key := _key(out, *rest[:arrays], *options))) is None:
                 layouts = [checked_out(out), *(_layout_of(array, out) for array in rest[:arrays])]
                 # A key names types, dtypes and strings by address, so these must live as long as it does.

@@ -87,7 +87,7 @@ def copysign_grad(
 
 
 def _as_signs(y: Any) -> tuple[Array, str | None]:
-    return (sign_of(y), type(y).__name__) if type(y) in PYTHON_SCALARS else (as_array(y, "y"), None)
+    return (sign_of(y), PYTHON_SCALARS[type(y)]) if type(y) in PYTHON_SCALARS else (as_array(y, "y"), None)
 
 
 def _promoted(x: Any, y: Any) -> Array:

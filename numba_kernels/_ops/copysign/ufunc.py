@@ -18,7 +18,7 @@ from .kernels import FLOATING, SIGNED, UNSIGNED, ufunc_loop
 from .plan import result_dtype, sign_of
 from .ufunc_registry import binary_ufunc
 
-PYTHON_SCALARS = (bool, int, float)
+PYTHON_SCALARS = {bool: "bool", int: "int", float: "float"}
 _DOC = """Give the magnitude of x1 the sign of x2, element by element.
 
 The ufunc behind `numba_kernels.copysign`, with same-type loops for bool, the integers, float16,
