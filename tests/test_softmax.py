@@ -45,6 +45,12 @@ def test_lengths_around_the_vector_width(dtype, axis, rng):
         check_all_four(x * dtype.type(4), g, axis)
 
 
+@pytest.mark.parametrize("inner", [1, 2, 5])
+def test_several_whole_tiles_of_every_short_row(inner, rng):
+    for n in range(1, 34):
+        check_all_four(*random_values(rng, (2, 600, n, inner), np.dtype("f4")), 1)
+
+
 @each_strategy
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_each_strategy(shape, axis, kernels, dtype, rng, kernels_run, either_path):

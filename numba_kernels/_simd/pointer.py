@@ -112,9 +112,12 @@ as_words: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, f"int{8 * 
 as_int64: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, "int64"))
 as_float64: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, "float64"))
 as_int32: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, "int32"))
-#: The pointer, with vectors that fill that many registers.
+#: The pointer, with vectors that fill one register.
 one_register: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, registers=1))
-two_registers: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, registers=2))
+#: The pointer, with vectors of two registers but at most a cache line.
+within_a_line: Callable[[Pointer], Pointer] = traced(
+    lambda p: _retyped(p, registers=min(2, LINE_BYTES // target.current().register_bytes))
+)
 
 # Facts known at compile time. LLVM removes the branches that they rule out.
 itemsize: Callable[[Pointer], int] = traced(lambda p: p.kind.itemsize)

@@ -18,8 +18,8 @@ from ..._simd.pointer import (
     prefetch_vector,
     stack_buffer,
     stack_like,
-    two_registers,
     vector_width,
+    within_a_line,
 )
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.transpose import lanes_to_rows, rows_to_lanes
@@ -29,7 +29,8 @@ from ..spans import prefetch_boundary
 from .formula import STATISTICS, Formula, Group, Spans, Statistics, lowest
 from .sums import split_ones
 
-#: The elements in a tile, and the most slabs. Their count is a multiple of the lanes in any register.
+#: The elements in a tile, and the most slabs. Their count is a multiple of the lanes in a cache line,
+#: so that no whole vector reaches into the next element's slabs.
 TILE, MOST_SLABS, SLAB_MULTIPLE = 1024, 256, 16
 #: The longest row. Its terms are added plainly, in two sums.
 LONGEST_ROW = 32
@@ -103,7 +104,7 @@ def reduce_tiles(
     """A task is a tile."""
     results, first_input = window(out, stack_like(out.data, TILE)), window(a, stack_like(a.data, TILE))
     second_input, third_input = window(b, stack_like(b.data, TILE)), window(c, stack_like(c.data, TILE))
-    staging, like = stack_buffer(a.data, _BUFFER), two_registers(a.data)
+    staging, like = stack_buffer(a.data, _BUFFER), within_a_line(a.data)
     tile = Spans(stack_buffer(like, _BUFFER), stack_buffer(like, _BUFFER), stack_buffer(like, _BUFFER))
     # The terms, and then the results in their place.
     values, statistics = stack_buffer(like, _BUFFER), Statistics(stack_buffer(like, _STATISTICS), MOST_SLABS)

@@ -18,6 +18,8 @@ from .selection import Band, Layer
 #: For a tile's three buffers. A BLAS packs the weight again for each product, so a tile has at least the
 #: fewest rows, however wide they are.
 TILE_BYTES, FEWEST_ROWS, MOST_ROWS = 12 << 20, 256, 2048
+# A BLAS sums a product with a layer this small in one run, whose rounding error grows with the rows.
+_TINY_LAYER = 4096
 #: For the logits that the forward pass keeps, to save the backward pass one product in three.
 KEPT_BYTES = 32 << 20
 #: By item size: the promised error of a gradient, relative to its largest entry. Skipping gets half of it.
@@ -56,6 +58,7 @@ class Jobs:
         #: Whole cache lines, with room for the column of ones.
         self.hidden_pitch = (self.width * size // LINE_BYTES + 1) * LINE_BYTES // size
         rows = max(FEWEST_ROWS, TILE_BYTES // ((2 * self.hidden_pitch + n) * size))
+        rows = FEWEST_ROWS if n * self.width < _TINY_LAYER else rows
         self.rows = max(1, min(rows, MOST_ROWS, self.batch * frames * self.positions))
         self.most_kept = KEPT_BYTES // (n * size)
         self.first_floor = FIRST_FLOOR * TOLERANCE[size]
