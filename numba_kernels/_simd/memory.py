@@ -155,7 +155,7 @@ def store_whole(pointer: Pointer, lanes: Lanes, values: Vector | float) -> None:
 
 @traced
 def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streaming: bool) -> None:
-    """`store`, past the cache if `streaming` and otherwise asking for the lines that follow.
+    """`store`, past the cache if `streaming` and otherwise perhaps asking for the lines that follow.
 
     Use `aligned_vectors`, and end with `end_streaming`.
     """
@@ -164,7 +164,7 @@ def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streami
     boundary = min(LINE_BYTES, size)
 
     def cached() -> None:
-        for offset in range(0, size, LINE_BYTES):
+        for offset in range(0, size if target.current().prefetches_results else 0, LINE_BYTES):
             prefetch(skip_bytes(access.first, _RESULT_BYTES_AHEAD + offset))
         access.store_cached(bits)
 

@@ -66,7 +66,8 @@ def row_sum(
     for first in range(0, n, span):
         own, run = spans.after(first), splat(spans.a, 0.0)
         for lanes in vectors(own.a, min(span, n - first)):
-            prefetch_vector(own.a + (lanes.start + ahead))
+            if ahead:
+                prefetch_vector(own.a + (lanes.start + ahead))
             term = summand.term(which, own, lanes, peaks)
             if terms:
                 store_whole(terms + first, lanes, term)
@@ -94,6 +95,7 @@ def _write_row(
             store_result(goal, lanes, formula.background(), streaming)
             continue
         if ahead and not formula.has_peak():
+            prefetch_vector(spans.a + (lanes.start + ahead))
             prefetch_vector(spans.b + (lanes.start + ahead))
         term = load_whole(terms, lanes) if terms else formula.term(0, spans, lanes, factors.peak)
         store_result(goal, lanes, formula.result(spans, lanes, factors, term), streaming)
@@ -111,6 +113,8 @@ def reduce_rows(
     terms = stack_buffer(a.data, _TERMS_BUFFER)
     n, streams, no_terms = rows.n, streaming and not out.mover, pointer_like(terms, 0)
     keeps = formula.reuses_terms() and n <= _KEPT_TERMS and address_of(out.data) != 0
+    # The next block is fetched during the pass that takes longest: the exponentials, or else the stores.
+    ahead = rows.ahead if formula.has_peak() else 0
     mode = swap_float_mode(-1, flushing_bits())
     for first in range(start, stop, rows.block):
         count = min(rows.block, stop - first)
@@ -124,7 +128,7 @@ def reduce_rows(
                 kept = terms + row * n if keeps and which == 0 else no_terms
                 length = 0 if formula.skips(first + row) else live
                 statistics.sums(which)[row] = row_sum(
-                    formula, which, block.after(row * n), length, statistics.peaks[row], rows.ahead, kept
+                    formula, which, block.after(row * n), length, statistics.peaks[row], ahead, kept
                 )
         formula.finish(statistics, group, a, c)
         if not out.data:
