@@ -13,8 +13,11 @@ from ..._simd.lanes import aligned_vectors, vectors
 from ..._simd.memory import end_streaming, load, load_whole, splat, store_result, store_whole
 from ..._simd.pointer import (
     Pointer,
+    address_of,
+    holds_floats,
     itemsize,
     one_register,
+    pointer_like,
     prefetch_vector,
     stack_buffer,
     stack_like,
@@ -48,18 +51,24 @@ class Tiles(NamedTuple):
 
 
 @inline
-def _bring_in(tile: Pointer, staging: Pointer, source: Window, first: int, count: int, tiles: Tiles) -> None:
-    """tile[element * tiles.slabs + slab], for `count` slabs from `first`."""
+def _bring_in(
+    tile: Pointer, staging: Pointer, source: Window, first: int, count: int, tiles: Tiles
+) -> Pointer:
+    """tile[element * tiles.slabs + slab], for `count` slabs from `first`. Return where they were read."""
     size = tiles.n * tiles.inner
     values = source.read(first * size, count * size)
-    for lanes in vectors(staging, count * size):
-        prefetch_vector(values + (lanes.start + 2 * TILE))
-        store_whole(staging, lanes, load(values, lanes))
+    needs_widening = itemsize(values) != itemsize(tile) or not holds_floats(values)
+    if needs_widening or source.array.mover or first + count + 3 > tiles.outer:
+        for lanes in vectors(staging, count * size):
+            store_whole(staging, lanes, load(values, lanes))
+    else:  # a whole tile, with room after it for the elements too many
+        staging = pointer_like(staging, address_of(values))
     for element in range(0, size, 16 // itemsize(tile)):
         for slab in range(0, count, vector_width(one_register(tile))):
             rows_to_lanes(
                 tile + (element * tiles.slabs + slab), tiles.slabs, staging + (slab * size + element), size
             )
+    return values
 
 
 @inline
@@ -75,8 +84,10 @@ def _take_out(staging: Pointer, tile: Pointer, count: int, tiles: Tiles) -> None
 
 @inline
 def _reduce(
-    statistics: Statistics, formula: Formula, spans: Spans, terms: Pointer, group: Group, n: int
-) -> None:
+    statistics: Statistics, formula: Formula, spans: Spans, terms: Pointer, group: Group, n: int,
+    later_a: Pointer, later_b: Pointer,
+) -> None:  # fmt: skip
+    """As many elements are fetched from `later_a` and `later_b` as are summed."""
     for lanes in vectors(terms, group.size):
         peak = lowest(terms)
         for element in range(n if formula.has_peak() else 0):
@@ -86,6 +97,8 @@ def _reduce(
             even = odd = splat(terms, 0.0)
             ones, unit = splat(terms, -1.0), formula.unit(which)
             for element in range(n):
+                prefetch_vector(later_a + (lanes.start * n + element * vector_width(terms)))
+                prefetch_vector(later_b + (lanes.start * n + element * vector_width(terms)))
                 term = formula.term(which, spans.after(element * group.element_step), lanes, peak)
                 if formula.reuses_terms() and which == 0:
                     store_whole(terms + element * group.element_step, lanes, term)
@@ -112,15 +125,28 @@ def reduce_tiles(
     mode = swap_float_mode(-1, flushing_bits())
     for first in range(start * tiles.slabs, stop * tiles.slabs, tiles.slabs):
         count = min(tiles.slabs, tiles.outer - first)
-        _bring_in(tile.a, staging, first_input, first, count, tiles)
+        read_a = within_a_line(_bring_in(tile.a, staging, first_input, first, count, tiles))
+        read_b = pointer_like(read_a, address_of(read_a))
         if b.data:
-            _bring_in(tile.b, staging, second_input, first, count, tiles)
+            read_b = pointer_like(
+                read_a, address_of(_bring_in(tile.b, staging, second_input, first, count, tiles))
+            )
         if c.data:
             _bring_in(tile.c, staging, third_input, first, count, tiles)
         for column in range(tiles.inner):
             at = column * tiles.slabs
             group = Group(count, first * tiles.inner + column, tiles.inner, at, 1, pitch)
-            _reduce(statistics, formula, tile.after(at), values + at, group, tiles.n)
+            ahead = 2 * count * size + at * tiles.n
+            _reduce(
+                statistics,
+                formula,
+                tile.after(at),
+                values + at,
+                group,
+                tiles.n,
+                read_a + ahead,
+                read_b + ahead,
+            )
             formula.finish(statistics, group, contiguous(tile.a), contiguous(tile.c))
             if not out.data:
                 continue
