@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
+from numba_kernels._ops.index_select.scatter_plan import balance
+from numba_kernels._ops.index_select.selection import Selection
 
 from .support.numerics import (
     BFLOAT16,
@@ -179,6 +181,10 @@ def test_one_bad_index_among_many_is_found(place, either_path):
         (lambda: nk.index_select([], [0]), IndexError, "axis of length 0"),
         (lambda: nk.index_select([1, 2], [0], 1), np.exceptions.AxisError, "axis 1"),
         (lambda: nk.index_select_strided([1, 2], [0]), TypeError, "index must be an integer"),
+        (lambda: nk.index_select_strided(np.ones(2), 2), IndexError, r"must be in \[-2, 2\)"),
+        (lambda: nk.index_select_strided(np.ones(2), 2**63), IndexError, r"must be in \[-2, 2\)"),
+        (lambda: nk.index_select_strided(np.ones(2), 0, 1), np.exceptions.AxisError, "axis 1"),
+        (lambda: nk.index_select_strided(np.ones(2), 0, 64), np.exceptions.AxisError, "axis 64"),
         (lambda: nk.index_select_grad(np.array([2]), [0], [1.0]), TypeError, r"pass x\.shape"),
         (lambda: nk.index_select_grad((-1,), [0], [1.0]), ValueError, "x_shape"),
         (lambda: nk.index_select_grad(2, [0], [True]), TypeError, "out_grad must be"),
@@ -255,4 +261,19 @@ def test_each_scatter_path_clears_out(shape, picks, dtype, kernel, rng, kernels_
     index, g = (rng.zipf(1.3, picks) + 2) % shape[0] - shape[0], random_values(rng, (picks, shape[1]), dtype)
     out = nk.index_select_grad(shape, index, g, out=np.full(shape, np.nan, dtype))
     assert_same_bits(out, added_in_order(shape, index, g))
-    assert set(kernels_run) - {"make_keys"} == {kernel}
+    assert set(kernels_run) - {"make_keys", "balance"} == {kernel}
+
+
+@pytest.mark.parametrize("picks", [0, 1, 511, 512, 513, 99_999])
+@pytest.mark.parametrize("ranges", [2, 7])
+def test_a_scatter_is_cut_where_the_picks_lie(picks, ranges, rng):
+    n, bounds = 10**6, np.full(ranges + 1, -1)
+    index = (n * rng.random(picks) ** 3).astype(np.int64)
+    selection = Selection(n, picks, 1, 1, 1, 1)
+    arguments = {"bounds": bounds, "index": index - n, "ranges": ranges, "selection": selection}
+    balance.job(1, 0, clear=False, **arguments)()
+    assert (bounds[0], bounds[-1]) == (0, n)
+    assert np.histogram(index, bounds)[0].max() <= 1.3 * picks / ranges + 1
+    balance.job(1, 0, clear=True, **arguments)()
+    costs = 2 * np.histogram(index, bounds)[0] + np.diff(bounds)
+    assert costs.max() <= 1.1 * costs.mean()

@@ -42,6 +42,7 @@ def _build() -> np.ufunc:
     return ufunc
 
 
+@cache
 def build_ufunc() -> np.ufunc:
     """The one ufunc object, built on first use."""
     with compiling():
@@ -68,8 +69,15 @@ def _dtypes_in(operand: Any) -> list[Any]:
     return [getattr(dtype, "numpy_dtype", dtype) for dtype in found]
 
 
+def _needs_no_cast(x: Any, y: Any, out: Any) -> bool:
+    is_plain = type(x) is type(y) is type(out) is np.ndarray
+    return is_plain and x.dtype == y.dtype == out.dtype and x.dtype.char in _TYPE_CODES
+
+
 def through_ufunc(x: Any, y: Any, out: Any, options: dict[str, Any]) -> Any:
     """Call the ufunc, with a `y` that makes its same-type loops give `copysign`'s result."""
+    if options.keys() == {"where"} and _needs_no_cast(x, y, out):
+        return build_ufunc()(x, y, out, **options)
     x, y = _as_operand(x, "x"), _as_operand(y, "y")
     x_dtypes, y_dtypes = _dtypes_in(x), _dtypes_in(y)
     x_kinds, y_kinds = ({getattr(d, "kind", "O") for d in dtypes} for dtypes in (x_dtypes, y_dtypes))

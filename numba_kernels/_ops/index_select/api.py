@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core.arguments import as_array, as_axis, as_integer_array, as_shape
@@ -97,6 +98,11 @@ def index_select_strided(x: ArrayLike, index: int, axis: int = 0) -> Array:
     >>> nk.index_select_strided([[1, 2], [3, 4]], -1, axis=1)
     array([2, 4])
     """
+    if type(x) is np.ndarray and type(index) is type(axis) is int and axis >= 0:
+        try:
+            return slice_at(x, index, axis)
+        except (IndexError, OverflowError):
+            pass  # the checks below say what is wrong
     x = as_array(x, "x")
     axis = as_axis(axis, x.ndim)
     return slice_at(x, as_position(index, x.shape[axis]), axis)

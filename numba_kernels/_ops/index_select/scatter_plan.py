@@ -11,9 +11,13 @@ import numpy as np
 from ..._core.dtypes import FLOAT32, INT64, Array, DType, is_float
 from ..._core.layout import Layout
 from ..._runtime import memory, threads
-from ..._runtime.kernels import Job
+from ..._runtime.kernels import Job, kernel
+from ..._simd.lanes import vectors
+from ..._simd.memory import load
+from ..._simd.pointer import Pointer, stack_buffer_64
+from ..._simd.vector import count_lanes
 from .scatter import SORTED_PART, Cuts, make_keys, scatter_by_destination, scatter_sorted
-from .selection import plan_selection
+from .selection import Selection, plan_selection, wrapped
 
 # Long rows are cut into parts of this many bytes, which no skew can unbalance.
 _PART_BYTES = 8192
@@ -21,20 +25,32 @@ _PART_BYTES = 8192
 _CACHED_BYTES = 256 << 10
 # From this length, sorting the picks costs little beside moving their rows.
 _LONG_ROW_BYTES = 512
-_SAMPLES = 1024
+_SAMPLES = 512
 
 
-def _balanced_bounds(picks: Array, n: int, ranges: int, row_weight: float) -> Array:
-    """Cut [0, n) into ranges of about equal cost, judged from a sample of the picks.
+@kernel
+def balance(
+    start: int, stop: int, bounds: Pointer, index: Pointer, ranges: int, clear: bool, selection: Selection
+) -> None:
+    """Cut [0, n) into ranges of about equal cost, judged from a sample of the picks. It is one task.
 
-    A pick costs 1 and a destination `row_weight`, whether or not it is picked.
+    A pick costs 2, and a destination that is cleared 1.
     """
     # An odd step, so that indices which alternate are all seen.
-    sample = np.sort(picks.reshape(-1)[:: picks.size // _SAMPLES | 1] % np.int64(n))
-    places = np.append(sample, n)
-    cost = np.arange(places.size) * (picks.size / max(sample.size, 1)) + places * row_weight
-    cuts = np.interp(np.arange(1, ranges) * (cost[-1] / ranges), np.append(0, cost), np.append(0, places))
-    return np.array([0, *np.sort(np.clip(cuts.astype(INT64), 0, n)), n], INT64)
+    sample, step, n = stack_buffer_64(index, _SAMPLES), (selection.picks // _SAMPLES + 1) | 1, selection.n
+    count = (selection.picks + step - 1) // step
+    for k in range(count):
+        sample[k] = wrapped(index[k * step], n)
+    bounds[0], bounds[ranges] = 0, n
+    for cut in range(1, ranges):
+        low, high, beyond = bounds[cut - 1], n, (2 * count * step + clear * n) // ranges * (ranges - cut)
+        while low < high:
+            middle = (low + high) >> 1
+            cost = clear * (n - middle)
+            for lanes in vectors(sample, count):
+                cost += 2 * step * count_lanes(load(sample, lanes) > middle)
+            low, high = (middle + 1, high) if cost > beyond else (low, middle)
+        bounds[cut] = low
 
 
 def plan_scatter(
@@ -66,9 +82,13 @@ def plan_scatter(
         shared |= {"keys": INT64, "streaming": ..., "accumulate": accumulate, "bits": bits}
     else:
         shared |= {"index": index, "scratch": wide}
-    kernel, has_scratch = scatter_sorted if sorts else scatter_by_destination, is_narrow and not sorts
+    adding, has_scratch = scatter_sorted if sorts else scatter_by_destination, is_narrow and not sorts
     keyed = sorts and make_keys.job(picks, 16 * picks, keys=INT64, index=index, n=n, bits=bits)
     is_divisible = not span and (sorts or selection.width > 1 or n * size > _CACHED_BYTES)
+    is_divisible &= work >= threads.THREADED_WORK
+    balanced: Any = is_divisible and balance.job(
+        1, 0, bounds=INT64, index=index, ranges=..., clear=..., selection=selection
+    )
 
     @cache
     def cut_for(count: int) -> tuple[Job, int, int]:
@@ -78,14 +98,16 @@ def plan_scatter(
             ranges = 8 * count if sorts else count  # unless they are sorted, each range reads every index
         stretches = min(groups, (2 if has_scratch else 16) * count if count > 1 else 1)
         bounds: Any = INT64
-        job = kernel.job(stretches * ranges, work, **shared, cuts=Cuts(stretches, ranges, bounds))
+        job = adding.job(stretches * ranges, work, **shared, cuts=Cuts(stretches, ranges, bounds))
         return job, stretches, ranges
 
     whole = span and np.array(span, INT64)
 
     def scatter(table: Array, picked: Array, indices: Array, clear: bool, streaming: bool) -> None:
         job, stretches, ranges = cut_for(threads.threads_for(work))
-        bounds = whole if ranges == 1 else _balanced_bounds(indices, n, ranges, 0.5 if clear else 0.0)
+        bounds = whole
+        if ranges > 1:
+            balanced(bounds := np.empty(ranges + 1, INT64), indices, ranges, clear)
         if keyed:
             keyed(keys := memory.allocate((picks,), INT64), indices)
             keys.sort()

@@ -25,6 +25,7 @@ from .selection import selected_order, selected_shape
 _INTERLEAVED_SLAB, _STAGED = 256, 1024
 _STAGING_BUFFER = _STAGED + 2 * _INTERLEAVED_SLAB
 _ZERO = np.zeros(1, np.int64)
+_WHOLE_AXES: list[Any] = [(slice(None),) * count for count in range(64)]
 
 
 class Embedding(NamedTuple):
@@ -103,8 +104,7 @@ def interleaved_tasks(size: int) -> int:
 
 
 def slice_at(x: Array, position: int, axis: int) -> Array:
-    index: Any = (*[slice(None)] * axis, position, ...)
-    view: Array = x[index]
+    view: Array = x[_WHOLE_AXES[axis] + (position, ...)]
     return view
 
 
