@@ -102,7 +102,7 @@ def test_any_out_gets_the_same_bits(op, form, rng, either_path):
 
 @every_op_with_out
 @pytest.mark.parametrize("form", [np.copy, awkward.unaligned], ids=lambda form: form.__name__)
-@pytest.mark.parametrize(("rows", "n"), [(5, 1031), (200, 3)])
+@pytest.mark.parametrize(("rows", "n"), [(5, 1031), (50, 101), (200, 3)])
 def test_streaming_stores_get_the_same_bits(op, form, rows, n, rng, all_large, either_path):
     arguments = op.arguments(rng, rows=rows, n=n)
     expected = op.call(arguments)

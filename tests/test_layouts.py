@@ -6,6 +6,7 @@ import pytest
 import numba_kernels as nk
 from numba_kernels._core.layout import Layout
 from numba_kernels._core.operand import operand
+from numba_kernels._core.reduction import panels
 
 from .support.numerics import assert_close, assert_same_bits, peak_bytes, random_values
 
@@ -132,3 +133,16 @@ def test_views_are_not_copied(axis, rng):
     y, g, out = x[:, 1:], np.asfortranarray(g[:, 1:]), np.empty((700, 899), "f4")
     for call in (lambda: nk.softmax_grad(y, g, axis, out=out), lambda: nk.copysign(y, g, out)):
         assert peak_bytes(call) < 0.02 * out.nbytes
+
+
+@pytest.mark.parametrize("inner", [63, 64, 65])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_a_panel_gathered_once_or_in_each_pass_has_the_bits_of_a_copy(inner, dtype, rng, either_path):
+    assert 64 * 64 == panels._GATHERED
+    x = random_values(rng, (17, 64, inner + 1), dtype)[..., 1:]
+    labels = rng.integers(0, 64, (17, inner))
+    assert_same_bits(
+        nk.cross_entropy_and_grad(x, labels, 1)[1], nk.cross_entropy_and_grad(x.copy(), labels, 1)[1]
+    )
+    expected = nk.softmax(x.copy(), 1)
+    assert_same_bits(nk.softmax(x, 1, out=x), expected)

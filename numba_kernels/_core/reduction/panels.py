@@ -18,13 +18,15 @@ from ..._simd.memory import end_streaming, load, load_whole, splat, store, store
 from ..._simd.pointer import Pointer, prefetch_vector, stack_buffer, stack_like
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import maximum, select
-from ..operand import Operand, window
+from ..operand import Operand, Window, contiguous, window
 from ..spans import fill
 from .formula import STATISTICS, Formula, Group, Inputs, Statistics, lowest
 from .sums import RUN, carry, settle, split_ones
 
 PANEL_WIDTH = 1024
 _STATISTICS = STATISTICS * PANEL_WIDTH
+# A strided panel of up to this many elements is gathered once, and not in each pass.
+_GATHERED = 4096
 #: Rows that are cut into sections take two jobs, with `merge_sections` between them.
 REDUCE, FINISH = 1, 2
 
@@ -136,9 +138,9 @@ def reduce_panels(
 ) -> None:  # fmt: skip
     """A task is a panel: (outer, section, columns). `partials` is (outer, sections, 2, inner)."""
     results = window(out, stack_like(out.data, PANEL_WIDTH))
-    first_input = window(a, stack_like(a.data, PANEL_WIDTH))
+    first_input = window(a, stack_like(a.data, _GATHERED))
     second_input = window(b, stack_like(b.data, PANEL_WIDTH))
-    inputs = Inputs(first_input, second_input, window(c, stack_like(c.data, PANEL_WIDTH)))
+    third_input = window(c, stack_like(c.data, PANEL_WIDTH))
     statistics = Statistics(stack_buffer(a.data, _STATISTICS), PANEL_WIDTH)
     n, inner, peaks, streams = panels.n, panels.inner, statistics.peaks, streaming and not out.mover
     sections, across = (n + panels.section - 1) // panels.section, (inner + PANEL_WIDTH - 1) // PANEL_WIDTH
@@ -150,6 +152,10 @@ def reduce_panels(
         columns, corner = min(PANEL_WIDTH, inner - column), outer * n * inner + column
         end = corner + (min(first + panels.section, n) - 1) * inner + columns
         panel = Panel(corner + first * inner, end, panels.fold * inner, panels.fold * columns, columns)
+        own = first_input
+        if a.mover and across == 1 and end - panel.begin <= _GATHERED:
+            own = Window(contiguous(own.read(panel.begin, end - panel.begin) + -panel.begin), own.buffer)
+        inputs = Inputs(own, second_input, third_input)
         if panels.phases & REDUCE:
             if formula.has_peak():
                 _panel_peaks(peaks, formula, inputs, panel)

@@ -9,8 +9,10 @@ from ..._runtime.kernels import kernel
 from ..._simd.lanes import aligned_vectors, vectors
 from ..._simd.memory import end_streaming, load_whole, splat, store_result, store_whole
 from ..._simd.pointer import (
+    LINE_BYTES,
     Pointer,
     address_of,
+    itemsize,
     pointer_like,
     prefetch_vector,
     stack_buffer,
@@ -20,7 +22,7 @@ from ..._simd.pointer import (
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import count_lanes, lane_max, lane_sum, maximum
 from ..operand import WINDOW, Operand, window
-from ..spans import clear_span, prefetch_boundary
+from ..spans import clear_span, copy_span, prefetch_boundary
 from .formula import STATISTICS, Factors, Formula, Group, Inputs, Spans, Statistics, Summand, lowest
 from .sums import RUN, carry, settle, split_ones
 
@@ -113,6 +115,9 @@ def reduce_rows(
     terms = stack_buffer(a.data, _TERMS_BUFFER)
     n, streams, no_terms = rows.n, streaming and not out.mover, pointer_like(terms, 0)
     keeps = formula.reuses_terms() and n <= _KEPT_TERMS and address_of(out.data) != 0
+    # Partial cache lines cannot be streamed, so a block of rows that would have many goes as one span.
+    stages = streams and rows.block >= 4 and (n * itemsize(out.data) | address_of(out.data)) % LINE_BYTES != 0
+    direct = streams and not stages
     # The next block is fetched during the pass that takes longest: the exponentials, or else the stores.
     ahead = rows.ahead if formula.has_peak() else 0
     mode = swap_float_mode(-1, flushing_bits())
@@ -136,19 +141,23 @@ def reduce_rows(
         for column in range(0, n, rows.widest):
             width = min(rows.widest, n - column)
             goals = results.place(first * n + column, (count - 1) * n + width)
+            goals = results.buffer if stages else goals
             for row in range(count):
                 goal, spans, factors = goals + row * n, block.after(row * n + column), statistics.of_row(row)
                 if formula.skips(first + row):
-                    clear_span(goal, width, streams)
+                    clear_span(goal, width, direct)
                     continue
-                if streams:
+                if direct:
                     prefetch_boundary(goal + rows.block * n)
                 left, own_terms = live - column, terms + (row * n + column)
                 if keeps:  # two loops, each without the other's branch
-                    _write_row(goal, width, formula, spans, factors, own_terms, left, 0, streams)
+                    _write_row(goal, width, formula, spans, factors, own_terms, left, 0, direct)
                 else:
-                    _write_row(goal, width, formula, spans, factors, no_terms, left, rows.ahead, streams)
+                    _write_row(goal, width, formula, spans, factors, no_terms, left, rows.ahead, direct)
             results.write(first * n + column, (count - 1) * n + width)
+        if stages:
+            prefetch_boundary(out.data + (first + 2 * count) * n)
+            copy_span(out.data + first * n, results.buffer, count * n, True)
         formula.amend(statistics, group, out)
     swap_float_mode(0, mode)
     end_streaming(streams)

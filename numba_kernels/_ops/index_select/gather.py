@@ -5,9 +5,12 @@ from __future__ import annotations
 from ..._core.spans import copy_run
 from ..._runtime.kernels import kernel
 from ..._simd.lanes import aligned_vectors
-from ..._simd.memory import end_streaming, load, store_result
+from ..._simd.memory import copy_short, end_streaming, load, store_result
 from ..._simd.pointer import Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
 from .selection import ROWS_AHEAD, Selection, Side, wrapped
+
+# Asking early for the short rows of a table this small costs more than it saves.
+_CACHED_BYTES = 8 << 20
 
 
 @kernel
@@ -26,15 +29,23 @@ def gather(
         width = selection.width_of(group)
         if selection.width == 1:
             following = table.slab(selection, group + 1).data
-            for i in range(first, last):
+            for i in range(first, last - 3, 4):
                 prefetch(skip_bytes(following, i * stride))
+                a, b = source.row(wrapped(index[i], n))[0], source.row(wrapped(index[i + 1], n))[0]
+                c, d = source.row(wrapped(index[i + 2], n))[0], source.row(wrapped(index[i + 3], n))[0]
+                rows.row(i)[0], rows.row(i + 1)[0], rows.row(i + 2)[0], rows.row(i + 3)[0] = a, b, c, d
+            for i in range(last - (last - first) % 4, last):
                 rows.row(i)[0] = source.row(wrapped(index[i], n))[0]
             continue
-        is_long = source.has_contiguous_rows() and rows.has_contiguous_rows() and width * size > 128
+        is_contiguous = source.has_contiguous_rows() and rows.has_contiguous_rows()
+        if is_contiguous and width * size <= 32 and abs(n * source.step) <= _CACHED_BYTES:
+            for i in range(first, last):
+                copy_short(rows.row(i), source.row(wrapped(index[i], n)), width * size)
+            continue
         for i in range(first, last):
             row, goal = source.row(wrapped(index[i], n)), rows.row(i)
             later = source.row(wrapped(index[min(i + ahead, picks - 1)], n))
-            if is_long:
+            if is_contiguous and width * size > 128:
                 for lanes in aligned_vectors(goal, width):
                     prefetch_vector(later + lanes.start)
                     store_result(goal, lanes, load(row, lanes), streaming)
