@@ -86,6 +86,8 @@ class Layout(NamedTuple):
 
     def maker(self, memory: bytes | None = None) -> Callable[[], Array]:
         """The quickest way to new arrays of this layout: on `memory`, or else dense and uninitialised."""
+        if memory is None and self.nbytes and self.strides == dense(self.shape, self.dtype).strides:
+            return partial(np.empty, self.shape, self.dtype)
         make: Any = np.ndarray
         return partial(make, self.shape, self.dtype, memory, 0, self.strides)
 

@@ -76,8 +76,8 @@ def _needs_no_cast(x: Any, y: Any, out: Any) -> bool:
 
 def through_ufunc(x: Any, y: Any, out: Any, options: dict[str, Any]) -> Any:
     """Call the ufunc, with a `y` that makes its same-type loops give `copysign`'s result."""
-    if options.keys() == {"where"} and _needs_no_cast(x, y, out):
-        return build_ufunc()(x, y, out, **options)
+    if len(options) == 1 and "where" in options and _needs_no_cast(x, y, out):
+        return build_ufunc()(x, y, out, where=options["where"])
     x, y = _as_operand(x, "x"), _as_operand(y, "y")
     x_dtypes, y_dtypes = _dtypes_in(x), _dtypes_in(y)
     x_kinds, y_kinds = ({getattr(d, "kind", "O") for d in dtypes} for dtypes in (x_dtypes, y_dtypes))

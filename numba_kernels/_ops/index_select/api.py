@@ -100,7 +100,7 @@ def index_select_strided(x: ArrayLike, index: int, axis: int = 0) -> Array:
     """
     if type(x) is np.ndarray and type(index) is type(axis) is int and axis >= 0:
         try:
-            return slice_at(x, index, axis)
+            return slice_at(x, index, axis) if axis else x[index, ...]
         except (IndexError, OverflowError):
             pass  # the checks below say what is wrong
     x = as_array(x, "x")
