@@ -5,7 +5,7 @@ An entry is a contender's name, with one of these modes after a slash:
     out          into an array that it is given
     one thread   with its threads turned off
     without      without the case's options
-    copied       after copying every array to C order and native bytes
+    copied       after copying every array to C order and native bytes, if one needs that
     fancy        the contender's function `<op>_fancy`
     unfused      the contender's function `<op>_unfused`
     products     only the matrix products that its call makes
@@ -41,13 +41,15 @@ def is_serial(case, entry):
 
 
 def _in_c_order(value):
-    if not isinstance(value, np.ndarray):
+    if not isinstance(value, np.ndarray) or (value.flags.c_contiguous and value.dtype.isnative):
         return value
     return np.ascontiguousarray(value, value.dtype.newbyteorder("="))
 
 
 def _after_copying(prepare, arguments, options):
     function, out = prepare.function, options.get("out")
+    if all(_in_c_order(value) is value for value in (*arguments, out)):
+        return None
     if out is None or out.flags.c_contiguous:
         return lambda: function(*map(_in_c_order, arguments), **options)
 

@@ -81,9 +81,15 @@ def overview(raced):
 
 
 def losses(raced):
+    def part(group, found):
+        if group in LARGE or len(found) <= 10:
+            return f"### {GROUPS[group]}\n\n{table(found)}"
+        span = f"{len(found)} cases, from {times(found[0].ratio)} to {times(found[-1].ratio)}"
+        return f"### {GROUPS[group]}\n\n<details><summary>{span}</summary>\n\n{table(found)}\n\n</details>"
+
     lost = sorted((outcome for outcome in raced if outcome.ratio < 1), key=lambda outcome: outcome.ratio)
     by_group = {group: [o for o in lost if o.record["group"] == group] for group in GROUPS}
-    parts = [f"### {GROUPS[group]}\n\n{table(found)}" for group, found in by_group.items() if found]
+    parts = [part(group, found) for group, found in by_group.items() if found]
     return "\n\n".join(parts) or "No peer won a case in this run."
 
 

@@ -1,7 +1,6 @@
 """What a run prints: a plain table for each group."""
 
 from . import results
-from .calls import contender_of
 from .contenders import OURS
 from .measure import IDLE_SECONDS
 from .text import duration, mebibytes, plain_table, spread, times
@@ -41,7 +40,7 @@ def _notes(record):
     notes = [
         f"{entry} {problem}"
         for entry, problem in record["problems"].items()
-        if problem not in expected or (contender_of(entry) in OURS and record["turns"])
+        if problem not in expected or (entry in OURS and record["turns"])
     ]
     if record["group"] == "yours":
         notes += [f"{entry} {duration(results.seconds(record, entry))}" for entry in record["turns"]]
