@@ -299,8 +299,9 @@ def test_release_memory_frees_idle_buffers_and_spares_results(all_large):
 @on_linux
 def test_the_system_is_offered_idle_pages_only(all_large, monkeypatch):
     """Here it takes them at once, which would wipe a result that still used them."""
+    assert memory._MADV_FREE == 8  # Linux's number
     all_large()
-    monkeypatch.setattr("mmap.MADV_FREE", memory.mmap.MADV_DONTNEED)
+    monkeypatch.setattr(memory, "_MADV_FREE", memory.mmap.MADV_DONTNEED)
     view = filled(1, 5 * MIB)[1:]
     assert (view == 1).all()
     del view

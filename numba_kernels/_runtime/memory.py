@@ -25,6 +25,8 @@ from numpy.typing import NDArray
 LARGE_BYTES = 32 << 20
 HUGE_PAGE = 2 << 20
 _SETTING = "NUMBA_KERNELS_RECYCLE_MB"
+# A Python built against old Linux headers, such as conda's, lacks the name.
+_MADV_FREE = getattr(mmap, "MADV_FREE", 8 if sys.platform == "linux" else 0)
 
 
 @cache
@@ -54,8 +56,8 @@ class _Buffer:
         This is made of built-ins alone: Python would swallow a Ctrl-C that arrived in its own code here.
         """
         steps: list[Callable[[], object]] = [self.in_use.release]
-        if hasattr(mmap, "MADV_FREE"):
-            steps.insert(0, partial(_madvise(), self.address, self.size & -HUGE_PAGE, mmap.MADV_FREE))
+        if _MADV_FREE:
+            steps.insert(0, partial(_madvise(), self.address, self.size & -HUGE_PAGE, _MADV_FREE))
         return partial(next, zip(*[iter(step, self) for step in steps], strict=True))
 
 
