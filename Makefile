@@ -4,11 +4,12 @@ KERNEL_TESTS = $(patsubst %,tests/test_%.py,simd copysign index_select softmax c
 .PHONY: demo test lint test-generic test-huge test-long test-aarch64 notebooks bench bench-smoke report
 
 # Each environment is made on first use, and again when the dependencies change.
+# The peers hold far more modules than are ever imported, and byte-compiling them all takes minutes.
 .venv-demo/ready: INSTALL = -e . scipy
 .venv/ready: INSTALL = -e ".[bench]"
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet $(INSTALL)
+	$*/bin/python -m pip install --quiet --no-compile $(INSTALL)
 	touch $@
 
 demo: .venv-demo/ready
