@@ -4,7 +4,8 @@ KERNEL_TESTS = $(patsubst %,tests/test_%.py,simd copysign index_select softmax c
 .PHONY: demo test lint test-generic test-huge test-long test-aarch64 notebooks bench bench-smoke report
 
 # Each environment is made on first use, and again when the dependencies change.
-# The peers hold far more modules than are ever imported, and byte-compiling them all takes minutes.
+# Byte-compiling all the peers' modules takes minutes, so Python is left to do it for those it imports.
+unexport PYTHONDONTWRITEBYTECODE
 .venv-demo/ready: INSTALL = -e . scipy
 .venv/ready: INSTALL = -e ".[bench]"
 %/ready: pyproject.toml
