@@ -1,9 +1,12 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from numba_kernels._compiler import target
+from numba_kernels._core import destination
 from numba_kernels._runtime import memory
 from numba_kernels._runtime.kernels import Kernel
 
@@ -31,10 +34,12 @@ def either_path(request, monkeypatch):
 
 @pytest.fixture
 def all_large(monkeypatch):
-    """Call this to have every result count as large: recycled, or written past the cache."""
+    """Call this to have every result count as large: recycled, or written past the cache on any processor."""
 
     def start():
         monkeypatch.setattr(memory, "LARGE_BYTES", 1)
+        bypassing = replace(target.current(), bypass_pays=True)
+        monkeypatch.setattr(destination, "current_target", lambda: bypassing)
         forget_plans()
 
     yield start

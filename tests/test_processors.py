@@ -1,6 +1,11 @@
 """Code generation for other processors. `make test-generic` also runs the kernels on the baseline one."""
 
+import numpy as np
 import pytest
+
+from numba_kernels._compiler import target
+from numba_kernels._core import destination
+from numba_kernels._core.dtypes import Description
 
 from .support.processes import run_code
 
@@ -53,3 +58,23 @@ def test_the_vector_layer_compiles_for(triple, cpu, features, instructions):
     assembly = run_code(CROSS_COMPILE.format(triple, cpu, features))
     assert [name for name in instructions if name not in assembly] == []
     assert [symbol for symbol in ("__extendhfsf2", "__truncsfhf2", "__gnu_h2f") if symbol in assembly] == []
+
+
+@pytest.mark.parametrize(
+    ("features", "bypasses"),
+    [
+        ("+avx,+avx512f,+avx512bw,+avx512vl,-avx512vbmi", False),
+        ("+avx,+avx512f,+avx512bw,+avx512vl,+avx512vbmi", True),
+        ("+avx,+avx2,-avx512vbmi", True),
+    ],
+    ids=["Skylake", "Ice Lake", "AVX2"],
+)
+def test_large_results_bypass_the_cache_except_on_skylake(features, bypasses, all_large, monkeypatch):
+    all_large()
+    monkeypatch.setattr(destination, "current_target", lambda: target.describe("x86_64", features))
+    out = np.empty(1024)
+    result = Description(out.shape, out.dtype)
+    assert destination.Destination(destination.checked_out(out), result, ()).take(out)[1] is bypasses
+    recycling = destination.Destination(None, result, (0,))
+    recycling.take(None)
+    assert recycling.take(None)[1] is bypasses

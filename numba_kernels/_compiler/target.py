@@ -22,6 +22,8 @@ class Target:
     masked_bytes: int | None
     #: Asking early for a result's cache lines gains 5 to 20% on a Xeon, and loses up to 12% on an EPYC.
     prefetches_results: bool = True
+    #: Stores past the cache gain nothing on a Xeon of the Skylake family, and lose up to 28%.
+    bypass_pays: bool = True
 
     @property
     def vector_registers(self) -> int:
@@ -36,7 +38,8 @@ def describe(triple: str, features: str) -> Target:
         return Target("NEON", False, 16, True, None)
     is_intel = "sse4a" not in enabled  # only AMD has that
     if {"avx512f", "avx512bw", "avx512vl"} <= enabled:
-        return Target("AVX-512", True, 64, True, 1, is_intel)
+        is_skylake = "avx512vbmi" not in enabled  # every later design has that
+        return Target("AVX-512", True, 64, True, 1, is_intel, not is_skylake)
     if "avx" in enabled:
         return Target("AVX2" if "avx2" in enabled else "AVX", True, 32, "f16c" in enabled, 4, is_intel)
     return Target("128-bit baseline", triple.startswith("x86_64"), 16, False, None)

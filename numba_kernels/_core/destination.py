@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler.target import current as current_target
 from .._runtime import memory
 from .arguments import check_shape, is_masked
 from .dtypes import Array, Description, Shape
@@ -80,11 +81,12 @@ class Destination:
             zeros=pages is not None,
             recycle=recycle,
         )
-        self._is_cold = self._is_large and all(a.place == APART for a in in_place)
+        self._may_bypass = self._is_large and current_target().bypass_pays
+        self._is_cold = self._may_bypass and all(a.place == APART for a in in_place)
         self._new = layout.maker()
 
     def take(self, out: Any) -> tuple[Array, bool, bool]:
-        """(the array, whether it is in no cache, so that stores should bypass them, whether it is all zeros).
+        """(the array, whether stores should bypass the caches, whether it is all zeros).
 
         Fresh pages, which the system zeroes as they are first touched, and in-place rows are in cache.
         """
@@ -95,7 +97,8 @@ class Destination:
                 return self._new(), False, False
             except MemoryError:
                 pass  # `obtain` gives idle memory back and tries again
-        return self._obtain()
+        array, is_cold, is_zero = self._obtain()
+        return array, is_cold and self._may_bypass, is_zero
 
     def filled_by(self, write: Callable[..., object]) -> Callable[..., Array]:
         """The plan `(out, *rest)` that calls `write(array, is_cold, *rest)` and returns the result."""

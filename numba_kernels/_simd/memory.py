@@ -183,6 +183,12 @@ def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streami
 
 
 @traced
+def bypass_pays() -> bool:
+    """Whether this processor writes memory that is in no cache faster with `streaming`."""
+    return target.current().bypass_pays
+
+
+@traced
 def end_streaming(streaming: Any) -> None:
     """Make streamed stores visible to other threads, which ordinary synchronisation need not do."""
     builder = streaming.builder

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._compiler.functions import inline
 from ..._runtime.memory import LARGE_BYTES
+from ..._simd.memory import bypass_pays
 from ..._simd.pointer import Pointer, address_of
 from .arrays import data_of
 from .calls import glue, glue_unless_none
@@ -32,14 +33,14 @@ def _may_overlap_itself(axes: Pointer, itemsize: int) -> bool:
 
 @inline
 def _judge(out: View, inputs: tuple[View, ...], in_place: int) -> tuple[bool, bool]:
-    """(whether a kernel may write `out`, whether it is in no cache)"""
+    """(whether a kernel may write `out`, whether stores should bypass the caches)"""
     is_usable, is_cold = out.is_dense, out.size * out.itemsize >= LARGE_BYTES
     for place in range(len(inputs)):
         own = inputs[place]
         if max(own.low, out.low) < min(own.high, out.high):
             is_same = own.is_dense and own.low == out.low and own.high == out.high and own.size == out.size
             is_usable, is_cold = is_usable and is_same and place < in_place, False
-    return is_usable, is_usable and is_cold
+    return is_usable, is_usable and is_cold and bypass_pays()
 
 
 @glue_unless_none(lambda out, shape, dtype, inputs, in_place: (np.empty(shape, dtype), False))
