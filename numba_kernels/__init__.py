@@ -55,9 +55,11 @@ __all__ = [
 
 # Pickles then name this module and not a private one, which may move, and which two threads that
 # unpickle at once could each find half imported.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
-_refuse_the_rest(map(globals().__getitem__, __all__))
+_functions = [globals()[_name] for _name in __all__]
+for _function in _functions:
+    _function.__module__ = __name__
+_refuse_the_rest(_functions)
+del _function, _functions  # Numba would know a function by whichever name it found
 
 if _TYPE_CHECKING:
     from . import reference as reference

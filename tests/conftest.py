@@ -1,16 +1,14 @@
 import os
-from dataclasses import replace
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from numba_kernels._compiler import target
-from numba_kernels._core import destination
-from numba_kernels._runtime import memory
-from numba_kernels._runtime.kernels import Kernel
+import numba_kernels as nk
+from numba_kernels._runtime import settings as thresholds
 
-from .support.ops import forget_plans, set_threaded_work
+from .support.ops import SERIAL, THREADED
 
 # A first example may compile, so there is no deadline.
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -24,42 +22,40 @@ def rng():
     return np.random.default_rng(20240229)
 
 
-@pytest.fixture(params=["serial", "threaded"])
-def either_path(request, monkeypatch):
+@pytest.fixture
+def change_settings():
+    """Call this with fields of the settings record, which then hold until the test ends."""
+    with ExitStack() as stack:
+        yield lambda **fields: stack.enter_context(thresholds.changed(**fields))
+
+
+@pytest.fixture(params=[SERIAL, THREADED], ids=["serial", "threaded"])
+def either_path(request, change_settings):
     """Run a test once without threads, and once with them however small its arrays are."""
-    set_threaded_work(1 if request.param == "threaded" else 1 << 62, monkeypatch.setattr)
-    yield
-    forget_plans()
+    change_settings(**request.param)
 
 
 @pytest.fixture
-def all_large(monkeypatch):
+def all_large(change_settings):
     """Call this to have every result count as large: recycled, or written past the cache on any processor."""
+    yield lambda: change_settings(large_bytes=1, bypasses=True)
+    nk.release_memory()
 
-    def start():
-        monkeypatch.setattr(memory, "LARGE_BYTES", 1)
-        bypassing = replace(target.current(), bypass_pays=True)
-        monkeypatch.setattr(destination, "current_target", lambda: bypassing)
-        forget_plans()
 
-    yield start
-    forget_plans()
-    memory.release_memory()
+class Reported:
+    """The kernels that have run. Planners, checks of values and bookkeeping are left out."""
+
+    def __iter__(self):
+        hidden = ("plan_", "count_", "move_window", "lay_out", "add_losses")
+        return (name for name in thresholds.reported if not name.startswith(hidden))
+
+    def __getitem__(self, place):
+        return list(self)[place]
 
 
 @pytest.fixture
-def kernels_run(monkeypatch):
-    """The kernels that have run, to prove that a path was taken. Checks of values are left out."""
-    names, plain_job = [], Kernel.job
-
-    def recording_job(kernel, *args, **arguments):
-        job, name = plain_job(kernel, *args, **arguments), kernel.function.__name__
-        if name == "apply_elementwise":
-            name = type(arguments["formula"]).__name__
-        is_bookkeeping = name.startswith("count_") or name in ("lay_out", "add_losses")
-        return job if is_bookkeeping else lambda *values: (names.append(name), job(*values))[1]
-
-    monkeypatch.setattr(Kernel, "job", recording_job)
-    forget_plans()
-    yield names
-    forget_plans()
+def kernels_run(change_settings):
+    """To prove that a path was taken."""
+    thresholds.reported.clear()
+    change_settings(reports=True)
+    return Reported()

@@ -111,7 +111,7 @@ def test_long_sums_are_cut_into_blocks_and_stay_accurate(x_shape, rng, kernels_r
     assert_close(
         nk.copysign_grad(x, np.broadcast_to(y, g.shape), g)[0], nk.reference.copysign_grad(x, y, g)[0], "sum"
     )
-    assert (kernels_run.count("copysign_grad_summed") > 1) == (x.size < 10)
+    assert ("merge_sections" in kernels_run) == (x.size < 10)
 
 
 def test_the_reduction_makes_no_broadcast_size_temporary():

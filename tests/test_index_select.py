@@ -1,11 +1,14 @@
 from functools import partial
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import numba_kernels as nk
+from numba_kernels._core.jobs import job
 from numba_kernels._ops.index_select import gather
-from numba_kernels._ops.index_select.scatter_plan import balance
+from numba_kernels._ops.index_select.indices import balance
 from numba_kernels._ops.index_select.selection import Selection
 
 from .support.numerics import (
@@ -60,7 +63,7 @@ def test_every_16_bit_pattern_moves_unchanged(dtype):
     [
         ((3000, 4), 1, False, "embed_interleaved"),
         ((9, 5, 999), 1, False, "embed_rows"),
-        ((9, 5, 99), 1, True, "Copy"),
+        ((9, 5, 99), 1, True, "apply_elementwise"),
     ],
 )
 def test_each_strided_gradient_path_clears_out(shape, axis, strided, kernel, rng, kernels_run, either_path):
@@ -262,7 +265,7 @@ def test_each_scatter_path_clears_out(shape, picks, dtype, kernel, rng, kernels_
     index, g = (rng.zipf(1.3, picks) + 2) % shape[0] - shape[0], random_values(rng, (picks, shape[1]), dtype)
     out = nk.index_select_grad(shape, index, g, out=np.full(shape, np.nan, dtype))
     assert_same_bits(out, added_in_order(shape, index, g))
-    assert set(kernels_run) - {"make_keys", "balance"} == {kernel}
+    assert set(kernels_run) - {"sort_picks", "balance"} == {kernel}
 
 
 @pytest.mark.parametrize("picks", [0, 1, 511, 512, 513, 99_999])
@@ -271,11 +274,11 @@ def test_a_scatter_is_cut_where_the_picks_lie(picks, ranges, rng):
     n, bounds = 10**6, np.full(ranges + 1, -1)
     index = (n * rng.random(picks) ** 3).astype(np.int64)
     selection = Selection(n, picks, 1, 1, 1, 1)
-    arguments = {"bounds": bounds, "index": index - n, "ranges": ranges, "selection": selection}
-    balance.job(1, 0, clear=False, **arguments)()
+    cut = partial(job(balance, index.dtype, index.dtype), tasks=1, work=0, bounds=bounds, index=index - n, ranges=ranges)
+    cut(clear=False, selection=selection)
     assert (bounds[0], bounds[-1]) == (0, n)
     assert np.histogram(index, bounds)[0].max() <= 1.3 * picks / ranges + 1
-    balance.job(1, 0, clear=True, **arguments)()
+    cut(clear=True, selection=selection)
     costs = 2 * np.histogram(index, bounds)[0] + np.diff(bounds)
     assert costs.max() <= 1.1 * costs.mean()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._core.jitted.calls import offered
+from numba_kernels._core.overloads import offered
 
 from .support import awkward
 from .support.jitted import JITTED_OPS, call_jitted

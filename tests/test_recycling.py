@@ -194,7 +194,7 @@ def test_few_rows_of_a_large_gradient_go_to_fresh_zero_pages():
 
 @pytest.mark.parametrize(
     ("shape", "step", "kernel"),
-    [((700, 5, 1), 1, "embed_interleaved"), ((3, 5, 300), 1, "embed_rows"), ((3, 5, 300), 2, "Copy")],
+    [((700, 5, 1), 1, "embed_interleaved"), ((3, 5, 300), 1, "embed_rows"), ((3, 5, 300), 2, "apply_elementwise")],
 )
 def test_the_strided_gradient_is_zero_elsewhere(
     shape, step, kernel, either_path, kernels_run, assert_shows_nothing_old

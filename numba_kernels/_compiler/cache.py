@@ -8,7 +8,9 @@ file, replaced atomically, and named by a digest of its modules and of all that 
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
+import pickle
 import re
 import sys
 import time
@@ -17,7 +19,6 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numba
@@ -27,9 +28,14 @@ from . import internals
 
 _PACKAGE = Path(__file__).parent.parent
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-# Numba settings that change the code it generates.
-_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE")
+# Numba's settings that change the code which it lends to a kernel, such as that of `min`.
+_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT", "BOUNDSCHECK")
 _UNUSED_SECONDS = 30 * 24 * 3600
+# Formulas can be made without end, so every so many saves the least recently used entries go too.
+_MOST_ENTRIES, _SAVES_BETWEEN_PRUNINGS = 4096, 256
+_saves = itertools.count()
+# Compiling needs these, but they have no say in the code.
+_BYSTANDERS = {__name__, f"{__package__}.waiting"}
 _OWN_FILE = re.compile(r"nk_\w+_[0-9a-f]{24}|draft-[0-9a-f]{16}")
 _IMPORT = re.compile(r"^ *(?:from (\S+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
@@ -51,7 +57,7 @@ def _imported_by(file: str) -> set[str]:
     for source, names, whole in _IMPORT.findall(_SOURCES[file]):
         module = resolve_name(source or whole, file.rpartition(".")[0])
         found |= {module, *(f"{module}.{name}" for name in re.findall(r"\w+", names))}
-    return set(map(_file_of, found)) & _SOURCES.keys()
+    return (set(map(_file_of, found)) & _SOURCES.keys()) - _BYSTANDERS
 
 
 def sources_of(modules: Iterable[str]) -> set[str]:
@@ -89,12 +95,16 @@ def folder() -> Path | None:
     return None
 
 
-@cache
 def _prune(home: Path) -> None:
     """Only our own files go: `NUMBA_CACHE_DIR` may hold a checkout that has the folder's name."""
+    used = {}
     for file in home.iterdir():
         with suppress(OSError):
-            if _OWN_FILE.fullmatch(file.name) and file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+            if _OWN_FILE.fullmatch(file.name):
+                used[file] = file.stat().st_mtime
+    for rank, file in enumerate(sorted(used, key=used.__getitem__, reverse=True)):
+        if rank >= _MOST_ENTRIES or used[file] < time.time() - _UNUSED_SECONDS:
+            with suppress(OSError):
                 file.unlink()
 
 
@@ -102,14 +112,15 @@ class Entry:
     """The place of one specialisation. Any failure only costs a compile."""
 
     def __init__(self, label: str, modules: set[str], signature: object) -> None:
-        self._is_watched = all(module in _SOURCES for module in modules)
+        self._is_watched = all(_file_of(module) in _SOURCES for module in modules)
         sources = sorted(sources_of(modules)) if self._is_watched else []
         versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
         settings = [getattr(numba.config, setting, None) for setting in _SETTINGS]
-        key = [repr((signature, internals.machine_key(), versions, settings)), *map(_SOURCES.get, sources)]
+        key = [repr((signature, internals.machine(), versions, settings)), *map(_SOURCES.get, sources)]
         self.name = f"nk_{label}_{hashlib.sha256(''.join(map(str, key)).encode()).hexdigest()[:24]}"
 
-    def load(self) -> Any:
+    def load(self) -> tuple[bytes, bytes] | None:
+        """(the object code, the LLVM code)"""
         # Read-only folders count too: an image may ship a cache that its builder warmed up.
         for home in _candidates() if self._is_watched else ():
             with suppress(Exception):
@@ -117,14 +128,16 @@ class Entry:
                 if hashlib.sha256(payload := entry[_CHECKSUM_BYTES:]).digest() == entry[:_CHECKSUM_BYTES]:
                     with suppress(OSError):
                         os.utime(home / self.name)
-                    return internals.load_library(payload)
+                    code, bitcode = pickle.loads(payload)
+                    return code, bitcode
             if numba.config.CACHE_DIR and home == folder():
                 break
         return None
 
-    def save(self, library: Any) -> None:
+    def save(self, contents: tuple[bytes, bytes]) -> None:
         if self._is_watched and (home := folder()):
-            payload = internals.dump_library(library)
+            payload = pickle.dumps(contents)
             with suppress(OSError):
                 _draft(home, hashlib.sha256(payload).digest() + payload).replace(home / self.name)
-                _prune(home)
+                if next(_saves) % _SAVES_BETWEEN_PRUNINGS == 0:
+                    _prune(home)

@@ -4,47 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from types import FrameType
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
-import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
-from numba.core import event
 
-from . import cache, internals
-from .frames import from_words
-from .functions import INT, lower_inline
-
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would inherit a lock that nobody releases.
-    os.register_at_fork(
-        before=internals.compiler_lock.acquire,
-        after_in_parent=internals.compiler_lock.release,
-        after_in_child=internals.compiler_lock.release,
-    )
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Take Numba's lock, and hold Ctrl-C back: raised inside LLVM's callbacks, it corrupts the compiler."""
-    held: list[tuple[int, FrameType | None]] = []
-    handler = None
-    with suppress(ValueError):  # only the main thread may set a handler, and only it runs one
-        if callable(signal.getsignal(signal.SIGINT)):
-            handler = signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-    try:
-        with internals.compiler_lock:
-            yield
-    finally:
-        if callable(handler):
-            signal.signal(signal.SIGINT, handler)
-            if held:
-                handler(*held[0])  # raising it again would tell an event loop twice
+from . import cache, internals, machine
+from .frames import RecordsType, from_words
+from .functions import Jitted, lower_inline, trace
+from .values import INT
+from .waiting import compiling, reporting
 
 
 def keep_for_ever(value: object) -> None:
@@ -52,9 +23,28 @@ def keep_for_ever(value: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
+class Blueprint(Protocol):
+    """A Python object that a traced kernel is built from."""
+
+    #: All that the kernel's code depends on: a text, and the modules whose functions it names.
+    text: str
+    modules: set[str]
+
+
+class Framing(NamedTuple):
+    """How a kernel's parameters come from (start, stop, frame)."""
+
+    #: How many of start and stop it takes.
+    bounds: int
+    #: Words of the frame that are fixed now, by their place.
+    constants: Mapping[int, int]
+
+
 def _records_in(kinds: Any) -> Iterator[type]:
     for kind in kinds:
-        if isinstance(kind, types.BaseNamedTuple):
+        if isinstance(kind, RecordsType):
+            yield from _records_in([kind.record])
+        elif isinstance(kind, types.BaseNamedTuple):
             yield kind.instance_class
             yield from _records_in(kind)
 
@@ -62,52 +52,61 @@ def _records_in(kinds: Any) -> Iterator[type]:
 class Compiled:
     """`function` on parameters of types `kinds`, as a C function of 64-bit words that returns one.
 
-    Given `constants`, it is a kernel: all but two words come from a frame, whose words at the places
-    in `constants` are fixed now.
+    With a `framing` it is a kernel. A traced function takes any `blueprint` last. On a fault it returns minus
+    the fault's code. The machine code lives as long as this object.
     """
 
     def __init__(
-        self, function: Callable[..., Any], kinds: tuple[Any, ...], constants: dict[int, int] | None = None
+        self,
+        function: Callable[..., Any],
+        kinds: tuple[Any, ...],
+        framing: Framing | None = None,
+        blueprint: Blueprint | None = None,
     ) -> None:
-        if numba.config.DISABLE_JIT:
-            raise RuntimeError(
-                "numba_kernels cannot run with NUMBA_DISABLE_JIT=1: its kernels are vector code with "
-                "no Python form. Unset the variable, or call the twin in numba_kernels.reference."
-            )
-        self._recipe = function, kinds, constants
-        modules = {__name__, function.__module__, *(record.__module__ for record in _records_in(kinds))}
+        plain = function.function if isinstance(function, Jitted) else function
+        body = plain if blueprint is None else lambda *args: plain(*args, blueprint)
+        self._lower = partial(lower_inline if plain is function else trace, body, kinds)
+        self._kinds, self._framing = kinds, framing
+        modules = {__name__, plain.__module__, *(record.__module__ for record in _records_in(kinds))}
+        signature = plain.__module__, str(kinds), framing, blueprint and blueprint.text
         with compiling():
-            entry = cache.Entry(function.__name__, modules, (function.__module__, str(kinds), constants))
-            self.name, self.library = entry.name, entry.load()
-            if self.library is None:
-                with event.trigger_event("numba:compile", {"dispatcher": function, "args": kinds}):
-                    self.library = self._compile(self.name)
-                entry.save(self.library)
-            self.address = int(self.library.get_pointer_to_function(self.name))
-            keep_for_ever(self.library)
+            entry = cache.Entry(plain.__name__, modules | (blueprint.modules if blueprint else set()), signature)
+            self.name = entry.name
+            if (saved := entry.load()) is None:
+                with reporting(plain, kinds):
+                    module = self._optimised()
+                    entry.save(saved := (machine.object_code(module), module.as_bitcode()))
+            self.address, self._engine = machine.load(saved[0], self.name)
+            self._bitcode = saved[1]
 
-    def _compile(self, name: str) -> Any:
-        function, kinds, constants = self._recipe
-        lowered, library = lower_inline(function, kinds), internals.new_library(name, is_entry=True)
-        prototype = ir.FunctionType(INT, [INT] * (len(kinds) if constants is None else 3))
-        entry = ir.Function(library.create_ir_module(name), prototype, name)
+    def _optimised(self) -> Any:
+        lowered, library, framing = self._lower(), internals.Library(self.name), self._framing
+        prototype = ir.FunctionType(INT, [INT] * (3 if framing else len(self._kinds)))
+        entry = ir.Function(library.create_ir_module(self.name), prototype, self.name)
         entry.attributes.add("noinline")
         builder, words = ir.IRBuilder(entry.append_basic_block()), iter(entry.args)
-        if constants is not None:
-            frame = builder.inttoptr(entry.args[2], INT.as_pointer())
+        if framing:
+            frame, fixed = builder.inttoptr(entry.args[2], INT.as_pointer()), framing.constants
             rest = (
-                INT(constants[at]) if at in constants else builder.load(builder.gep(frame, [INT(at)]))
+                INT(fixed[at]) if at in fixed else builder.load(builder.gep(frame, [INT(at)]))
                 for at in itertools.count()
             )
-            words = itertools.chain(entry.args[:2], rest)
-        result = lowered.call(builder, [from_words(builder, kind, words) for kind in kinds])
+            words = itertools.chain(entry.args[: framing.bounds], rest)
+        arguments = [from_words(builder, kind, words) for kind in self._kinds]
+        result = lowered.call(builder, arguments, lambda _, code: builder.ret(builder.neg(builder.zext(code, INT))))
         builder.ret(INT(0) if lowered.result == types.none else result)
         library.add_ir_module(entry.module)
         library.add_linking_library(lowered.library)
-        library.finalize()
-        return library
+        machine.optimise(module := library.linked(), self.name)
+        return module
+
+    @cached_property
+    def library(self) -> Any:
+        """For a user's function to link, so that it works in any process that loads it from a cache."""
+        module = binding.parse_bitcode(self._bitcode)
+        module.get_function(self.name).linkage = "linkonce_odr"
+        return internals.Library(self.name, module)
 
     def inspect_asm(self) -> str:
-        """The assembly, compiled afresh since the cache does not hold it."""
         with compiling():
-            return str(self._compile(f"{self.name}_listing").get_asm_str())
+            return machine.assembly(binding.parse_bitcode(self._bitcode))

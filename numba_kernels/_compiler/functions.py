@@ -1,72 +1,39 @@
 """The two kinds of function that compiled code calls. LLVM inlines both.
 
-Numba compiles an `@inline` function, so it may loop and branch. Python runs a `@traced` function once
-for each set of argument types, on `Value`s whose operations emit LLVM code: it costs Numba nothing, but
-it can branch only on types, and call only other traced functions.
+Numba compiles an `@inline` function, so it may use Python's own loops and branches. Python runs a `@traced`
+function once for each set of argument types, on `Value`s: it costs Numba nothing, but it has only the loops
+and branches of `control.py`, and can call only other traced functions.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
 from . import internals
+from .values import as_value, call_named, tracing, wrapped
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
 _numbers = itertools.count()
-INT = ir.IntType(64)
 
 
-class Value:
-    """A value while it is traced: its Numba type, and the LLVM code that computes it."""
+class Deferred:
+    """A value that is not computed yet. A traced function that is given one is not run, but noted."""
 
-    def __init__(self, builder: Any, kind: Any, code: Any) -> None:
-        self.builder, self.kind, self.code = builder, kind, code
-
-
-def as_value(builder: Any, value: Any) -> Value:
-    """A `Value` for itself, a Python constant, or a tuple of those."""
-    if isinstance(value, Value):
-        return value
-    if value is None:
-        return Value(builder, types.none, internals.context().get_dummy_value())
-    if isinstance(value, tuple):
-        parts = [as_value(builder, part) for part in value]
-        kind = types.Tuple([part.kind for part in parts])
-        return Value(builder, kind, internals.context().make_tuple(builder, kind, [p.code for p in parts]))
-    kind = _SCALARS[type(value)]
-    return Value(builder, kind, internals.context().get_constant(kind, value))
-
-
-def as_scalar(builder: Any, value: Any, kind: Any = types.int64) -> Any:
-    """The LLVM code for a scalar, converted to `kind`."""
-    value = as_value(builder, value)
-    return internals.context().cast(builder, value.code, value.kind, kind)
-
-
-def scalar(builder: Any, code: Any, kind: Any = types.int64) -> Any:
-    """What a traced function returns for an `int`, `bool` or `float`."""
-    return Value(builder, kind, code)
-
-
-def call_named(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    """Call an LLVM intrinsic or a C function."""
-    prototype = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
+    def noting(self, function: Callable[..., Any], *args: Any) -> Any:
+        raise NotImplementedError
 
 
 class Lowered(NamedTuple):
     result: Any
     library: Any
-    call: Callable[..., Any]  # (builder, arguments) -> LLVM code
+    call: Callable[..., Any]  # (builder, arguments, what to do on a fault) -> LLVM code
 
 
 @cache
@@ -74,42 +41,57 @@ def lower_inline(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Lowere
     return Lowered(*internals.lower(function, kinds))
 
 
-@cache
-def _lower_traced(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Lowered:
-    name = f"numba_kernels.{function.__name__}.{next(_numbers)}"
-    library = internals.new_library(name)
+def trace(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Lowered:
+    name = f"numba_kernels.traced.{next(_numbers)}"
+    library = internals.Library(name)
     prototype = ir.FunctionType(ir.VoidType(), map(internals.context().get_value_type, kinds))
     body = ir.Function(library.create_ir_module(name), prototype, name)
     body.attributes.add("alwaysinline")
-    builder = ir.IRBuilder(body.append_basic_block())
-    pairs = zip(kinds, body.args, strict=True)
-    values = [getattr(kind, "traced_as", Value)(builder, kind, code) for kind, code in pairs]
-    result = as_value(builder, function(*values))
+    # The entry block is kept for stack slots.
+    builder, start = ir.IRBuilder(body.append_basic_block()), body.append_basic_block()
+    builder.branch(start)
+    builder.position_at_end(start)
+    with tracing(builder):
+        result = as_value(builder, function(*map(partial(wrapped, builder), kinds, body.args)))
     builder.ret(result.code)
     prototype.return_type = body.return_value.type = returned = result.code.type  # known only now
     library.add_ir_module(body.module)
-    return Lowered(result.kind, library, lambda caller, args: call_named(caller, name, returned, *args))
+    return Lowered(result.kind, library, lambda caller, args, _: call_named(caller, name, returned, *args))
 
 
-class _Jitted:
+_lower_traced = cache(trace)
+
+
+class Jitted:
     def __init__(self, function: Callable[..., Any], lower: Callable[..., Lowered]) -> None:
-        self.function, self._lower, self.__doc__ = function, lower, function.__doc__
+        self.function, self.lower, self.__doc__ = function, lower, function.__doc__
         lower_builtin(self, types.VarArg(types.Any))(self.emit)
 
     def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
+        deferred = next((arg for arg in args if isinstance(arg, Deferred)), None)
+        return self.function(*args) if deferred is None else deferred.noting(self.function, *args)
+
+    def __get__(self, record: Any, kind: Any = None) -> Any:
+        return self if record is None else partial(self.function, record)
 
     def result_for(self, kinds: tuple[Any, ...]) -> Any:
-        return self._lower(self.function, kinds).result
+        return self.lower(self.function, kinds).result
 
     def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lowered = self._lower(self.function, tuple(map(types.unliteral, signature.args)))
+        lowered = self.lower(self.function, tuple(map(types.unliteral, signature.args)))
         context.add_linking_libs([lowered.library])
-        return lowered.call(builder, args)
+        return lowered.call(builder, args, internals.leave_with_fault)
 
     @cached_property
     def _numba_type_(self) -> Any:
         return internals.callable_type(self, self.result_for)
+
+
+class _Expanded(Jitted):
+    def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with tracing(builder):
+            values = [wrapped(builder, types.unliteral(kind), arg) for kind, arg in zip(signature.args, args, strict=True)]
+            return as_value(builder, self.function(*values)).code
 
 
 def inline(function: _Function) -> _Function:
@@ -117,18 +99,23 @@ def inline(function: _Function) -> _Function:
 
     A variable has one type throughout. Avoid `:=`, whose value Numba can lose.
     """
-    return cast(_Function, _Jitted(function, lower_inline))
+    return cast(_Function, Jitted(function, lower_inline))
 
 
 def traced(function: _Function) -> _Function:
     """A function that Python runs at compile time."""
-    return cast(_Function, _Jitted(function, _lower_traced))
+    return cast(_Function, Jitted(function, _lower_traced))
+
+
+def expanded(function: _Function) -> _Function:
+    """`traced` into each of its callers, whose stack it may then use. It has no branch or loop."""
+    return cast(_Function, _Expanded(function, _lower_traced))
 
 
 @cache
 def _method_type(record: Any, name: str) -> Any:
     member = getattr(record.instance_class, name, None)
-    return internals.callable_type(member, member.result_for, record) if isinstance(member, _Jitted) else None
+    return internals.callable_type(member, member.result_for, record) if isinstance(member, Jitted) else None
 
 
 internals.resolve_methods(_method_type)
@@ -136,7 +123,7 @@ internals.resolve_methods(_method_type)
 
 def trace_operator(operation: Any, *patterns: tuple[Any, ...], function: Any = None) -> None:
     """Give compiled code a `Value` class's Python operator, for operands whose types match a pattern."""
-    jitted = _Jitted(function or operation, _lower_traced)
+    jitted = Jitted(function or operation, _lower_traced)
 
     def result(*kinds: Any) -> Any:
         fits = any(all(map(isinstance, kinds, pattern)) for pattern in patterns)

@@ -7,13 +7,16 @@ anyway. Here a function only gets types and LLVM code, and a whole kernel is opt
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Callable
+import copy
+import inspect
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from llvmlite import binding
 from numba import types
-from numba.core import callconv, codegen, compiler, config, errors, funcdesc, ir, lowering
+from numba.core import callconv, cgutils, codegen, compiler, config, errors, funcdesc, imputils, ir, lowering
+from numba.core import ir_utils as aliasing
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.targetconfig import ConfigStack
@@ -22,6 +25,8 @@ from numba.core.typing import templates
 from numba.np.ufunc import parallel
 
 compiler_lock = global_compiler_lock
+#: Makes `(context, builder, signature, args, result)` the step of an iterator that owns no memory.
+iterator_step = imputils.iternext_impl(imputils.RefType.UNTRACKED)
 
 
 def cpu_features() -> str:
@@ -30,9 +35,9 @@ def cpu_features() -> str:
     return str(codegen.get_host_cpu_features() if forced is None else forced)
 
 
-def machine_key() -> str:
-    """The triple, processor and features that code is generated for."""
-    return repr(cpu_target.target_context.codegen().magic_tuple())
+def machine() -> tuple[str, str, str]:
+    """The triple, processor and features that code is generated for. Asking loads the C library's symbols."""
+    return cpu_target.target_context.codegen().magic_tuple()
 
 
 @cache
@@ -43,33 +48,44 @@ def context() -> Any:
     return cpu_target.target_context.subtarget(enable_nrt=False, error_model=model, enable_boundscheck=False)
 
 
-class _Library(codegen.JITCodeLibrary):
-    """LLVM code to be linked into other libraries. With an `entry`, also machine code that exports it."""
-
-    entry: str | None = None
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        if self.entry:
-            for value in (*self._final_module.functions, *self._final_module.global_variables):
-                if not value.is_declaration and value.name != self.entry:
-                    value.linkage = "internal"
-            super()._optimize_final_module()
-
-    def _finalize_final_module(self) -> None:
-        if self.entry:
-            super()._finalize_final_module()
-        self._finalized = True
+@cache
+def _typing() -> Any:
+    """Numba's typing, with a memory. It would try every overload of `+` again for each one that it meets."""
+    typing = copy.copy(context().typing_context)
+    plain = typing.resolve_function_type
+    remembered = cache(lambda function, args: plain(function, args, {}))
+    typing.resolve_function_type = lambda function, args, keywords: (
+        plain(function, args, keywords) if keywords else remembered(function, tuple(args))
+    )
+    return typing
 
 
-def new_library(name: str, *, is_entry: bool = False) -> Any:
-    library = _Library(cpu_target.target_context.codegen(), name)
-    if is_entry:
-        library.entry = name
-        library.enable_object_caching()
-    return library
+class Library(codegen.JITCodeLibrary):
+    """One module of LLVM code, and the libraries that it calls. It never becomes machine code itself."""
+
+    def __init__(self, name: str, module: Any = None) -> None:
+        super().__init__(cpu_target.target_context.codegen(), name)
+        self.module, self.callees, self._finalized = module, {}, True
+
+    def create_ir_module(self, name: str) -> Any:
+        return self._codegen._create_empty_module(name)
+
+    def add_ir_module(self, module: Any) -> None:
+        self.module = binding.parse_assembly(str(module))
+
+    def add_linking_library(self, library: Any) -> None:
+        self.callees |= dict.fromkeys([library, *getattr(library, "callees", ())])
+
+    def _get_module_for_linking(self) -> Any:
+        return self.module
+
+    def linked(self) -> Any:
+        """A module with this code and all that it calls."""
+        whole = self.module.clone()
+        # Ours go first, since the linker drops a function of Numba's that nothing calls yet.
+        for library in sorted(self.callees, key=lambda library: not isinstance(library, Library)):
+            whole.link_in(library._get_module_for_linking(), preserve=True)
+        return whole
 
 
 @cache
@@ -77,35 +93,78 @@ def _read(function: Callable[..., Any]) -> Any:
     code = compiler.run_frontend(function)
     if any(isinstance(block.terminator, ir.Raise) for block in code.blocks.values()):
         raise errors.TypingError(f"{function.__name__} must not raise: no thread could report it")
+    lines = [line for block in code.blocks.values() for line in block.find_insts(ir.Assign)]
+    uses = [line.value for line in lines if isinstance(line.value, ir.Expr) and line.value.op in ("call", "getitem")]
+    # Typing an integer by its value is slow, and would lock a variable that is given a global to that value.
+    by_value = {name.name for use in uses for name in use.list_vars() if name.is_temp}
+    for line in lines:
+        if isinstance(line.value, ir.Global | ir.Const) and type(line.value.value) is int:
+            line.value = ir.Const(line.value.value, line.loc, use_literal_type=line.target.name in by_value)
     return code
 
 
 def lower(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[Any, Any, Callable[..., Any]]:
-    """(the result's type, the library, `call(builder, args)`) for `function` on these types."""
-    target, code, library = context(), _read(function), new_library(function.__name__)
+    """(the result's type, the library, `call(builder, args, on_fault)`) for `function` on these types.
+
+    `on_fault(builder, code)` must leave the calling function, as `leave_with_fault` does.
+    """
+    target, code, library = context(), _read(function), Library(function.__name__)
     with ConfigStack().enter(compiler.Flags()), target.push_code_library(library):
-        typemap, result, calls, _ = type_inference_stage(target.typing_context, target, code, kinds, None)
+        fixed = dict(zip(code.arg_names, kinds, strict=True))
+        typemap, result, calls, _ = type_inference_stage(_typing(), target, code, kinds, None, fixed)
         described = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             code, typemap, result, calls, mangler=target.mangler, inline=True, noalias=False, abi_tags=()
         )
         lowering.Lower(target, library, described, code, metadata={}).lower()
 
-    def call(builder: Any, args: Any) -> Any:
-        return target.call_internal_no_propagate(builder, described, result(*kinds), args)[1]
+    def call(builder: Any, args: Any, on_fault: Callable[[Any, Any], object]) -> Any:
+        status, value = target.call_internal_no_propagate(builder, described, result(*kinds), args)
+        with builder.if_then(builder.icmp_signed(">", status.code, status.code.type(0)), likely=False):
+            on_fault(builder, status.code)
+        return value
 
     return result, library, call
+
+
+def leave_with_fault(builder: Any, code: Any) -> None:
+    """Return a positive status from a function that `lower` is lowering."""
+    builder.ret(builder.trunc(code, callconv.errcode_t))
+
+
+def _template(key: object, generic: Callable[..., Any], **members: Any) -> Any:
+    members |= {"key": key, "generic": lambda self, args, keywords: generic(args, keywords)}
+    return type("Call", (templates.AbstractTemplate,), members)
 
 
 def callable_type(key: object, result_for: Callable[..., Any], record: Any = None) -> Any:
     """The type of a function, or of a method of `record`, that `lower_builtin(key, ...)` implements."""
 
-    def generic(template: Any, args: Any, keywords: Any) -> Any:
+    def generic(args: Any, keywords: Any) -> Any:
         kinds = tuple(map(types.unliteral, args))
         result = result_for(kinds if record is None else (record, *kinds))
         return None if keywords else templates.signature(result, *kinds, recvr=record)
 
-    template = type("Call", (templates.AbstractTemplate,), {"key": key, "generic": generic})
+    template = _template(key, generic)
     return types.Function(template) if record is None else types.BoundFunction(template, record)
+
+
+def keyword_callable_type(key: object, resolve: Callable[..., tuple[Any, dict[str, Any], Any]]) -> Any:
+    """`resolve(args, keywords)` gives (the result's type, each parameter's type, the defaults by name).
+
+    `lower_builtin(key, ...)` then gets a value for each parameter, in that order.
+    """
+
+    def generic(args: Any, keywords: Any) -> Any:
+        result, kinds, defaults = resolve(args, keywords)
+        named = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        order = [inspect.Parameter(n, named, default=defaults.get(n, inspect.Parameter.empty)) for n in kinds]
+        return result(*kinds.values()).replace(pysig=inspect.Signature(order))
+
+    return types.Function(_template(key, generic, prefer_literal=True))
+
+
+#: `type_global(function, its type)`, for a Python function that a user's code names.
+type_global = templates.infer_global
 
 
 def resolve_methods(find: Callable[[Any, str], Any]) -> None:
@@ -114,12 +173,34 @@ def resolve_methods(find: Callable[[Any, str], Any]) -> None:
     templates.infer_getattr(type("Methods", (templates.AttributeTemplate,), members))
 
 
-def dump_library(library: Any) -> bytes:
-    return pickle.dumps(library.serialize_using_object_code())
+def escapes(module: str, name: str) -> None:
+    """Tell Numba that what a function returns may be part of an argument, so no write to it is dead code."""
+
+    def note(result: str, args: Any, aliases: Any, of_arguments: set[str]) -> None:
+        of_arguments.add(result)
+
+    aliasing.alias_func_extensions[name, module] = note
 
 
-def load_library(payload: bytes) -> Any:
-    return cpu_target.target_context.codegen().unserialize_library(pickle.loads(payload))
+def array_parts(context: Any, builder: Any, kind: Any, value: Any) -> tuple[Any, Any, list[Any], list[Any]]:
+    """(the owner, data, shape, strides) of an array in a user's function."""
+    array = context.make_array(kind)(context, builder, value)
+    shape, strides = (cgutils.unpack_tuple(builder, t, kind.ndim) for t in (array.shape, array.strides))
+    return array.meminfo, array.data, shape, strides
+
+
+def array_of(context: Any, builder: Any, kind: Any, owner: Any, data: Any, *axes: Sequence[Any]) -> Any:
+    """The inverse, from 64-bit words. It takes over one reference to the owner."""
+    array = context.make_array(kind)(context, builder)
+    itemsize = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+    data, owner = builder.inttoptr(data, array.data.type), builder.inttoptr(owner, array.meminfo.type)
+    context.populate_array(array, data=data, shape=axes[0], strides=axes[1], itemsize=itemsize, meminfo=owner)
+    return array._getvalue()
+
+
+def raise_exception(context: Any, builder: Any, error: type[Exception], text: str) -> None:
+    """In a user's function."""
+    context.call_conv.return_user_exc(builder, error, (text,))
 
 
 def numba_thread_limit() -> int | None:

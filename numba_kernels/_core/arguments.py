@@ -11,7 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import FLOATS, INT64, Array, Described, Shape, is_float, is_real
+from .dtypes import FLOATS, INT64, Array, Described, DType, Shape, is_float, is_real
+
+
+class StandIn:
+    """What a fused function has in place of an array. An op that a formula may use hands its call over."""
+
+    __slots__ = ()
+
+    def noted(self, name: str, *operands: Any, options: tuple[Any, ...] = ()) -> Any:
+        raise NotImplementedError
+
+
+def stand_in_among(*values: Any) -> StandIn | None:
+    return next((value for value in values if isinstance(value, StandIn)), None)
 
 
 def is_masked(value: object) -> bool:
@@ -34,14 +47,20 @@ def as_array(value: Any, name: str) -> Array:
         raise ValueError(f"{name} must be a rectangular array: {error}") from None
 
 
-def check_real(array: Described, name: str) -> None:
-    if not is_real(array.dtype):
-        raise TypeError(f"{name} must be bool, integer, {FLOATS}, got dtype {array.dtype}")
+def as_out(value: Any, name: str = "out") -> Array:
+    if not isinstance(value, np.ndarray) or is_masked(value):
+        raise TypeError(f"{name} must be a NumPy array without a mask, got {type(value).__name__}")
+    return value
 
 
-def check_float(array: Described, name: str) -> None:
-    if not is_float(array.dtype):
-        raise TypeError(f"{name} must be {FLOATS}, got dtype {array.dtype}")
+def check_real(dtype: DType, name: str) -> None:
+    if not is_real(dtype):
+        raise TypeError(f"{name} must be bool, integer, {FLOATS}, got dtype {dtype}")
+
+
+def check_float(dtype: DType, name: str) -> None:
+    if not is_float(dtype):
+        raise TypeError(f"{name} must be {FLOATS}, got dtype {dtype}")
 
 
 def check_integers(array: Described, name: str) -> None:
@@ -109,14 +128,19 @@ def as_axis(value: Any, ndim: int) -> int:
     return axis % ndim
 
 
+def as_any_axes(value: Any, name: str = "axis") -> Shape | None:
+    if isinstance(value, list):
+        raise TypeError(f"{name} must be an integer, a tuple of integers or None, got {reprlib.repr(value)}")
+    if value is None:
+        return None
+    return tuple([as_integer(axis, name) for axis in (value if isinstance(value, tuple) else (value,))])
+
+
 def as_axes(value: Any, ndim: int) -> Shape:
     """The sorted axes for an integer, a tuple or None. A 0-d array accepts 0 and -1."""
-    if value is None:
+    if (given := as_any_axes(value)) is None:
         return tuple(range(ndim))
-    if isinstance(value, list):
-        raise TypeError(f"axis must be an integer, a tuple of integers or None, got {reprlib.repr(value)}")
-    given = value if isinstance(value, tuple) else (value,)
-    if ndim == 0 and all(as_integer(axis, "axis") in (0, -1) for axis in given):
+    if ndim == 0 and set(given) <= {0, -1}:
         return ()
     axes = sorted([as_axis(axis, ndim) for axis in given])
     if len(set(axes)) < len(axes):

@@ -49,6 +49,11 @@ def is_plain_data(dtype: DType) -> bool:
     )
 
 
+def is_movable(dtype: DType) -> bool:
+    """Plain data in this machine's byte order. The usual cases come first."""
+    return dtype.isnative and (dtype.kind in "fiubc" or is_plain_data(dtype))
+
+
 def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 

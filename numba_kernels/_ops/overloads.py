@@ -8,7 +8,7 @@ from typing import Any
 from numba.core.errors import TypingError
 from numba.extending import overload
 
-from .._core.jitted.calls import offered
+from .._core.overloads import offered
 from .copysign import overloads as _copysign  # noqa: F401
 from .cross_entropy import overloads as _cross_entropy  # noqa: F401
 from .index_select import overloads as _index_select  # noqa: F401

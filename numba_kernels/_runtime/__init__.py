@@ -1,1 +1,1 @@
-"""Running compiled code: jobs, helper threads and recycled memory."""
+"""Running compiled code: kernels and their signatures, the hosts of a call, helper threads, recycled memory."""

@@ -1,177 +1,122 @@
-"""Kernels, and the jobs that run them: a kernel with all that a plan knows already in its frame."""
+"""Kernels and planners, their specialisations, and how a planner runs one."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable, Iterable
-from functools import cache
-from typing import Any, TypeAlias
+import ctypes
+import zlib
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
 
-import numpy as np
 from numba import types
+from numba.core.errors import TypingError
+from numba.extending import lower_builtin
 
-from .._compiler.compiled import Compiled
-from .._compiler.frames import PointerType
+from .._compiler import internals
+from .._compiler.compiled import Blueprint, Compiled, Framing
+from .._compiler.frames import check_fit, stack_words, to_words
 from .._compiler.functions import inline
-from .._simd.pointer import Pointer, address_of, as_float64, pointer_like, stack_like
-from .._simd.system import c_function, call_address
-from . import team, threads
-from .objects import DATA, builtin, contents, is_instance, release_gil, take_gil, tuple_item
+from .._compiler.values import INT
+from .._simd.pointer import address_of
+from .calls import RUN, Call
+from .faults import MISFIT, require
+from .signatures import ADDRESS, FINGERPRINT, Constant, Elements, Slot, hints_of, leaves, numba_type
 
-#: Annotates an integer parameter or field that a kernel is compiled for. Branches on it cost nothing.
-Constant: TypeAlias = int
-#: Takes what its plan left open, runs the kernel over all tasks, and returns the sum of its results.
-Job: TypeAlias = Callable[..., int]
 
-# A job's words: this header, the frame, and for each open word of the frame its place * 4 + its kind.
-_ENTRY, _TASKS, _THREADS, _LEAD, _TEAM, _WORDS, _OPEN, _NDARRAY, _NONE, _TYPE_ERROR, _MESSAGE, _FRAME = range(
-    12
-)
-_ARRAY, _INTEGER, _FLOAT = range(3)
-_MOST_WORDS = 128
-# Less work takes about a microsecond. Giving up the GIL for it could cost the wait to get it back.
-_BRIEF_WORK = 1 << 16
-_MISFIT = "a job takes an array or None for each open pointer, and a number for each open scalar"
+class Specialisation:
+    """A kernel for some dtypes and constants. It is compiled when it first runs."""
 
-_to_integer, _to_float = c_function("PyLong_AsLongLong"), c_function("PyFloat_AsDouble", "double")
-_from_integer = c_function("PyLong_FromLongLong")
-_set_error, _has_error = c_function("PyErr_SetObject"), c_function("PyErr_Occurred")
+    def __init__(
+        self, kernel: Kernel, elements: Elements, constants: dict[str, int], blueprint: Blueprint | None
+    ) -> None:
+        self.kernel, self.elements, self._constants, self._blueprint = kernel, elements, constants, blueprint
+        self.slot = (ctypes.c_int64 * 3)(0, kernel.fingerprint, id(self))
+        self._compiled: list[Compiled] = []
+
+    @property
+    def compiled(self) -> Compiled:
+        if not self._compiled:
+            kernel, words = self.kernel, enumerate(leaves(self.kernel.parameters))
+            fixed = {at: int(self._constants[name]) for at, (name, hint) in words if hint == Constant}
+            kinds = [numba_type(hint, self.elements) for hint in kernel.parameters.values()]
+            signature, framing = (*[types.int64] * kernel.bounds, *kinds), Framing(kernel.bounds, fixed)
+            # Threads may race to here. The first one's code is kept, and is the only one that runs.
+            self._compiled.append(Compiled(kernel.function, signature, framing, self._blueprint))
+        self.slot[ADDRESS] = self._compiled[0].address
+        return self._compiled[0]
 
 
 @inline
-def _fill(frame: Pointer, job: Pointer, arguments: Pointer) -> bool:
-    for place in range(job[_OPEN]):
-        value, slot = pointer_like(job, arguments[place]), job[_FRAME + job[_WORDS] + place]
-        if slot & 3 == _INTEGER:
-            frame[slot >> 2] = _to_integer(value)
-        elif slot & 3 == _FLOAT:
-            as_float64(frame)[slot >> 2] = _to_float(value)
-        elif is_instance(value, job[_NDARRAY]):
-            frame[slot >> 2] = value[DATA]
-        elif address_of(value) != job[_NONE]:
-            return False
-    return not _has_error(0)
-
-
-def run_job(owner: Pointer, arguments: Pointer, count: Pointer) -> int:
-    job = contents(pointer_like(owner, tuple_item(owner, 0)))
-    frame = stack_like(job, _MOST_WORDS)
-    for place in range(job[_WORDS]):
-        frame[place] = job[_FRAME + place]
-    if address_of(count) != job[_OPEN] or not _fill(frame, job, arguments):
-        _set_error(job[_TYPE_ERROR], job[_MESSAGE])
-        return 0
-    if job[_THREADS] > 1:
-        return _from_integer(
-            call_address(job[_LEAD], job[_TEAM], job[_ENTRY], frame, job[_TASKS], job[_THREADS])
-        )
-    python = release_gil(0) if job[_THREADS] else 0
-    total = call_address(job[_ENTRY], 0, job[_TASKS], frame) if job[_TASKS] else 0
-    if python:
-        take_gil(python)
-    return _from_integer(total)
-
-
-@cache
-def pointer_to(dtype: np.dtype[Any], registers: int = 0) -> PointerType:
-    return PointerType(dtype.name, registers)
-
-
-@cache
-def _annotations(owner: Any) -> dict[str, str]:
-    """A named tuple wraps the text of its annotations."""
-    texts = {name: getattr(hint, "__forward_arg__", hint) for name, hint in owner.__annotations__.items()}
-    if not all(isinstance(text, str) for text in texts.values()):
-        raise TypeError(f"{owner.__name__}'s module needs `from __future__ import annotations`")
-    return texts
-
-
-class Frame:
-    """A kernel's arguments, laid out in words."""
-
-    def __init__(self) -> None:
-        self.words: list[int] = []
-        self.open: list[int] = []
-        self.constants: dict[int, int] = {}
-        self.tables: list[Any] = []
-
-    def add(self, annotations: Iterable[str], values: Iterable[Any]) -> tuple[Any, ...]:
-        """Append `values`, and return what their Numba types are made from."""
-        return tuple([self._add(*pair) for pair in zip(annotations, values, strict=True)])
-
-    def _add(self, annotation: str, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return type(value), self.add(_annotations(type(value)).values(), value)
-        kind, word, place = types.float64 if annotation == "float" else types.int64, 0, len(self.words)
-        if isinstance(value, np.ndarray):
-            kind, word = pointer_to(value.dtype), value.ctypes.data
-            self.tables.append(value)
-        elif annotation == "Pointer":
-            kind = pointer_to(value) if isinstance(value, np.dtype) else getattr(value, "pointer", value)
-            self.open += [] if isinstance(value, Null) else [4 * place + _ARRAY]
-        elif value is ...:
-            self.open.append(4 * place + (_FLOAT if annotation == "float" else _INTEGER))
-        else:
-            word = struct.unpack("q", struct.pack("d", value))[0] if annotation == "float" else int(value)
-            if annotation == "Constant":
-                self.constants[place] = word
-        self.words.append(word)
-        return kind
-
-
-class Null:
-    """Stands in a plan for a pointer to `dtype` that is always null."""
-
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.pointer = pointer_to(dtype)
-
-
-def _numba_type(kind: Any) -> Any:
-    if not isinstance(kind, tuple):
-        return kind
-    return types.BaseTuple.from_types([_numba_type(field) for field in kind[1]], kind[0])
+def _launch(call: Call, kernel: Slot, fingerprint: int, tasks: int, work: int, frame: int) -> int:
+    require(kernel[FINGERPRINT] == fingerprint, MISFIT)
+    return call.ask(RUN, address_of(kernel), tasks, work, frame)
 
 
 class Kernel:
-    """A serial function `(start, stop, ...)` that does tasks `start` to `stop`, and returns an int or None.
+    """A serial function `(start, stop, ...)` that does tasks `start` to `stop`, and returns a count or None.
 
-    Its parameters are annotated `Pointer`, `int`, `bool`, `float`, `Constant`, or with a record: a named
-    tuple of those. A plan gives them by keyword. For a pointer it gives an array to keep, a `Null`, or a
-    dtype, which leaves the pointer open; `...` leaves a scalar open. The job takes the open ones, in order.
+    Its annotations are its signature, and its arguments go by keyword and are checked against them. A planner
+    runs it as `kernel(call, slot, tasks, work, name=...)`, and gets the sum of its results. `work` is roughly
+    the bytes moved, and decides on threads. A traced kernel may take a blueprint last.
     """
 
+    bounds = 2
+    _LEADING: tuple[str, ...] = ("call", "slot", "tasks", "work")
+
     def __init__(self, function: Callable[..., int | None]) -> None:
-        self.function = function
-        self._parameters = dict(list(_annotations(function).items())[2:-1])
-        self._compiled: dict[Any, Compiled] = {}
+        self.function, self._plain = function, getattr(function, "function", function)
+        self.name: str = self._plain.__name__
+        self.fingerprint = zlib.crc32(self.name.encode())
+        lower_builtin(self, types.VarArg(types.Any))(self._emit)
 
-    def prepare(self, **arguments: Any) -> tuple[Compiled, Frame]:
-        """The specialisation for these arguments, compiled on first use, and their frame."""
-        if arguments.keys() != self._parameters.keys():
-            raise TypeError(f"{self.function.__name__} takes {list(self._parameters)}, got {list(arguments)}")
-        frame = Frame()
-        kinds = frame.add(self._parameters.values(), map(arguments.get, self._parameters))
-        if len(frame.words) > _MOST_WORDS:
-            raise TypeError(f"{self.function.__name__} must take at most {_MOST_WORDS} words")
-        if (key := (kinds, *frame.constants.values())) not in self._compiled:
-            signature = (types.int64, types.int64, *map(_numba_type, kinds))
-            self._compiled[key] = Compiled(self.function, signature, frame.constants)
-        return self._compiled[key], frame
+    def __call__(self, call: Call, slot: Slot, *tasks_and_work: int, **arguments: Any) -> int:
+        raise TypeError(f"only a planner can call {self.name}: Python runs it through a job")
 
-    def job(self, tasks: int, work: int, **arguments: Any) -> Job:
-        """`work` is roughly the bytes moved, and decides on threads."""
-        compiled, frame = self.prepare(**arguments)
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """Those in the frame, so neither the bounds nor a blueprint."""
+        hints = hints_of(self._plain).items()
+        return {name: hint for name, hint in hints if name not in ("start", "stop", "return") and not hasattr(hint, "modules")}
 
-        def on(count: int) -> Job:
-            shared = team.addresses() if count > 1 else (0, 0)
-            objects = map(id, (np.ndarray, None, TypeError, _MISFIT))
-            header = compiled.address, tasks, count, *shared, len(frame.words), len(frame.open), *objects
-            return builtin(run_job, (np.array([*header, *frame.words, *frame.open], np.int64), frame.tables))
+    @cache  # noqa: B019
+    def of(self, *elements: Any, **constants: int) -> Specialisation:
+        """For these `Elements` and a value for each `Constant`."""
+        return Specialisation(self, Elements(*elements), constants, None)
 
-        if work < threads.THREADED_WORK or tasks < 2:
-            return on(int(work >= _BRIEF_WORK))
-        cached = cache(on)
-        return lambda *values: cached(min(tasks, threads.threads_for(work)))(*values)
+    def built_from(self, blueprint: Blueprint) -> Specialisation:
+        return Specialisation(self, Elements(), {}, blueprint)
+
+    def _resolve(self, args: Any, keywords: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        named = [name for name in self.parameters if name not in self._LEADING]
+        if len(args) != len(self._LEADING) or set(keywords) != set(named):
+            raise TypingError(f"{self.name} takes {self._LEADING}, and by keyword {named}")
+        given = dict(zip(self._LEADING, args, strict=True)) | {name: keywords[name] for name in named}
+        kinds = {name: types.unliteral(kind) for name, kind in given.items()}
+        for name, hint in self.parameters.items():
+            check_fit(kinds[name], numba_type(hint), f"{self.name}'s {name}")
+        return types.int64, kinds, {}
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        return internals.keyword_callable_type(self, self._resolve)
+
+    def _emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        given = dict(zip(signature.pysig.parameters, zip(signature.args, args, strict=True), strict=True))
+        frame = stack_words(builder, [word for name in self.parameters for word in to_words(builder, *given[name])])
+        tasks, work = (next(to_words(builder, *given[name])) if self.bounds else INT(1) for name in ("tasks", "work"))
+        launch: Any = _launch
+        values = [*args[:2], INT(self.fingerprint), tasks, work, frame]
+        return launch.emit(context, builder, types.int64(*signature.args[:2], *[types.int64] * 4), values)
 
 
-kernel = Kernel
+class Planner(Kernel):
+    """A kernel of one task, `(call, ...)`, which checks its arguments, finds memory and runs other kernels.
+
+    It serves every dtype and rank. Another planner runs it as `planner(call, slot, name=...)`.
+    """
+
+    bounds = 0
+    _LEADING = ("call", "slot")
+
+
+kernel, planner = Kernel, Planner

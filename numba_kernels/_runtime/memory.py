@@ -1,32 +1,33 @@
 """Memory for large arrays, which is recycled: faulting in fresh pages takes longer than most kernels.
 
 An array gets a buffer through a lease, which is the `base` of the array and so is kept alive by every
-view, `memoryview`, tensor and capsule of it. The buffer is idle once the lease is dead. No lock is ever
-waited for, since a lease may die on any thread at any moment.
+view, `memoryview`, tensor and capsule of it. The buffer is idle once the lease is dead. Whoever takes an idle
+buffer out of the pool owns it, so there is no lock, and one that a Ctrl-C leaves halfway is simply freed.
 """
 
 from __future__ import annotations
 
-import ctypes
+import _thread
 import math
-import mmap
 import os
 import sys
-import threading
+import time
 import weakref
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-#: From this size the C allocator maps new pages for every array, and no cache holds one.
-LARGE_BYTES = 32 << 20
+from . import limits, settings
+from .threads import without_signals
+
 HUGE_PAGE = 2 << 20
+_LINE_BYTES = 64
 _SETTING = "NUMBA_KERNELS_RECYCLE_MB"
-# A Python built against old Linux headers, such as conda's, lacks the name.
-_MADV_FREE = getattr(mmap, "MADV_FREE", 8 if sys.platform == "linux" else 0)
+# A buffer that is found idle so many times in a row, so many seconds apart, goes back to the system.
+_IDLE_LOOKS, _SECONDS_BETWEEN_LOOKS = 4, 0.4
 
 
 @cache
@@ -35,8 +36,7 @@ def _bound() -> int:
         if not chosen.isdecimal():
             raise ValueError(f"{_SETTING} must be a whole number of MiB, got {chosen!r}")
         return int(chosen) << 20
-    memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE if hasattr(os, "sysconf") else 1 << 34
-    return min(1 << 30, memory // 16)
+    return min(1 << 30, limits.memory() // 16)
 
 
 class _Buffer:
@@ -46,25 +46,7 @@ class _Buffer:
         # The bytes skipped are never touched. Beyond `maxsize`, NumPy's refusal would be no `MemoryError`.
         self._memory = make(min(size + HUGE_PAGE, sys.maxsize), np.uint8)
         self.size, self.address = size, -(-self._memory.ctypes.data // HUGE_PAGE) * HUGE_PAGE
-        #: Held from when a caller picks the buffer until its lease is dead.
-        self.in_use = threading.Lock()
-        self.in_use.acquire()
-
-    def on_lease_end(self) -> Callable[[object], object]:
-        """Offer the pages to the system, then become idle.
-
-        This is made of built-ins alone: Python would swallow a Ctrl-C that arrived in its own code here.
-        """
-        steps: list[Callable[[], object]] = [self.in_use.release]
-        if _MADV_FREE:
-            steps.insert(0, partial(_madvise(), self.address, self.size & -HUGE_PAGE, _MADV_FREE))
-        return partial(next, zip(*[iter(step, self) for step in steps], strict=True))
-
-
-@cache
-def _madvise() -> Callable[..., int]:
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-    return prototype(("madvise", ctypes.CDLL(None)))
+        self.idle_looks = 0
 
 
 class _Lease:
@@ -81,9 +63,36 @@ class _Lease:
 #: The buffers that may be reused, least recently lent first. Those in use count towards the bound too, so
 #: the idle ones keep to it. One that is dropped from here is freed like any array, once its lease is dead.
 _pool: dict[_Buffer, weakref.ref[_Lease]] = {}
+_watching = _thread.allocate_lock()
+
+
+def _start_afresh() -> None:
+    """A forked child would copy each page that it wrote, and has no watcher."""
+    global _watching
+    _pool.clear()
+    _watching = _thread.allocate_lock()
+
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.clear)  # a child would copy each page that it wrote
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+def _drop_the_long_idle() -> None:
+    for buffer, lease in _pool.copy().items():
+        buffer.idle_looks += lease() is None
+        if buffer.idle_looks >= _IDLE_LOOKS:
+            _pool.pop(buffer, None)
+
+
+def _watch() -> None:
+    """A thread that lives while the pool has buffers. It looks again after leaving, for one lent meanwhile."""
+    while _pool and _watching.acquire(blocking=False):
+        try:
+            while _pool:
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                _drop_the_long_idle()
+        finally:
+            _watching.release()
 
 
 def release_memory() -> None:
@@ -99,38 +108,47 @@ def release_memory() -> None:
 
 
 def _lend(buffer: _Buffer, size: int, is_pooled: bool) -> NDArray[Any]:
-    lease = _Lease(buffer, size)
-    _pool.pop(buffer, None)
+    lease, buffer.idle_looks = _Lease(buffer, size), 0
     if is_pooled:
-        _pool[buffer] = weakref.ref(lease, buffer.on_lease_end())
+        _pool[buffer] = weakref.ref(lease)
         known = list(_pool.copy())
         excess = sum(other.size for other in known) - _bound()
         for other in known:
             if excess > 0:
                 _pool.pop(other, None)
                 excess -= other.size
+        if not _watching.locked():
+            try:
+                with without_signals():
+                    _thread.start_new_thread(_watch, ())
+            except RuntimeError:  # the system refuses a thread
+                release_memory()
     return np.asarray(lease)
 
 
 def _large(size: int, zeros: bool, is_pooled: bool) -> tuple[NDArray[Any], bool]:
     # A larger buffer serves too, so that shapes which vary share one, but must not pin much more memory.
-    fitting = [buffer for buffer in _pool.copy() if size <= buffer.size <= size + size // 2 and is_pooled]
-    for buffer in sorted(fitting, key=lambda buffer: buffer.size):
-        if buffer.in_use.acquire(blocking=False):
+    idle = [buffer for buffer, lease in _pool.copy().items() if is_pooled and lease() is None]
+    for buffer in sorted(idle, key=lambda buffer: buffer.size):
+        if size <= buffer.size <= size + size // 2 and (lease := _pool.pop(buffer, None)) and lease() is None:
             return _lend(buffer, size, is_pooled), True
     return _lend(_Buffer(size, np.zeros if zeros else np.empty), size, is_pooled), False
 
 
 def obtain(
-    shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None, *,
-    zeros: bool = False, recycle: bool = True,
-) -> tuple[NDArray[Any], bool, bool]:  # fmt: skip
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    strides: tuple[int, ...] | None = None,
+    *,
+    zeros: bool = False,
+    recycle: bool = True,
+) -> tuple[NDArray[Any], bool, bool]:
     """(a dense array, whether it is in no cache, whether it is full of zeros). `dtype` holds no objects.
 
     A recycled array is cold and holds an earlier result. With `zeros`, a large one that is not recycled is
     zero pages, which cost nothing until they are touched.
     """
-    is_large = (size := math.prod(shape) * dtype.itemsize) >= LARGE_BYTES
+    is_large = settings.is_large(size := math.prod(shape) * dtype.itemsize)
     is_pooled = is_large and recycle and size <= _bound()
     for _ in range(2):
         try:
@@ -145,3 +163,16 @@ def obtain(
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """A C-contiguous array, every element of which the caller must write."""
     return obtain(shape, dtype)[0]
+
+
+def scratch(dtype: np.dtype[Any], *shapes: tuple[int, ...]) -> list[NDArray[Any]]:
+    """Arrays that start on cache lines, so that no whole vector straddles two. They are recycled as one."""
+    line, sizes = _LINE_BYTES // dtype.itemsize, list(map(math.prod, shapes))
+    if sum(sizes) < 1 << 12:  # finding the address would cost more than it saves
+        return [np.empty(shape, dtype) for shape in shapes]
+    memory, arrays = allocate((sum(sizes) + line * len(sizes),), dtype), []
+    at = -memory.ctypes.data % _LINE_BYTES // dtype.itemsize
+    for shape, size in zip(shapes, sizes, strict=True):
+        arrays.append(memory[at : at + size].reshape(shape))
+        at += -(-size // line) * line
+    return arrays

@@ -20,15 +20,16 @@ from __future__ import annotations
 
 import ctypes
 import os
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 from numba import int64
 
 from .._compiler.compiled import Compiled, keep_for_ever
 from .._compiler.functions import inline
-from .._simd.pointer import Pointer, address_of
+from .._simd.pointer import WORDS, Pointer, address_of
 from .._simd.system import atomic_add, atomic_read, atomic_swap, c_function, call_address, swap_float_mode
-from .objects import WORDS, release_gil, take_gil
+from .objects import release_gil, take_gil
 
 MOST_THREADS = 1024
 # Enough that a thread which was descheduled, or drew the heavy tasks, gets help.
@@ -122,9 +123,10 @@ def _help(member: Pointer) -> None:
         _work(team, number)
 
 
-@inline
-def _hire(team: Pointer, threads: int) -> int:
+def _hire(team: Pointer, threads: int) -> None:
     """Start helpers until there are `threads` members or the system refuses. Needs the GIL."""
+    if atomic_swap(team + _BUSY, 1):
+        return
     while team[_HIRED] < threads:
         member = _member(team, team[_HIRED])
         if not member[_LOCK]:
@@ -141,13 +143,13 @@ def _hire(team: Pointer, threads: int) -> int:
             if thread == -1:
                 break
         team[_HIRED] += 1
-    return min(threads, team[_HIRED])
+    atomic_swap(team + _BUSY, 0)
 
 
 def _lead(team: Pointer, entry: Pointer, frame: Pointer, tasks: int, wanted: int) -> int:
     """Run a kernel over all its tasks, and return the sum of its results. Called with the GIL."""
     has_team = atomic_swap(team + _BUSY, 1) == 0
-    threads = _hire(team, wanted) if has_team else 1
+    threads = min(wanted, team[_HIRED]) if has_team else 1
     python = release_gil(0)
     if threads < 2:
         total = call_address(address_of(entry), 0, tasks, frame)
@@ -185,11 +187,13 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def addresses() -> tuple[int, int]:
-    """Of `_lead` and of the team's words. No thread starts before a job wants it."""
-    _memory[_SKIPPED + _HELPER_ENTRY] = Compiled(_help, (WORDS,)).address
-    lead = Compiled(_lead, (WORDS, WORDS, WORDS, int64, int64))
-    return lead.address, ctypes.addressof(_memory) + 8 * _SKIPPED
+def entries() -> tuple[int, int, Callable[[int], None]]:
+    """(the address of `_lead`, that of the team's words, `_hire`)"""
+    recipes = (_help, (WORDS,)), (_lead, (WORDS, WORDS, WORDS, int64, int64)), (_hire, (WORDS, int64))
+    keep_for_ever(compiled := [Compiled(*recipe) for recipe in recipes])
+    _memory[_SKIPPED + _HELPER_ENTRY], lead, hire = (own.address for own in compiled)
+    words = ctypes.addressof(_memory) + 8 * _SKIPPED
+    return lead, words, partial(ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(hire), words)
 
 
 def helpers() -> int:

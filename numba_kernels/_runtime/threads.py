@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import operator
 import os
+import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-import numba
+from contextlib import contextmanager, suppress
 
 from .._compiler import internals
+from . import limits, settings, team
 from .team import MOST_THREADS
-
-#: Work is counted in bytes streamed from cache, or their equal in time. Less than this takes
-#: about 10 microseconds, and threads would cost more than they save.
-THREADED_WORK = 1 << 20
 
 
 def _default() -> int:
@@ -23,9 +19,7 @@ def _default() -> int:
         # OpenMP takes a list, with a count for each level of nesting.
         if (count := os.environ.get(name, "").partition(",")[0].strip()).isdecimal() and int(count):
             return min(int(count), MOST_THREADS)
-    if hasattr(os, "sched_getaffinity"):  # Numba's count dates from its import
-        return min(len(os.sched_getaffinity(os.getpid())), MOST_THREADS)
-    return min(int(numba.config.NUMBA_DEFAULT_NUM_THREADS), MOST_THREADS)
+    return min(limits.cores(), MOST_THREADS)
 
 
 class _Cap(threading.local):
@@ -42,7 +36,8 @@ def set_num_threads(n: int | None) -> None:
     ----------
     n : int or None
         From 1 to 1024; the calling thread counts. None restores the default: ``NUMBA_NUM_THREADS`` if that
-        is set, else ``OMP_NUM_THREADS``, else the cores that the process may use. Results never depend on it.
+        is set, else ``OMP_NUM_THREADS``, else the cores that the process may use, within its container's quota.
+        Results never depend on it.
 
     Examples
     --------
@@ -85,6 +80,37 @@ def capped_threads(n: int) -> Iterator[None]:
 
 def threads_for(work: int) -> int:
     """The threads for this much work, now and on this thread. Each needs enough to pay for waking it."""
-    if work < THREADED_WORK:
-        return 1
-    return min(_threads, _cap.threads, internals.numba_thread_limit() or _threads, 1 + work // THREADED_WORK)
+    enough = 1 + work // settings.threaded_work()
+    return min(_threads, _cap.threads, internals.numba_thread_limit() or _threads, enough)
+
+
+def hire(count: int) -> None:
+    """Have `count` threads in the team, if the system allows. They inherit what this thread has meanwhile."""
+    if team.helpers() + 1 >= count:
+        return
+    start, cpus = team.entries()[2], limits.openmp_cpus()
+    own = os.sched_getaffinity(0) if cpus else None
+    try:
+        with suppress(OSError):
+            if own:
+                os.sched_setaffinity(0, own | cpus)
+        with without_signals():
+            start(count)
+    finally:
+        if own:
+            os.sched_setaffinity(0, own)
+
+
+@contextmanager
+def without_signals() -> Iterator[None]:
+    """A thread that starts here leaves to the program's own threads all signals but those that it causes."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    caused = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGPROF}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - caused)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -8,11 +8,11 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, models, register_model
 
-from .._compiler import target
-from .._compiler.functions import INT, Value, as_scalar, call_named, scalar, traced
+from .._compiler import internals, target
+from .._compiler.functions import traced
+from .._compiler.values import INT, Value, as_scalar, call_named, current_builder, scalar
 from .pointer import LINE_BYTES, Pointer, width_of
 from .vector import INDEX, Vector, VectorType, call_llvm, shuffle
 
@@ -27,6 +27,18 @@ class Lanes(Value):
         super().__init__(builder, kind, code)
         start, self.room, self.is_inner = cgutils.unpack_tuple(builder, code, 3)
         self.start: int = scalar(builder, start)
+        #: A Python bool where that is known while tracing.
+        self.is_full: int = scalar(builder, self.room) >= kind.width
+
+    @staticmethod
+    def at(start: int, width: int, room: int | None = None, is_inner: int = True) -> Lanes:
+        """For traced code. Without a `room`, every lane holds an element."""
+        builder = current_builder()
+        parts = [as_scalar(builder, start), as_scalar(builder, width if room is None else room)]
+        code = cgutils.make_anonymous_struct(builder, [*parts, as_scalar(builder, is_inner, types.boolean)])
+        lanes = Lanes(builder, LanesType(width), code)
+        lanes.is_full = room is None or lanes.is_full
+        return lanes
 
     def numbers(self) -> Vector:
         """0, 1, 2 and so on, as int32."""
@@ -71,7 +83,7 @@ class _StepsModel(models.StructModel):
 
 
 @lower_builtin("iternext", _StepsType)
-@iternext_impl(RefType.UNTRACKED)
+@internals.iterator_step
 def _next_step(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
     """An inner step costs one comparison, from which LLVM also learns that its vector is full."""
     (steps,) = signature.args

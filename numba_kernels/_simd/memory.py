@@ -14,27 +14,15 @@ from numba import types
 from numba.core import cgutils
 
 from .._compiler import target
-from .._compiler.functions import INT, as_scalar, as_value, call_named, scalar, traced
+from .._compiler.control import branch, when
+from .._compiler.functions import traced
+from .._compiler.values import INT, as_scalar, call_named, current_builder, scalar
 from .lanes import Lanes
 from .pointer import LINE_BYTES, Pointer, prefetch, skip_bytes, width_of, working_type
 from .vector import INDEX, Vector, as_vector, broadcast, call_llvm, select, shuffle
 
 # A kernel writes its result in bursts between reductions, and each burst would wait for its cache lines.
 _RESULT_BYTES_AHEAD = 2048
-
-
-def _branch(builder: Any, test: Any, usual: Callable[[], Any], other: Callable[[], Any]) -> Any:
-    outcomes = []
-    with builder.if_else(test, likely=True) as arms:
-        for arm, emit in zip(arms, (usual, other), strict=True):
-            with arm:
-                outcomes.append((emit(), builder.block))
-    if outcomes[0][0] is None:
-        return None
-    merged = builder.phi(outcomes[0][0].type)
-    for outcome in outcomes:
-        merged.add_incoming(*outcome)
-    return merged
 
 
 class _Access:
@@ -45,7 +33,6 @@ class _Access:
         self.first, self.width, self.itemsize = pointer + lanes.start, lanes.kind.width, pointer.kind.itemsize
         self.bits = ir.VectorType(ir.IntType(8 * self.itemsize), self.width)
         self.address = self.first.to_bits(self.width)
-        self.is_full = self.builder.icmp_signed(">=", self.room, INT(self.width))
         self.narrowest = target.current().masked_bytes or 64
 
     def _at(self, index: Any, width: int, base: Pointer | None = None) -> Any:
@@ -81,7 +68,7 @@ class _Access:
         if self.itemsize >= self.narrowest:
             args = self.address, INDEX(1), self.present().code, self.bits(None)
             return call_llvm(builder, name, self.bits, self.bits, *args)
-        if 2 * self.itemsize < self.narrowest:
+        if 2 * self.itemsize < self.narrowest or self.width == 1:
             return self._in_pieces(self.bits(None), storing=False)
         kind, pairs = ir.VectorType(INDEX, self.width // 2), scalar(builder, builder.lshr(self.room, INT(1)))
         numbers = self.lanes.numbers()
@@ -102,7 +89,7 @@ class _Access:
                 args = bits, self.address, INDEX(1), self.present().code
                 call_llvm(self.builder, "llvm.masked.store.{}.p0", self.bits, ir.VoidType(), *args)
 
-        _branch(self.builder, self.is_full, full, partial)
+        branch(self.lanes.is_full, full, partial)
 
     def store_cached(self, bits: Any) -> None:
         self.builder.store(bits, self.address, align=1)
@@ -111,15 +98,11 @@ class _Access:
 def _load(pointer: Pointer, lanes: Lanes, padding: Vector | float | None) -> Vector:
     access = _Access(pointer, lanes)
 
-    def partial() -> Any:
+    def partial() -> Vector:
         values = pointer.decode(access.load_partial())
-        return (values if padding is None else select(access.present(), values, padding)).code
+        return values if padding is None else select(access.present(), values, padding)
 
-    def full() -> Any:
-        return pointer.decode(pointer.builder.load(access.address, align=1)).code
-
-    code = _branch(pointer.builder, access.is_full, full, partial)
-    return lanes.numbers().holding(code, working_type(pointer.kind))
+    return branch(lanes.is_full, lambda: load_whole(pointer, lanes), partial)
 
 
 @traced
@@ -177,22 +160,16 @@ def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streami
         refusal = builder.not_(builder.and_(as_scalar(builder, streaming, types.boolean), lanes.is_inner))
         address = builder.or_(builder.ptrtoint(access.address, INT), builder.zext(refusal, INT))
         offset = builder.and_(address, INT(boundary - 1))
-        _branch(builder, builder.icmp_unsigned("!=", offset, INT(0)), cached, streamed)
+        branch(scalar(builder, offset) != 0, cached, streamed)
 
     access.store(bits, full)
 
 
 @traced
-def bypass_pays() -> bool:
-    """Whether this processor writes memory that is in no cache faster with `streaming`."""
-    return target.current().bypass_pays
-
-
-@traced
 def end_streaming(streaming: Any) -> None:
     """Make streamed stores visible to other threads, which ordinary synchronisation need not do."""
-    builder = streaming.builder
-    with builder.if_then(as_scalar(builder, as_value(builder, streaming), types.boolean)):
+    builder = current_builder()
+    with when(streaming):
         if target.current().is_x86:
             call_named(builder, "llvm.x86.sse.sfence", ir.VoidType())
         else:
@@ -208,17 +185,17 @@ def splat(pointer: Pointer, value: float) -> Vector:
 @traced
 def copy_short(goal: Pointer, source: Pointer, size: int) -> None:
     """Copy 1 to 128 bytes, as two pieces of a power of two that overlap."""
-    builder, count = goal.builder, as_scalar(goal.builder, size)
+    builder = goal.builder
 
     def copy(piece: int) -> None:
         def both_ends() -> None:
             kind = ir.VectorType(ir.IntType(8), piece).as_pointer()
-            for offset in (0, scalar(builder, builder.sub(count, INT(piece)))):
+            for offset in (0, size - piece):
                 ends = [builder.bitcast(skip_bytes(pointer, offset).code, kind) for pointer in (source, goal)]
                 builder.store(builder.load(ends[0], align=1), ends[1], align=1)
 
         if piece == 1:
             return both_ends()
-        _branch(builder, builder.icmp_signed(">=", count, INT(piece)), both_ends, lambda: copy(piece // 2))
+        branch(size >= piece, both_ends, lambda: copy(piece // 2))
 
     copy(64)

@@ -13,11 +13,13 @@ from numba.extending import intrinsic
 
 from .._compiler import target
 from .._compiler.frames import PointerType
-from .._compiler.functions import INT, Value, as_scalar, call_named, scalar, trace_operator, traced
+from .._compiler.functions import trace_operator, traced
+from .._compiler.values import INT, Value, as_scalar, call_named, current_builder, scalar, tracing
 from . import halves
-from .vector import INDEX, Vector, VectorType, as_vector
+from .vector import INDEX, Vector, VectorType, as_vector, call_llvm
 
 LINE_BYTES = 64
+WORDS = PointerType("int64")
 
 
 def working_type(pointer: PointerType) -> Any:
@@ -40,8 +42,7 @@ class Pointer(Value):
     """
 
     def __add__(self, count: int) -> Pointer:
-        offset = self.builder.mul(as_scalar(self.builder, count), INT(self.kind.itemsize))
-        return skip_bytes(self, scalar(self.builder, offset))
+        return skip_bytes(self, count * self.kind.itemsize)
 
     def __getitem__(self, index: int) -> Any:
         return self.decode(self.builder.load((self + index).to_bits(1), align=1)).first()
@@ -57,6 +58,8 @@ class Pointer(Value):
     def decode(self, bits: Any) -> Vector:
         """Working values for a vector of stored bit patterns."""
         stored = types.Integer(f"uint{8 * self.kind.itemsize}")
+        if self.kind.is_swapped:
+            bits = call_llvm(self.builder, "llvm.bswap.{}", bits.type, bits.type, bits)
         patterns = Vector(self.builder, VectorType(stored, bits.type.count), bits)
         if self.kind.is_float and self.kind.itemsize == 2:
             return halves.widen(self.kind.element, patterns)
@@ -66,7 +69,7 @@ class Pointer(Value):
         """The bit patterns to store for a vector, or for a scalar in every lane."""
         if not isinstance(values, Vector):
             values = as_vector(self.builder, values, working_type(self.kind), width)
-        values = (values != 0 if self.kind.element == "bool" else values).converted(working_type(self.kind))
+        values = (values != 0 if self.kind.element == "bool" != str(values.kind.element) else values).converted(working_type(self.kind))
         if self.kind.is_float and self.kind.itemsize == 2:
             return halves.narrow(self.kind.element, values).code
         return values.converted(types.Integer(f"uint{8 * self.kind.itemsize}"), "bitcast").code
@@ -102,27 +105,40 @@ def pointer_like(pointer: Pointer, address: int) -> Pointer:
     return Pointer(builder, pointer.kind, builder.inttoptr(as_scalar(builder, address), pointer.code.type))
 
 
-def _retyped(pointer: Pointer, element: str = "", registers: int = 0) -> Pointer:
+@traced
+def words_at(address: int) -> Pointer:
+    """The pointer to int64 at an absolute address."""
+    builder = current_builder()
+    return Pointer(builder, WORDS, builder.inttoptr(as_scalar(builder, address), cgutils.voidptr_t))
+
+
+def retyped(pointer: Pointer, element: str = "", registers: int = 0) -> Pointer:
     kind = PointerType(element or pointer.kind.element, registers or pointer.kind.registers)
     return Pointer(pointer.builder, kind, pointer.code)
 
 
 #: The pointer to the same bits, as signed integers.
-as_words: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, f"int{8 * p.kind.itemsize}"))
-as_int64: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, "int64"))
-as_float64: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, "float64"))
-as_int32: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, "int32"))
+as_words: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, f"int{8 * p.kind.itemsize}"))
+as_int64: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, "int64"))
+as_float64: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, "float64"))
+as_bytes: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, "uint8"))
+as_int32: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, "int32"))
 #: The pointer, with vectors that fill one register.
-one_register: Callable[[Pointer], Pointer] = traced(lambda p: _retyped(p, registers=1))
-#: The pointer, with vectors of two registers but at most a cache line.
-within_a_line: Callable[[Pointer], Pointer] = traced(
-    lambda p: _retyped(p, registers=min(2, LINE_BYTES // target.current().register_bytes))
-)
+one_register: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, registers=1))
 
 # Facts known at compile time. LLVM removes the branches that they rule out.
 itemsize: Callable[[Pointer], int] = traced(lambda p: p.kind.itemsize)
 holds_floats: Callable[[Pointer], bool] = traced(lambda p: p.kind.is_float)
 vector_width: Callable[[Pointer], int] = traced(lambda p: width_of(p.kind))
+
+
+def on_stack(kind: PointerType, count: int) -> Pointer:
+    """Uninitialised elements, with one spare cache line before them, valid until the kernel returns."""
+    builder = current_builder()
+    with builder.goto_entry_block():
+        buffer = builder.alloca(ir.ArrayType(ir.IntType(8), count * kind.itemsize + LINE_BYTES))
+    buffer.align = LINE_BYTES
+    return Pointer(builder, kind, builder.bitcast(builder.gep(buffer, [INT(0), INT(LINE_BYTES)]), cgutils.voidptr_t))
 
 
 def _stack_buffer(choose: Callable[[PointerType], Any]) -> Callable[[Pointer, int], Pointer]:
@@ -132,19 +148,16 @@ def _stack_buffer(choose: Callable[[PointerType], Any]) -> Callable[[Pointer, in
         result = PointerType(str(choose(like)), like.registers)
 
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            size = count.literal_value * result.itemsize + LINE_BYTES
-            with builder.goto_entry_block():
-                buffer = builder.alloca(ir.ArrayType(ir.IntType(8), size))
-            buffer.align = LINE_BYTES
-            return builder.bitcast(builder.gep(buffer, [INT(0), INT(LINE_BYTES)]), cgutils.voidptr_t)
+            with tracing(builder):
+                return on_stack(result, count.literal_value).code
 
         return result(like, count), build
 
     return intrinsic(prefer_literal=True)(define)
 
 
-# `buffer(like, count)` is uninitialised stack memory for a constant count of elements, with one spare cache
-# line before it, valid until the function that asked for it returns. Stacks may be as small as 128 KiB.
+# `buffer(like, count)` is `on_stack` for Numba's code and a constant count, valid until the function that asked
+# for it returns. Stacks may be as small as 128 KiB.
 #: Elements of `like`'s working type.
 stack_buffer = _stack_buffer(working_type)
 #: Elements as `like` stores them.

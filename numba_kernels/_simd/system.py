@@ -10,7 +10,9 @@ from numba import types
 from numba.core import cgutils
 
 from .._compiler import target
-from .._compiler.functions import INT, as_scalar, call_named, scalar, traced
+from .._compiler.frames import Records
+from .._compiler.functions import traced
+from .._compiler.values import INT, as_scalar, call_named, current_builder, scalar
 from .pointer import Pointer
 from .vector import INDEX
 
@@ -23,11 +25,8 @@ _RETURNS = {
 
 
 def _word(value: Any) -> Any:
-    return (
-        value.builder.ptrtoint(value.code, INT)
-        if isinstance(value, Pointer)
-        else as_scalar(value.builder, value)
-    )
+    builder = current_builder()
+    return builder.ptrtoint(value.code, INT) if isinstance(value, Pointer | Records) else as_scalar(builder, value)
 
 
 def _atomic(operation: str) -> Callable[[Pointer, int], int]:
@@ -51,26 +50,27 @@ def atomic_read(word: Pointer) -> int:
 def c_function(name: str, returns: str = "word") -> Callable[..., Any]:
     """A C function of at least one pointer or integer, which is looked up by name when code is loaded."""
     result, kind = _RETURNS[returns]
-    return traced(
-        lambda *args: scalar(
-            args[0].builder, call_named(args[0].builder, name, result, *map(_word, args)), kind
-        )
-    )
+
+    def call(*args: Any) -> Any:
+        builder = current_builder()
+        return scalar(builder, call_named(builder, name, result, *map(_word, args)), kind)
+
+    return traced(call)
 
 
 @traced
 def call_address(address: Any, *args: Any) -> int:
     """Call a C function of 64-bit words."""
-    builder, prototype = address.builder, ir.FunctionType(INT, [INT] * len(args))
+    builder, prototype = current_builder(), ir.FunctionType(INT, [INT] * len(args))
     return scalar(
-        builder, builder.call(builder.inttoptr(address.code, prototype.as_pointer()), list(map(_word, args)))
+        builder, builder.call(builder.inttoptr(_word(address), prototype.as_pointer()), list(map(_word, args)))
     )
 
 
 @traced
 def swap_float_mode(keep: Any, add: Any) -> int:
     """Set this thread's rounding and flushing bits to `old & keep | add`, and return the old ones."""
-    builder = keep.builder
+    builder, keep, add = current_builder(), _word(keep), _word(add)
     if not target.current().is_x86:
         if target.current().name != "NEON":
             return 0
@@ -79,13 +79,13 @@ def swap_float_mode(keep: Any, add: Any) -> int:
             builder,
             "llvm.aarch64.set.fpcr",
             ir.VoidType(),
-            builder.or_(builder.and_(old, keep.code), add.code),
+            builder.or_(builder.and_(old, keep), add),
         )
         return scalar(builder, old)
     slot = cgutils.alloca_once(builder, INDEX)
     call_named(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))
     old = builder.zext(builder.load(slot), INT)
-    builder.store(builder.trunc(builder.or_(builder.and_(old, keep.code), add.code), INDEX), slot)
+    builder.store(builder.trunc(builder.or_(builder.and_(old, keep), add), INDEX), slot)
     call_named(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))
     return scalar(builder, old)
 

@@ -15,7 +15,8 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import models, register_model
 
-from .._compiler.functions import Value, as_scalar, as_value, call_named, scalar, trace_operator, traced
+from .._compiler.functions import trace_operator, traced
+from .._compiler.values import Value, as_scalar, as_value, call_named, scalar
 
 INDEX = ir.IntType(32)
 _T = TypeVar("_T")
@@ -92,9 +93,6 @@ class Vector(Value):
         if self.is_float:
             return self.holding(self.builder.fneg(self.code))
         return 0 - self
-
-    def __bool__(self) -> bool:
-        raise TypingError("a traced function cannot branch on a vector: use select")
 
     @property
     def is_float(self) -> bool:
@@ -190,7 +188,7 @@ def minimum(a: Vector | float, b: Vector | float) -> Vector:
     return select(a < b, a, b)
 
 
-def _across_lanes(values: Vector, combine: Callable[[Vector, Vector], Vector]) -> Any:
+def across_lanes(values: Vector, combine: Callable[[Vector, Vector], Vector]) -> Any:
     """A reduction that halves the vector repeatedly, so its order is fixed."""
     while half := values.kind.width // 2:
         halves = (shuffle(values.builder, values.code, range(at, at + half)) for at in (0, half))
@@ -200,12 +198,12 @@ def _across_lanes(values: Vector, combine: Callable[[Vector, Vector], Vector]) -
 
 @traced
 def lane_max(values: Vector) -> Any:
-    return _across_lanes(values, maximum)
+    return across_lanes(values, maximum)
 
 
 @traced
 def lane_sum(values: Vector) -> Any:
-    return _across_lanes(values, operator.add)
+    return across_lanes(values, operator.add)
 
 
 @traced

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 import numba_kernels as nk
-from numba_kernels._core.jitted.calls import offered
+from numba_kernels._core.overloads import offered
 
 from .ops import OPS
 

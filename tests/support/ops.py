@@ -6,9 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 import numba_kernels as nk
-from numba_kernels._core import plans
-from numba_kernels._ops.index_select import scatter_plan
-from numba_kernels._runtime import threads
 
 from .numerics import assert_close, assert_same_bits, random_values, wide
 
@@ -231,17 +228,9 @@ def array_names(arguments):
     return [name for name, value in arguments.items() if isinstance(value, np.ndarray)]
 
 
-def forget_plans():
-    for cache in plans.caches:
-        cache.clear()
-
-
-def set_threaded_work(work, assign=setattr):
-    """Move the size from which calls use threads."""
-    if work != threads.THREADED_WORK:
-        forget_plans()
-    assign(threads, "THREADED_WORK", work)
-    assign(scatter_plan, "_CACHED_BYTES", work)
+#: Settings under which no call uses threads, and under which every call does.
+SERIAL = {"threaded_work": 1 << 62}
+THREADED = {"threaded_work": 1, "cached_sums": 1, "cores": 1024}
 
 
 def run_everything(rows=5, n=37):

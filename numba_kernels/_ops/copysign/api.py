@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, check_real
+from ..._core.arguments import as_array, check_real, stand_in_among
 from ..._core.dtypes import Array, converted, is_float
-from .plan import plan_copysign, plan_copysign_grad, result_dtype, sign_of
+from .plan import gradient_plan_for, plan_for, result_dtype, sign_of
 from .ufunc import PYTHON_SCALARS, keeps_its_kind, through_ufunc
 
 _PLAIN = frozenset([np.ndarray, type(None), *PYTHON_SCALARS])
+_ZERO = bytes(8)
 
 
 def copysign(x: Any, y: Any, /, out: Any = None, **ufunc_options: Any) -> Any:
@@ -44,13 +45,15 @@ def copysign(x: Any, y: Any, /, out: Any = None, **ufunc_options: Any) -> Any:
     array([-3, -4], dtype=int8)
     """
     if ufunc_options or not (type(x) is np.ndarray and type(y) in _PLAIN and type(out) in _PLAIN):
+        if not ufunc_options and (stand_in := stand_in_among(x, y)) is not None:
+            return stand_in.noted("copysign", x, y, out)
         if isinstance(out, tuple) and len(out) == 1:
             (out,) = out
         if ufunc_options or any(map(keeps_its_kind, (x, y, out))):
             return through_ufunc(x, y, out, ufunc_options)
         x = _promoted(x, y) if type(x) in PYTHON_SCALARS else as_array(x, "x")
     y, y_scalar = (y, None) if type(y) is np.ndarray else _as_signs(y)
-    return plan_copysign(out, x, y, y_scalar)(out, x, y)
+    return plan_for(x.dtype, y.dtype, y_scalar).run(x=x, y=y, out=out)
 
 
 def copysign_grad(
@@ -82,8 +85,8 @@ def copysign_grad(
     (array([-10.,  20.,   0.]), array(0.))
     """
     x, (y, y_scalar), g = as_array(x, "x"), _as_signs(y), as_array(out_grad, "out_grad")
-    grads: tuple[Array, Array] = plan_copysign_grad(out, x, y, g, y_scalar)(out, x, y, g)
-    return grads
+    x_grad = gradient_plan_for(x.dtype, y.dtype, g.dtype, y_scalar).run(x=x, y=y, out_grad=g, out=out)
+    return x_grad, np.ndarray(y.shape, x_grad.dtype, _ZERO, 0, (0,) * y.ndim)
 
 
 def _as_signs(y: Any) -> tuple[Array, str | None]:
@@ -93,7 +96,7 @@ def _as_signs(y: Any) -> tuple[Array, str | None]:
 def _promoted(x: Any, y: Any) -> Array:
     """A Python scalar x, which promotes weakly, in the result's dtype."""
     y, y_scalar = _as_signs(y)
-    check_real(y, "y")
+    check_real(y.dtype, "y")
     dtype = result_dtype(type(x).__name__, y_scalar or y.dtype)
     try:
         return converted(np.asarray(float(x) if is_float(dtype) else dtype.type(x)), dtype)

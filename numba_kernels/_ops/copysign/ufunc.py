@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._compiler.compiled import Compiled, compiling
+from ..._compiler.compiled import Compiled, keep_for_ever
+from ..._compiler.waiting import compiling
 from ..._core.arguments import as_array, check_real, is_masked
 from ..._core.dtypes import is_bfloat16
-from ..._runtime.kernels import pointer_to
-from ..._runtime.objects import WORDS
-from .kernels import FLOATING, SIGNED, UNSIGNED, ufunc_loop
+from ..._runtime.numpy_api import binary_ufunc
+from ..._runtime.signatures import pointer_to
+from ..._simd.pointer import WORDS
 from .plan import result_dtype, sign_of
-from .ufunc_registry import binary_ufunc
+from .ufunc_loop import FLOATING, SIGNED, UNSIGNED, ufunc_loop
 
 PYTHON_SCALARS = {bool: "bool", int: "int", float: "float"}
 _DOC = """Give the magnitude of x1 the sign of x2, element by element.
@@ -33,6 +34,7 @@ def _build() -> np.ufunc:
     loops = {
         size: Compiled(ufunc_loop, (*[WORDS] * 3, pointer_to(np.dtype(f"i{size}")))) for size in (1, 2, 4, 8)
     }
+    keep_for_ever(loops)
     kinds = {"b": UNSIGNED, "u": UNSIGNED, "i": SIGNED, "f": FLOATING}
     rows = [(dtype, loops[dtype.itemsize].address, kinds[dtype.kind]) for dtype in map(np.dtype, _TYPE_CODES)]
     ufunc = binary_ufunc("copysign_ufunc", _DOC, rows)
@@ -51,7 +53,7 @@ def build_ufunc() -> np.ufunc:
 
 def _as_operand(value: Any, name: str) -> Any:
     if type(value) not in PYTHON_SCALARS and not keeps_its_kind(value):
-        check_real(value := as_array(value, name), name)
+        check_real((value := as_array(value, name)).dtype, name)
     return value
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, as_finite, as_integer_array
-from ..._core.dtypes import Array
-from .plan import plan_cross_entropy
+from ..._core.arguments import as_array, as_finite, as_integer, as_integer_array, check_reduction
+from ..._core.dtypes import INT64, Array, is_float
+from .plan import explain, plan_for
 
 
 def cross_entropy(
@@ -53,9 +53,7 @@ def cross_entropy(
     >>> nk.cross_entropy(np.zeros((3, 4)), [0, 3, -100], reduction="none").round(4)
     array([1.3863, 1.3863, 0.    ])
     """
-    return evaluate(
-        None, logits, labels, weight, None, 1.0, axis, ignore_index, label_smoothing, reduction, False
-    )[0]
+    return _run(logits, labels, weight, None, axis, ignore_index, label_smoothing, reduction, None, None)
 
 
 def cross_entropy_and_grad(
@@ -95,9 +93,7 @@ def cross_entropy_and_grad(
     array([[ 0.25,  0.25, -0.75,  0.25]])
     """
     scale = as_finite(grad_scale, "grad_scale")
-    return evaluate(
-        out, logits, labels, weight, None, scale, axis, ignore_index, label_smoothing, reduction, True
-    )
+    return _run(logits, labels, weight, None, axis, ignore_index, label_smoothing, reduction, scale, out)
 
 
 def weighted_cross_entropy_gradient(
@@ -105,11 +101,9 @@ def weighted_cross_entropy_gradient(
     weight: Array | None, ignore_index: int, label_smoothing: float, out: Array | None = None,
 ) -> Array:  # fmt: skip
     """For the adapters: the gradient of ``sum(upstream * losses)``, rounded once."""
-    options, factors = (axis, ignore_index, label_smoothing, "none", True), np.asarray(upstream)
-    if factors.ndim == 0:
-        return evaluate(out, logits, labels, weight, None, float(factors), *options)[1]
-    factors = np.broadcast_to(factors, np.delete(logits.shape, axis))
-    return evaluate(out, logits, labels, weight, factors, 1.0, *options)[1]
+    factors = np.asarray(upstream)
+    by_row, scale = (None, float(factors)) if factors.ndim == 0 and np.isfinite(factors) else (factors, 1.0)
+    return _run(logits, labels, weight, by_row, axis, ignore_index, label_smoothing, "none", scale, out)[1]
 
 
 def as_labels(value: Any) -> Array:
@@ -125,16 +119,45 @@ def as_labels(value: Any) -> Array:
         return array
 
 
-def evaluate(
-    out: Any, logits: Any, labels: Any, weight: Any, upstream: Array | None, scale: float, *options: Any
-) -> tuple[Any, Array]:
-    """(loss, gradient), for the options of `plan_cross_entropy` and any scale."""
-    arrays = (
-        as_array(logits, "logits"),
-        as_labels(labels),
-        None if weight is None else as_array(weight, "weight"),
+def _run(
+    logits: Any,
+    labels: Any,
+    weight: Any,
+    upstream: Array | None,
+    axis: int,
+    ignore_index: int,
+    smoothing: float,
+    reduction: str,
+    scale: float | None,
+    out: Any,
+) -> Any:
+    """The loss, and with a `scale` the gradient too. `upstream` broadcasts to the rows."""
+    x, labels, weight = as_array(logits, "logits"), as_labels(labels), None if weight is None else as_array(weight, "weight")
+    check_reduction(reduction)
+    if not (labels.dtype.kind in "if" and labels.itemsize <= 8 and type(ignore_index) is int and abs(ignore_index) < 1 << 62):
+        labels, ignore_index = _plain_labels(x, labels, weight, axis, ignore_index, smoothing, out)
+    others = None if weight is None else weight.dtype, None if upstream is None else upstream.dtype
+    return plan_for(x.dtype, labels.dtype, *others, reduction, scale is not None).run(
+        logits=x,
+        labels=labels,
+        weight=weight,
+        upstream=upstream,
+        axis=axis,
+        ignore_index=ignore_index,
+        label_smoothing=smoothing,
+        grad_scale=1.0 if scale is None else scale,
+        out=out,
     )
-    results: tuple[Any, Array] = plan_cross_entropy(out, *arrays, upstream, *options)(
-        out, *arrays, upstream, scale
-    )
-    return results
+
+
+def _plain_labels(
+    x: Array, labels: Array, weight: Any, axis: Any, ignore_index: Any, smoothing: Any, out: Any
+) -> tuple[Array, int]:
+    """Labels and an `ignore_index` that mean the same in int64."""
+    ignored = as_integer(ignore_index, "ignore_index")
+    if is_float(labels.dtype) or (labels.dtype.kind in "iu" and abs(ignored) < 1 << 62):
+        return labels, ignored
+    explain(x, labels, weight, axis, ignored, smoothing, out)
+    marked, counted = np.full(labels.shape, -1, INT64), labels != ignored
+    marked[counted] = labels[counted]
+    return marked, -1

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, as_axis, as_integer_array, as_shape
-from ..._core.dtypes import Array, Shape
-from .indices import as_position
-from .plan import plan_gather, plan_gradient
-from .strided import plan_strided_gradient, slice_at
+from ..._core.arguments import as_array, as_axis, as_integer_array
+from ..._core.destination import deliver
+from ..._core.dtypes import Array, Shape, converted, is_movable, is_plain_data
+from . import plan
+from .describe import as_position, explain_embedding, explain_gather, explain_scatter, plain_axis
+
+_WHOLE_AXES: list[Any] = [(slice(None),) * count for count in range(64)]
 
 
 def index_select(x: ArrayLike, index: ArrayLike, axis: int | None = 0, *, out: Array | None = None) -> Array:
@@ -39,8 +43,15 @@ def index_select(x: ArrayLike, index: ArrayLike, axis: int | None = 0, *, out: A
            [5, 6]])
     """
     x, index = as_array(x, "x"), as_integer_array(index, "index")
-    result: Array = plan_gather(out, x, index, axis)(out, x, index)
-    return result
+    along, flattens = (axis, False) if type(axis) is int else plain_axis(axis)
+    if is_movable(x.dtype) and index.dtype.kind != "O":
+        return plan.gather_for(x.dtype, index.dtype).run(x=x, index=index, axis=along, flattens=flattens, out=out)
+    shape, dtype = explain_gather(x, index, along, flattens, out)
+    if is_plain_data(x.dtype):
+        swapped = index_select(x.view(dtype), index, axis, out=out)
+        swapped.byteswap(inplace=True)
+        return swapped
+    return deliver(x.take(index.reshape(-1).astype(np.intp), axis).reshape(shape).astype(dtype, copy=False), out)
 
 
 def index_select_grad(
@@ -82,10 +93,13 @@ def index_select_grad(
     >>> nk.index_select_grad(4, [1, -1, 1], [1.0, 2.0, 4.0])
     array([0., 5., 0., 2.])
     """
-    x_shape = x_shape if type(x_shape) is tuple else as_shape(x_shape, "x_shape")
     index, g = as_integer_array(index, "index"), as_array(out_grad, "out_grad")
-    result: Array = plan_gradient(out, index, g, x_shape, axis, accumulate)(out, g, index)
-    return result
+    along, flattens = (axis, False) if type(axis) is int else plain_axis(axis)
+    if not is_movable(g.dtype) or index.dtype.kind == "O":
+        g = converted(g, explain_scatter(x_shape, index, g, along, flattens, accumulate, out).dtype)
+    return plan.scatter_for(g.dtype, index.dtype).run(
+        x_shape=x_shape, index=index, out_grad=g, axis=along, flattens=flattens, accumulate=accumulate, out=out
+    )
 
 
 def index_select_strided(x: ArrayLike, index: int, axis: int = 0) -> Array:
@@ -100,12 +114,12 @@ def index_select_strided(x: ArrayLike, index: int, axis: int = 0) -> Array:
     """
     if type(x) is np.ndarray and type(index) is type(axis) is int and axis >= 0:
         try:
-            return slice_at(x, index, axis) if axis else x[index, ...]
+            return _slice_at(x, index, axis) if axis else x[index, ...]
         except (IndexError, OverflowError):
             pass  # the checks below say what is wrong
     x = as_array(x, "x")
     axis = as_axis(axis, x.ndim)
-    return slice_at(x, as_position(index, x.shape[axis]), axis)
+    return _slice_at(x, as_position(index, x.shape[axis]), axis)
 
 
 def index_select_strided_grad(
@@ -142,9 +156,14 @@ def index_select_strided_grad(
     array([[0, 7, 0],
            [0, 8, 0]])
     """
-    x_shape, g = (
-        x_shape if type(x_shape) is tuple else as_shape(x_shape, "x_shape"),
-        as_array(out_grad, "out_grad"),
-    )
-    result: Array = plan_strided_gradient(out, g, x_shape, axis)(out, g, index)
-    return result
+    if not is_movable((g := as_array(out_grad, "out_grad")).dtype):
+        shape, dtype = explain_embedding(x_shape, index, g, axis, out)
+        if not is_plain_data(dtype):
+            index_select_strided(result := np.zeros(shape, dtype), index, axis)[...] = g
+            return deliver(result, out)
+        g = converted(g, dtype)
+    return plan.embedding_for(g.dtype).run(x_shape=x_shape, index=index, out_grad=g, axis=axis, out=out)
+
+
+def _slice_at(x: Array, position: int, axis: int) -> Array:
+    return x[_WHOLE_AXES[axis] + (position, ...)]

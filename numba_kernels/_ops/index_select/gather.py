@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ..._core.spans import copy_run
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Other
 from ..._simd.lanes import aligned_vectors
 from ..._simd.memory import copy_short, end_streaming, load, store_result
-from ..._simd.pointer import Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
+from ..._simd.pointer import itemsize, prefetch, prefetch_vector, skip_bytes
 from .selection import ROWS_AHEAD, Selection, Side, wrapped
 
 # Asking early for the short rows of a table this small costs more than it saves.
@@ -15,7 +16,7 @@ _CACHED_BYTES = 8 << 20
 
 @kernel
 def gather(
-    start: int, stop: int, picked: Side, streaming: bool, table: Side, index: Pointer, selection: Selection
+    start: int, stop: int, picked: Side, streaming: bool, table: Side, index: Other, selection: Selection
 ) -> None:
     """picked[i] = table[index[i]]. A task is one (group, i)."""
     n, picks, size = selection.n, selection.picks, itemsize(table.first.data)

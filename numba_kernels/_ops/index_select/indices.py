@@ -1,88 +1,106 @@
-"""Proving indices in range."""
+"""Proving indices in range, and putting them in order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from ..._core.arguments import as_integer
-from ..._core.dtypes import INT64, Array
-from ..._core.layout import Layout, merged_axes
-from ..._core.operand import axes_table, offset_of
+from ..._compiler.functions import inline
+from ..._core.planning.operand import contiguous
+from ..._core.planning.strided import c_order, merged, size_of
+from ..._core.scans import OUTSIDE, Range, Scan, count_within
+from ..._core.windows import ENDLESS, WINDOW, Operand, offset_of
+from ..._runtime.calls import Call
+from ..._runtime.faults import INDEX, require
 from ..._runtime.kernels import kernel
-from ..._runtime.memory import allocate
+from ..._runtime.signatures import Bytes, Int64s, Other, Slot, Strided
 from ..._simd.lanes import vectors
 from ..._simd.memory import load
-from ..._simd.pointer import Pointer
-from ..._simd.vector import count_lanes, to_64_bits
-from .selection import wrapped
+from ..._simd.pointer import as_bytes, stack_buffer_64
+from ..._simd.vector import count_lanes
+from .selection import Selection, wrapped
 
-INDICES_PER_TASK = 1 << 13
-
-
-def _check_range(low: int, high: int, n: int) -> None:
-    if low < -n or high >= n:
-        worst = low if low < -n else high
-        raise IndexError(f"index must be in [{-n}, {n}) for an axis of length {n}, got {worst}")
+_SAMPLES = 512
+_DIGIT_BITS = 11
+_DIGITS = 1 << _DIGIT_BITS
 
 
-def check_indices(index: Array, n: int) -> None:
-    if index.size:
-        _check_range(int(index.min()), int(index.max()), n)
-
-
-def as_position(index: Any, n: int) -> int:
-    """One index, wrapped into [0, n)."""
-    if not -n <= (position := index if type(index) is int else as_integer(index, "index")) < n:
-        _check_range(position, position, n)
-    return position % n
+class Indices(NamedTuple):
+    #: Its mover makes int32 or int64 of them.
+    scan: Scan
+    locate: Slot
 
 
 @kernel
-def count_outside(start: int, stop: int, index: Pointer, size: int, n: int) -> int:
-    first, outside = start * INDICES_PER_TASK, 0
-    for lanes in vectors(index, min(stop * INDICES_PER_TASK, size) - first):
-        value = to_64_bits(load(index + first, lanes))
-        outside += count_lanes((value < -n) | (value >= n))
-    return outside
-
-
-@kernel
-def locate(start: int, stop: int, offsets: Pointer, index: Pointer, axes: Pointer, n: int) -> None:
+def locate(start: int, stop: int, offsets: Int64s, index: Other, axes: Int64s, n: int) -> None:
     for pick in range(start, stop):
         offsets[pick] = offset_of(axes, wrapped(index[pick], n))
 
 
-def plan_indices(
-    index: Layout, n: int, scattered: Layout | None = None
-) -> tuple[Layout, Callable[[Array], Array]]:
-    """(the layout of, the function that makes) C-order int32 or int64 indices that are proved in [-n, n).
+@inline
+def checked(call: Call, index: Strided, own: Indices, n: int) -> Bytes:
+    """In C order, and proved in [-n, n)."""
+    flat, size = contiguous(call, index, own.scan.mover), size_of(index.lengths())
+    values, tasks = Operand(flat, 0, ENDLESS, index.shape), (size + WINDOW - 1) // WINDOW
+    allowed = Range(-n, n - 1, -1, 0)
+    require(count_within(call, own.scan.kernel, tasks, 8 * size, values=values, size=size, allowed=allowed, ignores=0) < OUTSIDE, INDEX)
+    return flat
 
-    For flat indices into a `scattered` array, whose axes are not one run, it makes offsets in bytes.
+
+@inline
+def located(call: Call, flat: Bytes, picks: int, own: Indices, array: Strided) -> Bytes:
+    """Checked indices into the flattened `array`, as int64 offsets in bytes."""
+    offsets, axes = call.take(picks), merged(call, array.lengths(), array.strides, c_order(call, array.ndim), 0)
+    locate(call, own.locate, picks, 128 * picks, offsets=offsets, index=flat, axes=axes, n=size_of(array.lengths()))
+    return as_bytes(offsets)
+
+
+@kernel
+def sort_picks(start: int, stop: int, keys: Int64s, spare: Int64s, index: Other, picks: int, n: int, low: int, high: int, bits: int) -> None:
+    """Keys `destination << bits | pick` in ascending order, for destinations from `low` to `high`.
+
+    It is a radix sort, which keeps the picks of a destination in order. There is one task.
     """
-    is_narrow, size = index.dtype == np.int32, index.size
-    flat = index.converted(index.dtype if is_narrow else INT64, tuple(range(len(index.shape))))
-    outside = count_outside.job(-(-size // INDICES_PER_TASK), flat.nbytes, index=flat.dtype, size=size, n=n)
-    may_wrap = not np.can_cast(index.dtype, INT64)
+    starts, passes = stack_buffer_64(keys, _DIGITS), 0
+    while (high - 1 - low) >> passes * _DIGIT_BITS > 0:
+        passes += 1
+    source, goal = (spare, keys) if passes % 2 else (keys, spare)
+    for pick in range(picks):
+        source[pick] = wrapped(index[pick], n) << bits | pick
+    for shift in range(bits, bits + passes * _DIGIT_BITS, _DIGIT_BITS):
+        digits, total = min(((high - 1 - low) >> shift - bits) + 1, _DIGITS), 0
+        for digit in range(digits):
+            starts[digit] = 0
+        for pick in range(picks):
+            starts[source[pick] - (low << bits) >> shift & _DIGITS - 1] += 1
+        for digit in range(digits):
+            starts[digit], total = total, total + starts[digit]
+        for pick in range(picks):
+            place = starts + (source[pick] - (low << bits) >> shift & _DIGITS - 1)
+            goal[place[0]] = source[pick]
+            place[0] += 1
+        source, goal = goal, source
 
-    def checked(values: Array) -> Array:
-        if flat.is_copy:
-            if may_wrap:
-                check_indices(values, n)
-            values = flat.copy_of(values)
-        if outside(values):
-            check_indices(values, n)
-        return values
 
-    if scattered is None:
-        return flat, checked
-    axes = axes_table(merged_axes(scattered.shape, (scattered.strides,), range(len(scattered.shape))))
-    job = locate.job(size, 128 * size, offsets=INT64, index=flat.dtype, axes=axes, n=n)
+@kernel
+def balance(
+    start: int, stop: int, bounds: Int64s, index: Other, ranges: int, clear: bool, selection: Selection
+) -> None:
+    """Cut [0, n) into ranges of about equal cost, judged from a sample of the picks. It is one task.
 
-    def located(values: Array) -> Array:
-        job(offsets := allocate((size,), INT64), checked(values))
-        return offsets
-
-    return flat._replace(dtype=INT64, place=0), located
+    A pick costs 2, and a destination that is cleared 1.
+    """
+    # An odd step, so that indices which alternate are all seen.
+    sample, step, n = stack_buffer_64(index, _SAMPLES), (selection.picks // _SAMPLES + 1) | 1, selection.n
+    count = (selection.picks + step - 1) // step
+    for k in range(count):
+        sample[k] = wrapped(index[k * step], n)
+    bounds[0], bounds[ranges] = 0, n
+    for cut in range(1, ranges):
+        low, high, beyond = bounds[cut - 1], n, (2 * count * step + clear * n) // ranges * (ranges - cut)
+        while low < high:
+            middle = (low + high) >> 1
+            cost = clear * (n - middle)
+            for lanes in vectors(sample, count):
+                cost += 2 * step * count_lanes(load(sample, lanes) > middle)
+            low, high = (middle + 1, high) if cost > beyond else (low, middle)
+        bounds[cut] = low

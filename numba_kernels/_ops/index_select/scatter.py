@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..._compiler.functions import inline
 from ..._core.spans import prefetch_row
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Int64s, Other, Working
 from ..._simd.lanes import aligned_vectors, append_positions, vectors
 from ..._simd.memory import end_streaming, load, load_whole, splat, store, store_result, store_whole
 from ..._simd.pointer import (
@@ -25,6 +26,7 @@ from ..._simd.pointer import (
     stack_buffer,
     stack_buffer_64,
 )
+from ..._simd.system import atomic_add
 from ..._simd.vector import select, to_64_bits
 from .selection import ROWS_AHEAD, Selection, Side, Slab, wrapped
 
@@ -41,8 +43,8 @@ class Cuts(NamedTuple):
 
     stretches: int
     ranges: int
-    #: The ranges' bounds. With one range it is null.
-    bounds: Pointer
+    #: The ranges' bounds.
+    bounds: Int64s
 
     @inline
     def groups(self, task: int, selection: Selection) -> range:
@@ -52,9 +54,8 @@ class Cuts(NamedTuple):
         return range(stretch * size + min(stretch, larger), (stretch + 1) * size + min(stretch + 1, larger))
 
     @inline
-    def destinations(self, task: int, selection: Selection) -> tuple[int, int]:
-        at = task % self.ranges
-        return (self.bounds[at], self.bounds[at + 1]) if self.bounds else (0 * at, selection.n)
+    def destinations(self, task: int) -> tuple[int, int]:
+        return self.bounds[task % self.ranges], self.bounds[task % self.ranges + 1]
 
 
 @inline
@@ -65,7 +66,6 @@ def _add_row(sums: Slab, destination: int, terms: Slab, pick: int, width: int) -
             store(goal, lanes, load(goal, lanes) + load(row, lanes))
     else:
         for at in range(width):
-            prefetch(goal)  # only stops LLVM from compiling a vector loop that would never run
             skip_bytes(goal, at * sums.element_step)[0] += skip_bytes(row, at * terms.element_step)[0]
 
 
@@ -84,7 +84,6 @@ def _set_rows(goal: Slab, source: Slab, low: int, high: int, width: int, streami
                 store_result(to, lanes, load(origin, lanes) if source.data else splat(origin, 0), streaming)
         else:
             for at in range(count):
-                prefetch(to)
                 skip_bytes(to, at * goal_step)[0] = (
                     skip_bytes(origin, at * source_step)[0] if source.data else 0
                 )
@@ -145,13 +144,21 @@ def _add_owned(
 
 @kernel
 def scatter_by_destination(
-    start: int, stop: int, table: Side, picked: Side, index: Pointer, cuts: Cuts, scratch: Pointer,
+    start: int, stop: int, table: Side, picked: Side, index: Other, cuts: Cuts, claims: Int64s, scratch: Working,
     clear: bool, selection: Selection,
-) -> None:  # fmt: skip
-    """Sum in the table, from zero if `clear`; or for 16-bit floats in `scratch` (stretches, n, part)."""
+) -> None:
+    """Sum in the table, from zero if `clear`; or for 16-bit floats in `scratch` (stretches, n, part).
+
+    Each pass over a range reads every index. So a task is only a turn to claim ranges of its stretch, through
+    `claims`: first one, and then all that are left, which threads that were busy have not taken.
+    """
     is_narrow = itemsize(scratch) > itemsize(table.first.data)
-    for task in range(start, stop):
-        low, high = cuts.destinations(task, selection)
+    for turn in range(2 * start, 2 * stop):
+        task, wanted = turn // 2, cuts.ranges if turn % 2 or stop - start >= cuts.ranges else 1
+        first = atomic_add(claims + task // cuts.ranges, wanted)
+        if first >= cuts.ranges:
+            continue
+        low, high = cuts.bounds[first], cuts.bounds[min(first + wanted, cuts.ranges)]
         for group in cuts.groups(task, selection):
             slab, width = table.slab(selection, group), selection.width_of(group)
             sums = Slab(pointer_like(scratch, address_of(slab.data)), slab.step, slab.element_step)
@@ -165,13 +172,6 @@ def scatter_by_destination(
                 _set_rows(slab, sums, low, high, width, False)
 
 
-@kernel
-def make_keys(start: int, stop: int, keys: Pointer, index: Pointer, n: int, bits: int) -> None:
-    """Keys that sort by destination, and then in index order."""
-    for pick in range(start, stop):
-        keys[pick] = wrapped(index[pick], n) << bits | pick
-
-
 @inline
 def _first_at_least(keys: Pointer, count: int, key: int) -> int:
     low, high = 0, count
@@ -183,14 +183,14 @@ def _first_at_least(keys: Pointer, count: int, key: int) -> int:
 
 @kernel
 def scatter_sorted(
-    start: int, stop: int, table: Side, picked: Side, keys: Pointer, cuts: Cuts, clear: bool, streaming: bool,
+    start: int, stop: int, table: Side, picked: Side, keys: Int64s, cuts: Cuts, clear: bool, streaming: bool,
     accumulate: bool, bits: int, selection: Selection,
-) -> None:  # fmt: skip
+) -> None:
     """Sum each destination's rows on the stack and write it once. With `clear`, zero those between."""
     buffer, mask = stack_buffer(table.first.data, SORTED_PART), (1 << bits) - 1
     sums = Slab(buffer, 0 * mask, itemsize(buffer))
     for task in range(start, stop):
-        low, high = cuts.destinations(task, selection)
+        low, high = cuts.destinations(task)
         first = _first_at_least(keys, selection.picks, low << bits)
         last = _first_at_least(keys, selection.picks, high << bits)
         for group in cuts.groups(task, selection):

@@ -7,13 +7,13 @@ therefore follow the rows picked, never the table.
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._compiler.functions import inline
-from ..._core.dtypes import Shape
-from ..._core.layout import Layout, merged_axes
-from ..._core.operand import axes_table, offset_of
+from ..._core.planning.strided import memory_order, view
+from ..._core.windows import ENDLESS, offset_of
+from ..._runtime.calls import Call, absent
+from ..._runtime.signatures import Int64s, Integers, Strided
 from ..._simd.pointer import Pointer, itemsize, skip_bytes
 
 #: How many rows ahead a kernel asks for a row at a random place.
@@ -57,7 +57,7 @@ class Selection(NamedTuple):
 
 class Side(NamedTuple):
     first: Slab
-    outers: Pointer
+    outers: Int64s
 
     @inline
     def slab(self, selection: Selection, group: int) -> Slab:
@@ -74,51 +74,81 @@ def wrapped(index: int, n: int) -> int:
     return index + n if index < 0 else index
 
 
-def selected_shape(shape: Shape, axis: int, index_shape: Shape) -> Shape:
-    return shape[:axis] + index_shape + shape[axis + 1 :]
+@inline
+def spliced(call: Call, values: Integers, at: int, count: int, new: Integers) -> Integers:
+    """`values[:at] + new + values[at + count:]`"""
+    result = Integers(values.length - count + new.length, call.take(values.length + new.length))
+    for place in range(result.length):
+        if at <= place < at + new.length:
+            result.values[place] = new.values[place - at]
+        else:
+            result.values[place] = values.values[place if place < at else place - new.length + count]
+    return result
 
 
-def selected_order(order: Shape, axis: int, index_ndim: int) -> Shape:
+@inline
+def selected_order(call: Call, order: Integers, axis: int, index_ndim: int) -> Int64s:
     """An order of x's axes as one of the selection's, where the index's axes replace `axis`."""
-    result: list[int] = []
-    for own in order:
-        result += (
-            range(axis, axis + index_ndim) if own == axis else [own if own < axis else own + index_ndim - 1]
-        )
-    return tuple(result)
+    result, count = call.take(order.length + index_ndim), 0
+    for place in range(order.length):
+        own = order.values[place]
+        for part in range(index_ndim if own == axis else 1):
+            result[count], count = own + part if own <= axis else own + index_ndim - 1, count + 1
+    return result
 
 
-def with_one_axis(layout: Layout, axis: int, ndim: int) -> Layout | None:
-    """`layout` with `ndim` axes from `axis` as one, if they continue each other in C order."""
-    axes = merged_axes(layout.shape, (layout.strides,), range(axis, axis + ndim))
-    if len(axes) > 1 and layout.size:
-        return None
-    length, step = math.prod(layout.shape[axis : axis + ndim]), axes[0][1] if axes else 0
-    return layout._replace(
-        shape=(*layout.shape[:axis], length, *layout.shape[axis + ndim :]),
-        strides=(*layout.strides[:axis], step, *layout.strides[axis + ndim :]),
-    )
+@inline
+def with_one_axis(call: Call, array: Strided, axis: int, count: int) -> Strided:
+    """`count` axes from `axis` as one; or None, unless they continue each other in C order."""
+    if count == 1:
+        return array
+    own, is_empty = call.take(2), False
+    own[0], own[1] = 1, 0
+    for at in range(array.ndim):
+        is_empty |= array.shape[at] == 0
+    for at in range(axis + count - 1, axis - 1, -1):
+        if array.shape[at] != 1:
+            if own[0] != 1 and array.strides[at] != own[0] * own[1] and not is_empty:
+                return absent()
+            own[0], own[1] = own[0] * array.shape[at], array.strides[at] if own[0] == 1 else own[1]
+    shape = spliced(call, array.lengths(), axis, count, Integers(1, own))
+    strides = spliced(call, Integers(array.ndim, array.strides), axis, count, Integers(1, own + 1))
+    return view(array, array.data, shape.length, shape.values, strides.values)
 
 
+@inline
 def plan_selection(
-    table: Layout, picked: Layout, axis: int, n: int, part: int
+    call: Call, table: Strided, picked: Strided, axis: int, n: int, word: int, part: int
 ) -> tuple[Side, Side, Selection]:
-    """For non-empty layouts that differ only along `axis`. A contiguous row is cut into parts of `part`."""
-    order, size, picks = table.order, table.dtype.itemsize, picked.shape[axis]
-    others = merged_axes(table.shape, (table.strides, picked.strides), [own for own in order if own != axis])
-    has_inner = any(table.shape[own] > 1 for own in order[order.index(axis) + 1 :])
+    """For non-empty arrays that differ only along `axis`. A contiguous row is cut into parts of `part` words."""
+    order, picks = memory_order(call, table), picked.shape[axis]
+    # The other axes as (length, stride) on each side, fastest first. An item's words are the first.
+    ours, theirs = call.take(2 * table.ndim + 4), call.take(2 * table.ndim + 4)
+    ours[0] = theirs[0] = table.itemsize // word
+    ours[1] = theirs[1] = word
+    used, has_inner, is_inner = 2 * (ours[0] > 1), ours[0] > 1, True
+    for place in range(table.ndim - 1, -1, -1):
+        own = order[place]
+        is_inner &= own != axis
+        if own == axis or table.shape[own] == 1:
+            continue
+        length, has_inner = table.shape[own], has_inner or is_inner
+        if used and table.strides[own] == ours[used - 2] * ours[used - 1] and picked.strides[own] == ours[used - 2] * theirs[used - 1]:
+            ours[used - 2] = theirs[used - 2] = ours[used - 2] * length
+        else:
+            ours[used], ours[used + 1], theirs[used], theirs[used + 1] = length, table.strides[own], length, picked.strides[own]
+            used += 2
+    ours[used], ours[used + 1], theirs[used], theirs[used + 1] = ENDLESS, 0, ENDLESS, 0
+    width, our_step, their_step, first = 1, word, word, 0
     # With a few picks along the fastest axis, the next one makes a longer loop than they do.
-    has_row = others and (has_inner or (picks < 16 and others[0][0] >= 16))
-    width, *steps = others.pop(0) if has_row else (1, size, size)
-    part = min(width, part if steps == [size, size] else _STRIDED_PART)
-    parts = -(-width // part)
-    sides = []
-    for place, layout in enumerate((table, picked)):
-        data: Any = layout.dtype
-        outers = axes_table([(other[0], other[1 + place]) for other in others])
-        sides.append(Side(Slab(data, layout.strides[axis], steps[place]), outers))
+    if used and (has_inner or (picks < 16 and ours[0] >= 16)):
+        width, our_step, their_step, first = ours[0], ours[1], theirs[1], 2
+    part = min(width, part if our_step == word == their_step else _STRIDED_PART)
+    groups = parts = (width + part - 1) // part
+    for at in range(first, used, 2):
+        groups *= ours[at]
     return (
-        sides[0],
-        sides[1],
-        Selection(n, picks, parts * math.prod(other[0] for other in others), width, part, parts),
+        Side(Slab(table.data, table.strides[axis], our_step), ours + first),
+        Side(Slab(picked.data, picked.strides[axis], their_step), theirs + first),
+        Selection(n, picks, groups, width, part, parts),
     )

@@ -1,31 +1,29 @@
-"""The gradient of `index_select_strided`: its plan, and kernels for dense (outer, n, inner) arrays."""
+"""`index_select_strided` and its gradient: kernels for dense (outer, n, inner) arrays, and planners."""
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from ..._core.arguments import as_axis, as_shape, check_shape
-from ..._core.destination import Destination, deliver
-from ..._core.dtypes import Array, Description, is_plain_data, native
-from ..._core.elementwise import CHUNK, Copy, elementwise_job
-from ..._core.layout import Layout, dense
-from ..._core.plans import Plan, planner, with_copies
+from ..._compiler.frames import Records
+from ..._compiler.functions import inline
+from ..._core.planning.destination import Item, check_out, deliver, new_array, sparse, streams
+from ..._core.planning.operand import Mover
+from ..._core.planning.stages import StageTable, aligned, run_stage
+from ..._core.planning.strided import as_axis, has_shape, may_overlap, memory_order, merged, size_of, view
 from ..._core.spans import clear_span, copy_span
-from ..._runtime.kernels import kernel
-from ..._runtime.memory import HUGE_PAGE
+from ..._core.strategies.elementwise import CHUNK
+from ..._core.windows import ENDLESS
+from ..._runtime.calls import Call, numbers, stacked
+from ..._runtime.faults import GRADIENT_SHAPE, INDEX, require
+from ..._runtime.kernels import kernel, planner
+from ..._runtime.signatures import WRITABLE, ZEROED, Int64s, Integers, Lengths, Out, Slot, Strided
 from ..._simd.memory import end_streaming
-from ..._simd.pointer import LINE_BYTES, Pointer, address_of, itemsize, prefetch, stack_buffer
-from .indices import as_position
-from .selection import selected_order, selected_shape
+from ..._simd.pointer import LINE_BYTES, Pointer, address_of, as_bytes, itemsize, prefetch, skip_bytes, stack_buffer
+from .selection import spliced
 
 # The longest slab, n * inner, that `embed_interleaved` takes, and the words in one of its tasks.
 _INTERLEAVED_SLAB, _STAGED = 256, 1024
 _STAGING_BUFFER = _STAGED + 2 * _INTERLEAVED_SLAB
-_ZERO = np.zeros(1, np.int64)
-_WHOLE_AXES: list[Any] = [(slice(None),) * count for count in range(64)]
 
 
 class Embedding(NamedTuple):
@@ -71,7 +69,6 @@ def embed_interleaved(
     out: Pointer,
     g: Pointer,
     index: int,
-    clear: bool,
     streaming: bool,
     shape: Embedding,
 ) -> None:
@@ -88,75 +85,94 @@ def embed_interleaved(
         for column in range(inner):
             slots, source = buffer + (index * inner + column), g + (first * inner + column)
             for outer in range((end + slab - 1) // slab - first):
-                # The prefetch also stops LLVM from using scatter instructions, which are slower.
                 prefetch(source + (outer * inner + _STAGED))
                 slots[outer * slab] = source[outer * inner]
         copy_span(out + begin, buffer + (begin - first * slab), end - begin, streaming)
     end_streaming(streaming)
 
 
-def is_interleaved(n: int, inner: int) -> bool:
-    return n * inner <= _INTERLEAVED_SLAB and inner < 16
+class Embed(NamedTuple):
+    words: Mover
+    rows: Slot
+    interleaved: Slot
+    copy: Records[StageTable]
 
 
-def interleaved_tasks(size: int) -> int:
-    return -(-(size + LINE_BYTES - 1) // _STAGED)
+@inline
+def _slice(call: Call, x: Strided, index: int, axis: int) -> Strided:
+    require(-x.shape[axis] <= index < x.shape[axis], INDEX)
+    nothing, position = Integers(0, x.shape), index + x.shape[axis] if index < 0 else index
+    shape, strides = spliced(call, x.lengths(), axis, 1, nothing), spliced(call, Integers(x.ndim, x.strides), axis, 1, nothing)
+    return view(x, skip_bytes(x.data, position * x.strides[axis]), shape.length, shape.values, strides.values)
 
 
-def slice_at(x: Array, position: int, axis: int) -> Array:
-    view: Array = x[_WHOLE_AXES[axis] + (position, ...)]
-    return view
+@planner
+def plan_slice(call: Call, x: Strided, index: int, axis: int) -> None:
+    """For `@njit` code. Python has NumPy make the view."""
+    call.give(_slice(call, x, index, as_axis(axis, x.ndim)), False)
 
 
-@planner(arrays=1)
-def plan_strided_gradient(out: Layout | None, g: Layout, x_shape: Any, axis: Any) -> Plan:
-    """The plan `(out, g, index)`."""
-    shape, dtype = as_shape(x_shape, "x_shape"), native(g.dtype)
-    axis = as_axis(axis, len(shape))
-    check_shape(g, selected_shape(shape, axis, ()), "out_grad", "that of x without axis")
-    others, n = [own + (own >= axis) for own in g.order], shape[axis]
-    order, g = (*others[:axis], axis, *others[axis:]), g.converted(dtype) if is_plain_data(dtype) else g
-    pages = math.prod(shape[own] for own in others[:axis]) + g.nbytes // HUGE_PAGE
-    destination = Destination(out, Description(shape, dtype), order, apart=(g,), pages=pages)
-    take, write = destination.take, _plan_writing(destination.layout, g, axis)
-
-    def run(out: Any, g: Array, index: Any) -> Array:
-        position = as_position(index, n)
-        if write is None:
-            slice_at(result := np.zeros(shape, dtype), position, axis)[...] = g
-        else:
-            result, is_cold, is_zero = take(out)
-            write(result, g, position, not is_zero, is_cold)
-        return result if out is None else deliver(result, out)
-
-    return with_copies(run, g)
+@inline
+def _as_words(call: Call, array: Strided, word: int) -> Strided:
+    """With an axis for each item's words. Those of length 1 make room for it."""
+    shape, strides, ndim = call.take(array.ndim + 1), call.take(array.ndim + 1), 0
+    for axis in range(array.ndim):
+        shape[ndim], strides[ndim] = array.shape[axis], array.strides[axis]
+        ndim += array.shape[axis] != 1
+    shape[ndim], strides[ndim] = array.itemsize // word, word
+    return Strided(array.data, ndim + 1, shape, strides, word, array.flags, array.dtype, array.owner)
 
 
-def _plan_writing(out: Layout, g: Layout, axis: int) -> Plan | None:
-    """None where NumPy has to do it: for no elements, or for ones that are not plain bytes."""
-    if not (out.size and is_plain_data(out.dtype)):
-        return None
-    words, terms, order = out.as_words(), g.as_words(), out.order
-    if not (out.is_dense(order) and g.is_dense(selected_order(order, axis, 0))):
-        zero = elementwise_job(Copy(), words, [dense((), words.dtype)])
-        copy = elementwise_job(Copy(), words.without(axis), [terms])
+@inline
+def _copy(call: Call, own: Embed, goal: Strided, source: Strided) -> None:
+    arrays = stacked((aligned(source, source.ndim), aligned(goal, goal.ndim)))
+    run_stage(call, own.copy, goal.lengths(), 0, arrays, goal.shape)
 
-        def in_two_passes(result: Array, g: Array, position: int, clear: bool, streaming: bool) -> None:
-            if clear:
-                zero(result, streaming, _ZERO)
-            copy(slice_at(np.asarray(result), position, axis), False, g)
 
-        return in_two_passes
-    inner = words.shape[-1] * math.prod(out.shape[own] for own in order[order.index(axis) + 1 :])
-    shape, work = Embedding(words.size, out.shape[axis], inner), out.nbytes + g.nbytes
-    arguments = {
-        "out": words.dtype,
-        "g": words.dtype,
-        "index": ...,
-        "clear": ...,
-        "streaming": ...,
-        "shape": shape,
-    }
-    if is_interleaved(shape.n, inner):
-        return embed_interleaved.job(interleaved_tasks(shape.size), work + 32 * g.size, **arguments)
-    return embed_rows.job(-(-shape.size // CHUNK), work, **arguments)
+@inline
+def _is_dense(call: Call, array: Strided, order: Int64s) -> bool:
+    axes = merged(call, array.lengths(), array.strides, order, 0)
+    return axes[2] == ENDLESS and (axes[0] == 1 or axes[1] == array.itemsize)
+
+
+@inline
+def _embed(call: Call, own: Embed, out: Strided, g: Strided, index: int, axis: int, is_cold: bool) -> None:
+    order, g_order, word = memory_order(call, out), call.take(out.ndim), own.words.itemsize
+    count, inner, clear = 0, 0, out.flags & ZEROED == 0
+    for place in range(out.ndim):
+        g_order[count] = order[place] - (order[place] > axis)
+        count += order[place] != axis
+        inner = out.itemsize // word if order[place] == axis else inner * out.shape[order[place]]
+    if not (_is_dense(call, out, order) and _is_dense(call, g, g_order)):
+        if clear:
+            zero = Strided(as_bytes(numbers((0,))), 0, order, order, word, WRITABLE, 0, 0)
+            _copy(call, own, _as_words(call, out, word), zero)
+        _copy(call, own, _as_words(call, _slice(call, out, index, axis), word), _as_words(call, g, word))
+        return
+    n, size = out.shape[axis], size_of(out.lengths()) * out.itemsize // word
+    shape, work, position = Embedding(size, n, inner), (size + size // n) * word, index + n if index < 0 else index
+    if n * inner <= _INTERLEAVED_SLAB and inner < 16:
+        tasks, work = (size + LINE_BYTES + _STAGED - 2) // _STAGED, work + 32 * (size // n)
+        embed_interleaved(call, own.interleaved, tasks, work, out=out.data, g=g.data, index=position, streaming=is_cold, shape=shape)
+    else:
+        tasks = (size + CHUNK - 1) // CHUNK
+        embed_rows(call, own.rows, tasks, work, out=out.data, g=g.data, index=position, clear=clear, streaming=is_cold, shape=shape)
+
+
+@planner
+def plan_embedding(call: Call, table: Embed, x_shape: Lengths, index: int, out_grad: Strided, axis: int, out: Out) -> None:
+    size, along = size_of(x_shape), as_axis(axis, x_shape.length)
+    require(has_shape(out_grad, spliced(call, x_shape, along, 1, Integers(0, x_shape.values))), GRADIENT_SHAPE)
+    check_out(call, out, x_shape)
+    require(-x_shape.values[along] <= index < x_shape.values[along], INDEX)
+    others, outers = memory_order(call, out_grad), 1.0
+    for place in range(out_grad.ndim):
+        others[place] += others[place] >= along
+        outers *= x_shape.values[others[place]] if place < along else 1
+    order, result = spliced(call, Integers(out_grad.ndim, others), along, 0, Integers(1, numbers((along,)))).values, out
+    is_usable = out.exists() and not may_overlap(out, out_grad)
+    if not is_usable:
+        result = new_array(call, out, x_shape, order, Item(out_grad.dtype, out_grad.itemsize), sparse(outers, out_grad, size))
+    if size:
+        _embed(call, table, result, out_grad, index, along, streams(call, result, is_usable))
+    call.give(deliver(call, result, out, order, table.words), False)

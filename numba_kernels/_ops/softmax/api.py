@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array
+from ..._core.arguments import as_array, stand_in_among
 from ..._core.dtypes import Array
-from .kernels import LOG_SOFTMAX, LOG_SOFTMAX_GRAD, SOFTMAX, SOFTMAX_GRAD
-from .plan import as_scale, plan_logsumexp, plan_softmax
+from . import formulas
+from .plan import as_scale, plan_for
+from .planner import LEAST_SCALE, MOST_SCALE
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 
@@ -33,7 +35,7 @@ def softmax(
     where : array_like of bool, or of integers that are 0 or 1, optional
         Broadcasts to `x`. Entries where it is False have no influence, even NaN, and get 0.
     scale : float
-        Positive and finite. The result is that for ``x * scale``, at no further cost.
+        From 1e-305 to 1e305. The result is that for ``x * scale``, at no further cost.
     out : ndarray, optional
         Receives the result. It may be `x`.
 
@@ -49,7 +51,7 @@ def softmax(
     array([[0.5, 0.5, 0. ],
            [0.5, 0.5, 0. ]])
     """
-    return _run(SOFTMAX, as_array(x, "x"), None, axis, where, scale, out)
+    return _forward(formulas.softmax, x, axis, where, scale, out)
 
 
 def log_softmax(
@@ -70,7 +72,7 @@ def log_softmax(
     >>> nk.log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    return _run(LOG_SOFTMAX, as_array(x, "x"), None, axis, where, scale, out)
+    return _forward(formulas.log_softmax, x, axis, where, scale, out)
 
 
 def softmax_grad(
@@ -109,7 +111,7 @@ def softmax_grad(
     >>> nk.softmax_grad([0.5, 0.5], [1.0, 0.0])
     array([ 0.25, -0.25])
     """
-    return _run(SOFTMAX_GRAD, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out)
+    return _run(formulas.softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out)
 
 
 def log_softmax_grad(
@@ -130,7 +132,7 @@ def log_softmax_grad(
     >>> nk.log_softmax_grad(np.log([0.5, 0.5]), [1.0, 0.0])
     array([ 0.5, -0.5])
     """
-    return _run(LOG_SOFTMAX_GRAD, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out)
+    return _run(formulas.log_softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out)
 
 
 def logsumexp(
@@ -156,13 +158,22 @@ def logsumexp(
     >>> nk.logsumexp([[1000.0, 1000.0], [0.0, -np.inf]]).round(3)
     array([1000.693,    0.   ])
     """
-    x, mask = as_array(x, "x"), None if where is None else as_array(where, "where")
-    return plan_logsumexp(None, x, mask, axis, keepdims)(x, mask)
+    return _forward(formulas.logsumexp, x, axis, where, 1.0, None, keepdims)
+
+
+def _forward(formula: Any, x: Any, axis: Axes, where: Any, scale: float, out: Any, keepdims: bool = True) -> Any:
+    if type(x) is not np.ndarray or where is not None:
+        if (stand_in := stand_in_among(x, where, scale)) is not None:
+            return stand_in.noted(formula.__name__, x, where, scale, out, options=(axis, keepdims))
+        x = as_array(x, "x")
+    return _run(formula, x, None, axis, where, scale, out, keepdims)
 
 
 def _run(
-    op: int, a: Array, b: Array | None, axis: Axes, where: Any, scale: float, out: Array | None
+    formula: Any, x: Array, g: Array | None, axis: Axes, where: Any, scale: float, out: Any, keepdims: bool = True
 ) -> Array:
     mask = None if where is None else as_array(where, "where")
-    result: Array = plan_softmax(out, a, b, mask, op, axis)(out, a, b, mask, *as_scale(scale))
-    return result
+    scale = scale if type(scale) is float else as_scale(scale)
+    others = None if g is None else g.dtype, None if mask is None else mask.dtype
+    plan = plan_for(formula, x.dtype, *others, not LEAST_SCALE <= scale <= MOST_SCALE)
+    return plan.run(x=x, out_grad=g, where=mask, axis=axis, scale=scale, keepdims=keepdims, out=out)

@@ -1,0 +1,49 @@
+"""From LLVM code to machine code in memory, with llvmlite alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import binding
+
+from . import internals
+
+
+def _target_machine() -> Any:
+    triple, cpu, features = internals.machine()
+    # Numba's large code model costs an instruction and a register for each constant that a loop reloads.
+    model = {"reloc": "pic", "codemodel": "small"} if triple.startswith("x86_64") else {}
+    return binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True, **model)
+
+
+def optimise(module: Any, entry: str) -> None:
+    """Leave `entry` as the only symbol that another module could see, or have too."""
+    for number, value in enumerate([*module.functions, *module.global_variables]):
+        if not value.is_declaration and value.name != entry:
+            value.linkage, value.name = "internal", f"{entry}.{number}"
+    # Vectors are written by hand, and so is any unrolling.
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    tuning.loop_unrolling = tuning.loop_interleaving = False
+    passes = binding.create_pass_builder(_target_machine(), tuning)
+    passes.getModulePassManager().run(module, passes)
+    module.verify()
+
+
+def object_code(module: Any) -> bytes:
+    # LLVM does not reserve room for the addresses of C functions, so this leaves it the rest of a writable page.
+    (whole := module.clone()).link_in(binding.parse_assembly("@writable = global i64 1"))
+    return _target_machine().emit_object(whole)
+
+
+def assembly(module: Any) -> str:
+    return _target_machine().emit_assembly(module)
+
+
+def load(code: bytes, entry: str) -> tuple[int, Any]:
+    """(the address of `entry`, what keeps it in memory)"""
+    # This memory manager puts all sections side by side, as the small code model needs.
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine(), use_lmm=True)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(entry), engine

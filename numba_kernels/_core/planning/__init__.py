@@ -1,0 +1,1 @@
+"""Compiled planning: from shapes and strides to a destination, a strategy and its tasks."""

@@ -1,0 +1,102 @@
+"""Where a result goes: the caller's `out`, a new array, or a temporary that is then copied to `out`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..._compiler.functions import inline
+from ..._runtime.calls import COLLIDES, UNTOUCHED_ZEROS, ZEROS_IF_FREE, Call, location, stacked
+from ..._runtime.faults import OUT_OVERLAPS, OUT_READ_ONLY, OUT_SHAPE, TOO_LARGE, require
+from ..._runtime.signatures import COLD, WRITABLE, Int64s, Integers, Strided
+from ..windows import WRITE, Operand
+from .operand import Mover, move_all
+from .strided import has_shape, merged, size_of
+
+_HUGE_PAGE = 2 << 20
+
+
+class Item(NamedTuple):
+    """The dtype of a new array."""
+
+    dtype: int
+    size: int
+
+
+@inline
+def _is_nested(out: Strided) -> bool:
+    """Whether each axis steps over all that the finer ones span."""
+    for axis in range(out.ndim):
+        reach, stride = out.itemsize, abs(out.strides[axis])
+        for other in range(out.ndim):
+            if other != axis and abs(out.strides[other]) <= stride:
+                reach += abs(out.strides[other]) * (out.shape[other] - 1)
+        if stride < reach and out.shape[axis] > 1:
+            return False
+    return True
+
+
+@inline
+def check_out(call: Call, out: Strided, shape: Integers) -> None:
+    if out.exists():
+        require(out.flags & WRITABLE != 0, OUT_READ_ONLY)
+        require(has_shape(out, shape), OUT_SHAPE)
+        if size_of(shape) and not _is_nested(out):
+            require(not call.ask(COLLIDES, location(stacked((out,))), 0, 0, 0), OUT_OVERLAPS)
+
+
+@inline
+def new_array(call: Call, out: Strided, shape: Integers, order: Int64s, item: Item, how: int) -> Strided:
+    """Dense in `order`, unless it is a result and the host wants C order."""
+    size_of(shape)
+    strides, size, follows = call.take(shape.length), item.size, out.exists() or not call.settings().is_c_order
+    step = size
+    for place in range(shape.length - 1, -1, -1):
+        axis = order[place] if follows else place
+        require(float(step) * shape.values[axis] < 2.0**62, TOO_LARGE)
+        strides[axis], step, size = step, step * (shape.values[axis] or 1), size * shape.values[axis]
+    return call.allocate(Strided(out.data, shape.length, shape.values, strides, item.size, 0, item.dtype, 0), size, how)
+
+
+@inline
+def sparse(runs: float, terms: Strided, size: int) -> int:
+    """How to want a result of `size` zeros, with `terms` in so many runs among them.
+
+    If few pages hold any, fresh zero pages beat clearing recycled ones.
+    """
+    touched = runs * _HUGE_PAGE + float(size_of(terms.lengths())) * terms.itemsize
+    return ZEROS_IF_FREE if 4.0 * touched > float(size) * terms.itemsize else UNTOUCHED_ZEROS
+
+
+@inline
+def streams(call: Call, result: Strided, is_apart: bool) -> bool:
+    """Whether stores should bypass the caches: for a recycled array, or a large `out` that `is_apart`.
+
+    Fresh pages, which the system zeroes as they are first touched, and in-place rows are in cache.
+    """
+    settings = call.settings()
+    is_cold = result.flags & COLD != 0 or (is_apart and size_of(result.lengths()) * result.itemsize >= settings.large_bytes)
+    return is_cold and settings.bypasses != 0
+
+
+@inline
+def copy_between(call: Call, out: Strided, temporary: Strided, order: Int64s, mover: Mover, action: int) -> None:
+    """For a temporary that is dense in `order`. An item may be several of the mover's words."""
+    words, ndim = out.itemsize // mover.itemsize, out.ndim
+    size, axes = size_of(out.lengths()) * words, merged(call, out.lengths(), out.strides, order, 0)
+    if words > 1:
+        items, axes = axes, call.take(2 * ndim + 6)
+        axes[0], axes[1] = words, mover.itemsize
+        for at in range(2 * ndim + 4):
+            axes[2 + at] = items[at]
+    if size:
+        move_all(call, Operand(out.data, 0, 0, axes), temporary.data, size, action, mover)
+
+
+@inline
+def deliver(call: Call, result: Strided, out: Strided, order: Int64s, mover: Mover) -> Strided:
+    """What a public function returns: `out`, holding the result, if there is one."""
+    if not out.exists():
+        return result
+    if result.owner != out.owner:
+        copy_between(call, out, result, order, mover, WRITE)
+    return out

@@ -1,0 +1,169 @@
+"""Shapes, axes and strides, for planners. A set of axes is a word with a bit for each."""
+
+from __future__ import annotations
+
+from ..._compiler.functions import inline
+from ..._runtime.calls import Call
+from ..._runtime.faults import AXIS, BROADCAST, NEGATIVE_LENGTH, REPEATED_AXIS, TOO_LARGE, TOO_MANY_AXES, require
+from ..._runtime.signatures import Bytes, Int64s, Integers, Strided
+from ..._simd.pointer import address_of
+from ..windows import ENDLESS
+
+MOST_AXES = 64
+# No machine has this many bytes, and any count of them leaves room to spare in 64 bits.
+_TOO_MANY = 2.0**59
+
+
+@inline
+def has(axes: int, axis: int) -> bool:
+    return axes >> axis & 1 != 0
+
+
+@inline
+def size_of(shape: Integers) -> int:
+    """The elements. Once this has returned, no product of these lengths overflows."""
+    size, extent = 1, 1.0
+    require(shape.length <= MOST_AXES, TOO_MANY_AXES)
+    for axis in range(shape.length):
+        require(shape.values[axis] >= 0, NEGATIVE_LENGTH)
+        size, extent = size * shape.values[axis], extent * (shape.values[axis] or 1)
+    require(extent < _TOO_MANY, TOO_LARGE)
+    return size
+
+
+@inline
+def has_shape(array: Strided, shape: Integers) -> bool:
+    if array.ndim != shape.length:
+        return False
+    for axis in range(array.ndim):
+        if array.shape[axis] != shape.values[axis]:
+            return False
+    return True
+
+
+@inline
+def broadcasts_to(array: Strided, shape: Integers) -> bool:
+    if array.ndim > shape.length:
+        return False
+    for axis in range(array.ndim):
+        if array.shape[axis] != 1 and array.shape[axis] != shape.values[axis + shape.length - array.ndim]:
+            return False
+    return True
+
+
+@inline
+def broadcast(call: Call, a: Strided, b: Strided) -> Integers:
+    ndim = a.ndim if a.ndim > b.ndim else b.ndim
+    shape = Integers(ndim, call.take(ndim))
+    for back in range(1, ndim + 1):
+        length = a.shape[a.ndim - back] if back <= a.ndim else 1
+        shape.values[ndim - back] = b.shape[b.ndim - back] if length == 1 and back <= b.ndim else length
+    require(broadcasts_to(b, shape), BROADCAST)
+    return shape
+
+
+@inline
+def as_axis(axis: int, ndim: int) -> int:
+    require(-ndim <= axis < ndim, AXIS)
+    return axis + ndim if axis < 0 else axis
+
+
+@inline
+def as_axes(given: Integers, ndim: int) -> int:
+    """None is all of them. A 0-d array accepts 0 and -1."""
+    axes = -1 if given.length < 0 else 0
+    for at in range(given.length):
+        axis = as_axis(given.values[at], ndim or 1)
+        require(not (ndim and has(axes, axis)), REPEATED_AXIS)
+        axes |= 1 << axis
+    return axes
+
+
+@inline
+def other_axes(call: Call, ndim: int, axes: int) -> Integers:
+    others, count = call.take(ndim), 0
+    for axis in range(ndim):
+        others[count] = axis
+        count += not has(axes, axis)
+    return Integers(count, others)
+
+
+@inline
+def view(array: Strided, data: Bytes, ndim: int, shape: Int64s, strides: Int64s) -> Strided:
+    return Strided(data, ndim, shape, strides, array.itemsize, array.flags, array.dtype, array.owner)
+
+
+@inline
+def bounds(array: Strided) -> tuple[int, int]:
+    """(the lowest address, the one past the highest). They are equal if there are no elements."""
+    low, high = address_of(array.data), address_of(array.data) + array.itemsize
+    for axis in range(array.ndim):
+        if not array.shape[axis]:
+            return low, low
+        reach = (array.shape[axis] - 1) * array.strides[axis]
+        low, high = (low + reach, high) if reach < 0 else (low, high + reach)
+    return low, high
+
+
+@inline
+def may_overlap(a: Strided, b: Strided) -> bool:
+    (low, high), (other_low, other_high) = bounds(a), bounds(b)
+    return low < high and other_low < other_high and low < other_high and other_low < high
+
+
+@inline
+def sort_axes(order: Int64s, ndim: int, strides: Int64s, arrays: int) -> None:
+    """The axes from the slowest to the fastest, for `strides` (arrays, ndim) that are 0 on axes of length 1.
+
+    The first array that moves along both of two axes decides between them. Otherwise C order does.
+    """
+    for axis in range(ndim):
+        place = axis
+        for earlier in range(axis - 1, -1, -1):
+            own = other = 0
+            for array in range(arrays):
+                if not (own and other):
+                    own, other = strides[array * ndim + axis], strides[array * ndim + order[earlier]]
+            if own and other:
+                if abs(own) <= abs(other):
+                    break
+                place = earlier
+        for later in range(axis, place, -1):
+            order[later] = order[later - 1]
+        order[place] = axis
+
+
+@inline
+def memory_order(call: Call, array: Strided) -> Int64s:
+    order = call.take(2 * array.ndim)
+    for axis in range(array.ndim):
+        order[array.ndim + axis] = array.strides[axis] if array.shape[axis] != 1 else 0
+    sort_axes(order, array.ndim, order + array.ndim, 1)
+    return order
+
+
+@inline
+def c_order(call: Call, ndim: int) -> Int64s:
+    return other_axes(call, ndim, 0).values
+
+
+@inline
+def merged(call: Call, shape: Integers, strides: Int64s, order: Int64s, skipped: int) -> Int64s:
+    """A table of (length, stride), fastest first, for the axes in `order` that are not `skipped`.
+
+    Axes of length 1 are left out, and those that continue each other are one. It has at least one axis, and
+    then an endless one.
+    """
+    axes, used = call.take(2 * shape.length + 4), 0
+    axes[0], axes[1] = 1, 0
+    for place in range(shape.length - 1, -1, -1):
+        length, stride = shape.values[order[place]], strides[order[place]]
+        if length == 1 or has(skipped, order[place]):
+            continue
+        if used and stride == axes[used - 2] * axes[used - 1]:
+            axes[used - 2] *= length
+        else:
+            axes[used], axes[used + 1] = length, stride
+            used += 2
+    axes[used or 2], axes[(used or 2) + 1] = ENDLESS, 0
+    return axes

@@ -1,0 +1,1 @@
+"""Traced kernels for any stage: element by element, along rows, by tiles, and by panels."""

@@ -1,0 +1,191 @@
+"""A stage: one shape, one set of reduced axes, and a formula from any inputs to any results.
+
+It has a pass over each row for each depth of dependent reduction, and a last one that stores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..._compiler.frames import PointerType
+from ..._simd.loops import Widths, widths_for
+from ..._simd.vector import Vector
+from ..windows import WINDOW
+from .nodes import ELEMENT, MASK, ROW, Apply, Input, Node, Number, Pick, Reduction, needed
+
+# What a kernel's windows may take of the stack, and its buffers of values.
+_WINDOW_BYTES, _VALUE_BYTES = 64 << 10, 80 << 10
+# An element that costs this many instructions is kept for later passes, where its row fits.
+_WORTH_KEEPING = 8
+_MOST_KEPT = 2
+#: The elements in a tile and the columns in a panel, unless a large formula leaves no room for so many.
+TILE = PANEL = 1024
+
+
+def itemsize(dtype: str) -> int:
+    return PointerType(dtype).itemsize
+
+
+class Result(NamedTuple):
+    value: Vector
+    stored: Any
+    #: `ELEMENT`, or `ROW` for one value in each row.
+    level: int = ELEMENT
+    #: What the value is beyond the stage's reach.
+    background: float = 0.0
+    #: (a place in each row, what goes there instead), for the rows that have such a place.
+    amendment: tuple[Input, Vector] | None = None
+
+
+def is_elementary(function: Any) -> bool:
+    """Whether it is a polynomial's work."""
+    module = getattr(function, "function", function).__module__
+    return (".elementary." in module and not module.endswith(".exact")) or module.endswith(".exponentials")
+
+
+def _cost(node: Node) -> int:
+    """Roughly, in instructions."""
+    if not isinstance(node, Apply):
+        return 1
+    return 4 if node.label.endswith(("truediv", "sqrt")) else 14 if is_elementary(node.function) else 1
+
+
+class Stage:
+    """`inputs`, `numbers` and `results` are in the planner's order. An input that no result needs may be None.
+
+    Beyond its `reach`, a row adds nothing to any reduction. That is an input mask, and rows end after its last
+    True; or a mask of rows, and the others end at once. With `flushes`, subnormal results may become 0.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Input | None],
+        results: Sequence[Result],
+        numbers: Sequence[Number] = (),
+        *,
+        reach: Vector | None = None,
+        flushes: bool = False,
+    ) -> None:
+        self.inputs, self.results, self.numbers, self.reach, self.flushes = inputs, results, numbers, reach, flushes
+        self.element_results = [result for result in results if result.level == ELEMENT]
+        self.amendments = [result.amendment for result in results if result.amendment]
+        roots = [*(result.value for result in results), reach, *(node for pair in self.amendments for node in pair)]
+        reductions = [node for node in needed(roots) if isinstance(node, Reduction)]
+        self.nodes = needed([*roots, *(node.rebased for node in reductions)])
+        self.reductions = [node for node in self.nodes if isinstance(node, Reduction)]
+        self.picks = [node for node in self.nodes if isinstance(node, Pick)]
+        self.depth = max([node.depth for node in self.reductions], default=0)
+        #: The reductions of each pass, and the element values of each and of the last.
+        self.passes = [[own for own in self.reductions if own.depth == at + 1] for at in range(self.depth)]
+        self.roots: list[list[Any]] = [[own.terms for own in reductions] for reductions in self.passes]
+        self.roots.append([result.value for result in self.element_results])
+        self._used = set(self.nodes)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stage) and self.text == other.text
+
+    def uses(self, node: Node | None) -> bool:
+        return node in self._used
+
+    def in_pass(self, at: int, kept: Sequence[Node] = ()) -> list[Node]:
+        """The element values of a pass, and the row values that they are made from."""
+        known = {node for node in kept if self.first_pass(node) < at}
+        return needed(self.roots[at], lambda node: node.level != ELEMENT or node in known)
+
+    def first_pass(self, node: Node) -> int:
+        return self._first_passes[node]
+
+    @cached_property
+    def _first_passes(self) -> dict[Node, int]:
+        return {node: at for at in reversed(range(self.depth + 1)) for node in self.in_pass(at)}
+
+    @cached_property
+    def spread(self) -> list[Node]:
+        """The row values that elements are made from."""
+        return needed([node for node in self._first_passes if node.level == ROW], lambda node: True)
+
+    @cached_property
+    def kept(self) -> list[Node]:
+        """The costly element values that a later pass needs again."""
+
+        def saving(node: Node) -> int:
+            return sum(_cost(own) for own in needed([node], lambda own: own.level != ELEMENT) if own.level == ELEMENT)
+
+        found: dict[Node, int] = {}
+        for at in range(1, self.depth + 1):
+            earlier = {node for node in self.in_pass(at) if node.level == ELEMENT and self.first_pass(node) < at}
+            edge = needed(self.roots[at], lambda node: node.level != ELEMENT or node in earlier)  # noqa: B023
+            found |= {node: saving(node) for node in edge if node in earlier and node.dtype != MASK}
+        best = sorted(found, key=found.__getitem__, reverse=True)[:_MOST_KEPT]
+        return [node for node in best if found[node] >= _WORTH_KEEPING]
+
+    def cost(self, at: int, kept: Sequence[Node] = ()) -> int:
+        return sum(_cost(node) for node in self.in_pass(at, kept) if node.level == ELEMENT)
+
+    @cached_property
+    def jobs(self) -> list[int]:
+        """For rows in sections: the job of each pass. A job's parts are merged before the next."""
+        jobs = [0]
+        for reductions in self.passes[1:]:
+            jobs.append(jobs[-1] + any(own.rebased is None for own in reductions))
+        return jobs
+
+    def merged(self, reduction: Reduction) -> Any:
+        """What each section adds to it."""
+        shares_job = reduction.depth > 1 and self.jobs[reduction.depth - 1] == self.jobs[reduction.depth - 2]
+        return reduction.rebased if shares_job else reduction.part
+
+    @cached_property
+    def widths(self) -> Widths:
+        sizes = [itemsize(node.dtype) for node in self._first_passes if node.dtype != MASK]
+        return widths_for(max(sizes, default=4))
+
+    def _fitting(self, most: int, budget: int, dtypes: Sequence[str]) -> int:
+        count, size = most, sum(map(itemsize, dtypes))
+        while count * size > budget and count > 64:
+            count //= 2
+        return count
+
+    @cached_property
+    def _moved(self) -> list[str]:
+        return [*(own.stored for own in self.inputs if own is not None and self.uses(own)), *(str(own.stored) for own in self.results)]
+
+    @cached_property
+    def window(self) -> int:
+        """The elements in each window's buffer."""
+        return self._fitting(WINDOW, _WINDOW_BYTES, self._moved)
+
+    @cached_property
+    def tile(self) -> int:
+        own = [node.dtype for node in (*self.reductions, *self.kept, *self.spread)]
+        return min(self._fitting(TILE, _VALUE_BYTES, own), self.window)
+
+    @cached_property
+    def panel(self) -> int:
+        own = [node.dtype for node in (*self.reductions * 3, *self.picks, *self.spread)]
+        own += [node.stored for node in self.inputs if node is not None and node.level == ROW]
+        return min(self._fitting(PANEL, _VALUE_BYTES, own), self.window)
+
+    @cached_property
+    def modules(self) -> set[str]:
+        functions = [node.function for node in self.nodes if isinstance(node, Apply)]
+        return {own.__module__ for own in functions} - {"_operator"}
+
+    @cached_property
+    def text(self) -> str:
+        """All that decides the kernels' code."""
+        numbers = {node: number for number, node in enumerate(self.nodes)}
+
+        def named(value: Any) -> Any:
+            if isinstance(value, Node):
+                return f"%{numbers.get(value)}"
+            return list(map(named, value)) if isinstance(value, tuple | list) else repr(value)
+
+        nodes = [(node.label, node.dtype, node.args, getattr(node, "rebased", None)) for node in self.nodes]
+        results = [result._replace(stored=str(result.stored)) for result in self.results]
+        return str(named([nodes, self.inputs, results, self.numbers, self.reach, self.flushes]))

@@ -1,0 +1,71 @@
+"""From a scheduled step to the nodes of a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._core.dtypes import DType
+from .._core.exponentials import Exponentials
+from .._core.strategies.nodes import ELEMENT, ROW, UNIFORM, Apply, Constant, Input, Node, Number, Reduction
+from .._core.strategies.stage import Result, Stage
+from .._simd import loops
+from . import graph
+from .graph import Term
+from .primitives import PRIMITIVES
+from .refusals import refuse
+from .schedule import Step, Use
+
+# A kernel has buffers on the stack for each of these.
+MOST_OPERANDS, MOST_ROW_VALUES = 96, 48
+_REDUCERS = {graph.SUM: loops.SUM, graph.MAX: loops.MAX, graph.MIN: loops.MIN, graph.PEAK: loops.PEAK}
+
+
+def _sum_of_exponentials(op: str, terms: Node) -> Any:
+    """Where the peak is found in the same stage, a section need not wait for it."""
+    peak = terms.args[1] if isinstance(terms, Apply) else None
+    factor = Apply(terms.function, terms.dtype, peak.part, *terms.args[1:]) if isinstance(peak, Reduction) else None  # type: ignore[attr-defined]
+    powers = Exponentials(terms, terms, factor)
+    return powers.total() if op == graph.TOTAL else powers.rest()
+
+
+class Emitted:
+    """A stage, with the uses that are its inputs and the terms that are its numbers."""
+
+    def __init__(self, step: Step, stored_as: Callable[[Term], DType], result_dtype: Callable[[Use, Any], DType]) -> None:
+        self.inputs: list[Use] = []
+        self.numbers: list[Term] = []
+        domain, nodes = step.domain, dict[Any, Node]()
+
+        def level(use: Use) -> int:
+            return ROW if domain.reduced and use.span <= domain.kept else ELEMENT
+
+        for use in step.uses:
+            term = use.term
+            if use.key in step.loaded:
+                nodes[use.key] = Input(stored_as(term).name, level(use) if use.span else UNIFORM)
+                self.inputs.append(use)
+            elif term.op in (graph.FLOAT, graph.INTEGER, graph.LENGTH):
+                nodes[use.key] = Number(term.dtype)
+                self.numbers.append(term)
+            elif term.op == graph.CONSTANT:
+                nodes[use.key] = Constant(term.detail, term.dtype)
+            else:
+                nodes[use.key] = self._computed(term, [nodes[own.key] for own in step.operands(use)])
+        results = [Result(nodes[use.key], result_dtype(use, number).name, level(use)) for use, number in step.results]
+        numbers: Any = [nodes[Use(term, ()).key] for term in self.numbers]
+        inputs: Any = [nodes[use.key] for use in self.inputs]
+        self.stage = stage = Stage(inputs, results, numbers)
+        if len(inputs) + len(results) > MOST_OPERANDS or len(stage.reductions) + len(stage.spread) > MOST_ROW_VALUES:
+            refuse(f"more than {MOST_OPERANDS} arrays or {MOST_ROW_VALUES} row values in a stage", "split the formula")
+
+    def _computed(self, term: Term, args: list[Node]) -> Node:
+        if term.op in (graph.VIEW, graph.EXPAND):
+            return args[0]
+        if term.op == graph.CAST:
+            return args[0].converted(term.dtype)
+        if term.op in _REDUCERS:
+            return Reduction(_REDUCERS[term.op], args[0])
+        if term.op in graph.REDUCTIONS:
+            return _sum_of_exponentials(term.op, args[0])
+        return Apply(PRIMITIVES[term.op].vector, term.dtype, *args)

@@ -1,0 +1,74 @@
+"""`copysign` and its gradient, on bit patterns, so that every value and NaN payload is exact.
+
+Every operand is seen as signed integers of its size.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..._compiler.functions import traced
+from ..._core.strategies.nodes import ROW, Input, Length, row_sum
+from ..._core.strategies.stage import Result, Stage, itemsize
+from ..._simd.vector import Vector, select
+
+
+def bits_of(dtype: str) -> str:
+    return f"int{8 * itemsize(dtype)}"
+
+
+class Encoding(NamedTuple):
+    """How the bits of some dtype read as signed integers."""
+
+    bits: str
+    #: Values below this are negative: 0, or the least integer for a dtype without signs.
+    sign_limit: int
+    #: What leaves 0 for a zero alone, and the largest finite value that it leaves.
+    magnitude_mask: int
+    largest: int
+
+
+@traced
+def _negated_float(bits: Vector) -> Vector:
+    return bits ^ -1 << bits.kind.element.bitwidth - 1
+
+
+@traced
+def float_with_sign(x: Vector, y: Vector) -> Vector:
+    sign = -1 << x.kind.element.bitwidth - 1
+    return x & ~sign | y & sign if x.kind == y.kind else select(y < 0, x | sign, x & ~sign)
+
+
+@traced
+def integer_with_sign(x: Vector, y: Vector) -> Vector:
+    return select((x < 0) ^ (y < 0), -x, x)
+
+
+def copysign_stage(dtype: str, y_bits: str | None) -> Stage:
+    """x has the result's dtype. Without `y_bits`, y has no sign."""
+    x, y = Input(bits_of(dtype)), Input(y_bits) if y_bits else None
+    with_sign = float_with_sign if "float" in dtype else integer_with_sign
+    value = x if dtype.startswith(("bool", "uint")) else with_sign(x, x & 0 if y is None else y)
+    return Stage([x, y], [Result(value, x.stored)])
+
+
+def _special(x: Vector, encoding: Encoding, grad: Vector, nan: float) -> Vector:
+    magnitude = x & encoding.magnitude_mask
+    return select(magnitude > encoding.largest, nan, select(magnitude == 0, 0, grad))
+
+
+def gradient_stage(x_is: Encoding, y_is: Encoding, dtype: str, nan: int) -> Stage:
+    """Where x is not broadcast."""
+    x, y, g = Input(x_is.bits), Input(y_is.bits), Input(bits_of(dtype))
+    grad = select((x < x_is.sign_limit) ^ (y < y_is.sign_limit), _negated_float(g) if "float" in dtype else -g, g)
+    return Stage([x, y, g], [Result(_special(x, x_is, grad, nan), g.stored)])
+
+
+def summed_stage(x_is: Encoding, y_is: Encoding, dtype: str) -> Stage:
+    """Where it is: sign(x) * sum(sign(y) * g), in 64 bits. Integer sums never need NaN, as the planner checks."""
+    x, y, g = Input(x_is.bits, ROW), Input(y_is.bits), Input("uint8" if dtype == "bool" else dtype)
+    terms = g.converted("float64" if "float" in dtype else "int64")
+    total = row_sum(select(y < y_is.sign_limit, -terms, terms))
+    grad = _special(x, x_is, select(x < x_is.sign_limit, -total, total), math.nan if "float" in dtype else 0)
+    return Stage([x, y, g], [Result(select(Length("int64") == 0, 0, grad), dtype, ROW)])

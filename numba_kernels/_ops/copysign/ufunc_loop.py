@@ -1,0 +1,47 @@
+"""`copysign` as an inner loop for NumPy."""
+
+from __future__ import annotations
+
+from ..._compiler.functions import inline
+from ..._core.spans import copy_run
+from ..._simd.lanes import vectors
+from ..._simd.memory import load, store
+from ..._simd.pointer import Pointer, address_of, itemsize, pointer_like, stack_like
+from .formulas import float_with_sign, integer_with_sign
+
+#: What a loop's dtype holds.
+UNSIGNED, SIGNED, FLOATING = range(3)
+_STAGED = 512
+
+
+@inline
+def _feeds(operands: Pointer, steps: Pointer, which: int, count: int) -> bool:
+    """Whether writing the result may change elements of an input that are still to be read."""
+    out_first, out_last = operands[2], operands[2] + (count - 1) * steps[2]
+    first, last = operands[which], operands[which] + (count - 1) * steps[which]
+    if first == out_first and last == out_last:
+        return first == last
+    return min(first, last) <= max(out_first, out_last) and min(out_first, out_last) <= max(first, last)
+
+
+def ufunc_loop(operands: Pointer, dimensions: Pointer, steps: Pointer, kind: Pointer) -> None:
+    """A NumPy inner loop. Its last argument has the words' type, and an address that says what they hold."""
+    size, count, staging = itemsize(kind), dimensions[0], stack_like(kind, 1536)
+    # `reduce` and `accumulate` feed each result into the next, which a vector would skip.
+    widest = 1 if _feeds(operands, steps, 0, count) or _feeds(operands, steps, 1, count) else _STAGED
+    for first in range(0, count, widest):
+        width, x, y = min(widest, count - first), staging, staging
+        for which in range(2):
+            x, y = y, pointer_like(kind, operands[which] + first * steps[which])
+            if steps[which] != size:
+                copy_run(staging + which * _STAGED, size, y, steps[which], width)
+                y = staging + which * _STAGED
+        out = pointer_like(kind, operands[2] + first * steps[2])
+        goal = out if steps[2] == size else staging + 2 * _STAGED
+        for lanes in vectors(goal, width):
+            values, signs = load(x, lanes), load(y, lanes)
+            if address_of(kind) == FLOATING:
+                values = float_with_sign(values, signs)
+            store(goal, lanes, integer_with_sign(values, signs) if address_of(kind) == SIGNED else values)
+        if steps[2] != size:
+            copy_run(out, steps[2], goal, size, width)

@@ -1,0 +1,67 @@
+"""The softmax family as stages. Their inputs are x or y, any incoming gradient, and any mask."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..._core.exponentials import below_any_peak, exponentials
+from ..._core.strategies.nodes import MASK, ROW, Input, Number, row_sum
+from ..._core.strategies.stage import Result, Stage
+from ..._simd.elementary import LOG2_E, exp, log1p
+from ..._simd.vector import Vector, fma, select
+
+
+class Terms(NamedTuple):
+    x: Vector
+    g: Vector
+    mask: Vector | None
+    scale: Vector
+    #: scale * log2(e)
+    rate: Vector
+
+    def kept(self, values: Vector, otherwise: float) -> Vector:
+        return values if self.mask is None else select(self.mask, values, otherwise)
+
+
+def softmax(terms: Terms) -> Vector:
+    powers = exponentials(terms.kept(terms.x, -math.inf), terms.rate)
+    return powers.terms * (1.0 / powers.total())
+
+
+def log_softmax(terms: Terms) -> Vector:
+    powers = exponentials(terms.kept(terms.x, -math.inf), terms.rate)
+    rest = powers.rest()
+    # Only a row of -inf sums to 0, and its log-softmax is NaN.
+    offset = select(rest < 0.0, math.nan, 0.0 - log1p(rest))
+    # The peak goes first and on its own, so that a common offset cancels exactly. Halves cannot overflow.
+    return fma(fma(terms.x, 0.5, powers.peak * -0.5), terms.scale + terms.scale, offset)
+
+
+def softmax_grad(terms: Terms) -> Vector:
+    return terms.x * fma(terms.g, terms.scale, row_sum(terms.kept(terms.g * terms.x, 0.0)) * -terms.scale)
+
+
+def log_softmax_grad(terms: Terms) -> Vector:
+    return fma(exp(terms.x), row_sum(terms.kept(terms.g, 0.0)) * -terms.scale, terms.g * terms.scale)
+
+
+def logsumexp(terms: Terms) -> Vector:
+    powers = exponentials(terms.kept(terms.x, -math.inf), LOG2_E, below_any_peak)
+    rest = powers.rest()
+    return select(rest < 0.0, -math.inf, powers.peak + log1p(rest))
+
+
+def stage_for(formula: Callable[[Terms], Vector], dtype: str, is_masked: bool, is_extreme: bool) -> Stage:
+    """A scale that `is_extreme` needs float64's range, and its subnormal differences."""
+    x, g, mask, scale = Input(dtype), Input(dtype), Input(MASK) if is_masked else None, Number("float64")
+    working = "float64" if is_extreme else x.dtype
+    factors = (value.converted(working) for value in (scale, scale * LOG2_E))
+    terms = Terms(x.converted(working), g.converted(working), mask, *factors)
+    background = -math.inf if formula is log_softmax else 0.0
+    if formula is logsumexp:
+        result = Result(formula(terms), dtype, ROW)
+    else:
+        result = Result(terms.kept(formula(terms), background), dtype, background=background)
+    return Stage([x, g, mask], [result], [scale], reach=mask, flushes=not is_extreme)

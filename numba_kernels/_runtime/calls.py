@@ -1,0 +1,144 @@
+"""One call, as a planner sees it. Its host is Python or a user's `@njit` function.
+
+A planner asks the host for memory and has it run kernels. The host frees, when the call ends, all that was
+not given to the caller, so a planner may stop at any fault.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._compiler.frames import Records, records_at, stack_words, to_words
+from .._compiler.functions import expanded, inline, traced
+from .._compiler.values import as_value, current_builder, scalar
+from .._simd.pointer import LINE_BYTES, Pointer, address_of, as_bytes, words_at
+from .._simd.system import call_address
+from .faults import TOO_LARGE, require
+from .signatures import Int64s, Slot, Strided, numba_type
+
+#: What a host does: run a kernel, find its address, give scratch or an array, count threads, judge whether
+#: interleaved axes collide, and take a result.
+RUN, RESOLVE, SCRATCH, ALLOCATE, THREADS, COLLIDES, GIVE = range(7)
+#: How an array is wanted: as zeros if that costs nothing, and then perhaps in pages that nobody has touched.
+PLAIN, ZEROS_IF_FREE, UNTOUCHED_ZEROS = range(3)
+#: A call's words. The owners of its memory come last.
+HOST, CONTEXT, SETTINGS, _NEXT, _END, GIVEN, OWNED, OWNERS = range(8)
+_MOST_OWNERS = 504
+_ARENA_WORDS = 1024
+CALL_WORDS = OWNERS + _MOST_OWNERS + _ARENA_WORDS
+
+
+class Settings(NamedTuple):
+    """The thresholds that planners go by. None of them changes a result."""
+
+    #: Work is counted in bytes streamed from cache, or their equal in time. Less than this takes about 10
+    #: microseconds, and threads would cost more than they save.
+    threaded_work: int = 1 << 20
+    #: From this size the C allocator maps new pages for every array, and no cache holds one.
+    large_bytes: int = 32 << 20
+    #: Whether memory that is in no cache is written past them.
+    bypasses: bool = True
+    #: A thread passes over the picks of others hardly faster than it adds single elements to sums this small.
+    cached_sums: int = 256 << 10
+    #: The threads that can run at once.
+    cores: int = 1
+    #: Whether new results are in C order, as Numba's types want, and not in that of the inputs.
+    is_c_order: bool = False
+    #: Whether Python is told of each kernel that runs.
+    reports: bool = False
+
+
+class Call(NamedTuple):
+    words: Int64s
+
+    @traced
+    def settings(self) -> Settings:
+        return records_at(numba_type(Settings), self.words[SETTINGS])[0]
+
+    @inline
+    def ask(self, request: int, a: int, b: int, c: int, d: int) -> int:
+        answer = call_address(self.words[HOST], self.words, request, a, b, c, d)
+        require(answer >= 0, -answer)
+        return answer
+
+    @inline
+    def address(self, kernel: Slot) -> int:
+        return kernel[0] or self.ask(RESOLVE, address_of(kernel), 0, 0, 0)
+
+    @inline
+    def threads(self, work: int) -> int:
+        return self.ask(THREADS, work, 0, 0, 0) if work >= self.settings().threaded_work else 1
+
+    @inline
+    def take(self, count: int) -> Int64s:
+        """Uninitialised words, until the call ends."""
+        if count > (self.words[_END] - self.words[_NEXT]) >> 3:
+            require(count < 1 << 58, TOO_LARGE)
+            size = 8 * max(count, _ARENA_WORDS) + LINE_BYTES
+            self.words[_NEXT] = self.ask(SCRATCH, size, 0, 0, 0) + LINE_BYTES - 1 & -LINE_BYTES
+            self.words[_END] = self.words[_NEXT] + size - LINE_BYTES
+        self.words[_NEXT] += 8 * count
+        return words_at(self.words[_NEXT] - 8 * count)
+
+    @inline
+    def allocate(self, wanted: Strided, size: int, how: int) -> Strided:
+        """A dense array of `size` bytes, with the shape, strides and dtype that are `wanted`."""
+        array = stacked((wanted,))
+        self.ask(ALLOCATE, location(array), size, how, 0)
+        return array[0]
+
+    @inline
+    def give(self, result: Strided, as_scalar: bool) -> None:
+        """The caller's next result: an argument, a new array, or in `@njit` code a view of either."""
+        self.ask(GIVE, location(stacked((result,))), as_scalar and result.ndim == 0, 0, 0)
+
+    @inline
+    def own(self, owner: int) -> None:
+        """For a host, which has called `has_room`."""
+        self.words[OWNERS + self.words[OWNED]] = owner
+        self.words[OWNED] += 1
+
+    @inline
+    def has_room(self) -> bool:
+        return self.words[OWNED] < _MOST_OWNERS
+
+
+@inline
+def begin(words: Pointer, host: int, context: int, settings: int) -> Call:
+    """For a host, on `CALL_WORDS` of its stack."""
+    words[HOST], words[CONTEXT], words[SETTINGS], words[GIVEN], words[OWNED] = host, context, settings, 0, 0
+    words[_NEXT], words[_END] = address_of(words + (OWNERS + _MOST_OWNERS)), address_of(words + CALL_WORDS)
+    return Call(words)
+
+
+@expanded
+def stacked(items: tuple[Any, ...]) -> Records[Any]:
+    """A copy of a tuple, valid until the function that asks for it returns or comes here again."""
+    return records_at(numba_type(type(items[0])), address_of(numbers(items)))
+
+
+@expanded
+def numbers(values: tuple[float, ...]) -> Int64s:
+    """`stacked`, for integers and floats."""
+    builder = current_builder()
+    own = as_value(builder, values)
+    return words_at(scalar(builder, stack_words(builder, list(to_words(builder, own.kind, own.code)))))
+
+
+@traced
+def absent() -> Strided:
+    """None."""
+    return Strided(as_bytes(words_at(0)), -1, words_at(0), words_at(0), 0, 0, 0, 0)
+
+
+@traced
+def location(records: Records[Any]) -> int:
+    return address_of(records)  # type: ignore[arg-type]
+
+
+def records_of(record: type) -> Any:
+    """The function from the address of words to such records."""
+    return traced(lambda address: records_at(numba_type(record), address))
+
+
+arrays_at = records_of(Strided)

@@ -1,0 +1,51 @@
+"""The one record of settings, which planners read on every call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._compiler import target
+from .calls import Settings
+from .limits import cores
+
+#: The names of the kernels that have run, while `reports` is set.
+reported: list[str] = []
+_THREADED_WORK, _LARGE_BYTES = map(Settings._fields.index, ("threaded_work", "large_bytes"))
+
+
+def defaults() -> Settings:
+    return Settings(bypasses=target.current().bypass_pays, cores=cores())
+
+
+@cache
+def words() -> NDArray[Any]:
+    return np.array(defaults(), np.int64)
+
+
+def current() -> Settings:
+    return Settings(*words().tolist())
+
+
+def threaded_work() -> int:
+    return words().item(_THREADED_WORK)
+
+
+def is_large(size: int) -> bool:
+    return size >= words().item(_LARGE_BYTES)
+
+
+@contextmanager
+def changed(**fields: Any) -> Iterator[None]:
+    """For tests, which reach every path with small arrays. It holds for the whole process."""
+    before = current()
+    words()[:] = before._replace(**fields)
+    try:
+        yield
+    finally:
+        words()[:] = before
