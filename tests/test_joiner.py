@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import doctest
 import math
+import os
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ from .support.numerics import (
     working,
 )
 from .support.ops import forget_plans
-from .support.processes import ROOT
+from .support.processes import ROOT, run_code
 
 ACTIVATIONS = ["tanh", "relu", None]
 RAGGED = [1, 9, 3, 20, 7], [4, 0, 19, 9, 7]
@@ -379,6 +380,39 @@ def test_errors(change, error, message):
     good |= {"bias": np.ones(4), "labels": [[1, 1], [1, 1]], "input_lengths": [3, 3], "label_lengths": [2, 2]}
     with pytest.raises(error, match=message):
         nk.rnnt_joiner_loss_and_grad(**good | change)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_fork_while_other_threads_multiply():
+    output = run_code(
+        """
+        import faulthandler, os, threading, time
+        import numpy as np, numba_kernels as nk
+        from tests.support.joiner import joiner_batch
+        batch = joiner_batch(np.random.default_rng(0), [40], [24], 512, 512)
+        def loss():
+            return nk.rnnt_joiner_loss_and_grad(*batch)[0]
+        def keep_calling():
+            while not done.is_set():
+                losses.append(loss())
+        losses, done = [loss()], threading.Event()
+        faulthandler.dump_traceback_later(120, exit=True)
+        threads = [threading.Thread(target=keep_calling) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        for _ in range(8):
+            time.sleep(0.02)
+            if not (child := os.fork()):
+                os._exit(0 if np.isclose(loss(), losses[0]) else 1)
+            assert os.waitpid(child, 0)[1] == 0
+        done.set()
+        for thread in threads:
+            thread.join()
+        print(len(losses) > 2, np.allclose(losses, losses[0]))
+        """,
+        OPENBLAS_NUM_THREADS=2,
+    )
+    assert output == "True True"
 
 
 def test_the_example_in_the_docs():

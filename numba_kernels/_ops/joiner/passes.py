@@ -14,6 +14,7 @@ from ..._runtime.memory import allocate
 from ..._simd.pointer import LINE_BYTES
 from .jobs import Jobs
 from .kernels import CELL_WORDS
+from .products import multiply
 
 _EVERY_CELL = (None, 1.0, 0.0, 0.0)
 
@@ -118,7 +119,7 @@ class Passes:
         """Write the edges of these cells, and leave their logits in any `kept`."""
         for cell, hidden in self._tiles(first, end, _EVERY_CELL):
             logits = (self._logits if kept is None else kept[cell - first :])[: len(hidden)]
-            np.matmul(hidden[:, : self._jobs.width], self._weight.T, out=logits)
+            multiply(hidden[:, : self._jobs.width], self._weight.T, logits)
             self._jobs.gather_edges(
                 logits, self._cells, len(hidden), *self._lattice, self._labels, self._bias
             )
@@ -133,10 +134,10 @@ class Passes:
             tile = self._cells, len(hidden)
             slopes, hidden_grads = self._logits[: len(hidden)], self._hidden_grads[: len(hidden)]
             if kept is None:
-                np.matmul(hidden[:, :width], self._weight.T, out=slopes)
+                multiply(hidden[:, :width], self._weight.T, slopes)
             jobs.spread_gradient(slopes, kept, first, *tile, *self._lattice, self._labels, bias, *choice[:2])
-            np.matmul(slopes.T, hidden[:, :columns], out=self._share[:, :columns])
-            np.matmul(slopes, self._weight, out=hidden_grads[:, :width])
+            multiply(slopes.T, hidden[:, :columns], self._share[:, :columns])
+            multiply(slopes, self._weight, hidden_grads[:, :width])
             jobs.add_input_gradients(*grads[:2], hidden_grads, hidden, self._errors, *tile)
             jobs.add_layer_gradients(*grads[2:], self._share)
 
