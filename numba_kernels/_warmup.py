@@ -68,6 +68,10 @@ def _rnnt(dtype: DType) -> None:
     batch = np.ones((1, 2, 2), dtype), [[1]], [2], [1]
     nk.ctc_loss_and_grad(*batch)
     nk.ctc_align(*batch)
+    nk.ctc_align(np.ones((1, 99, 2), dtype), [[1] * 999], [99], [999], optional=[[1] * 999])
+    nk.ctc_align(np.ones((1, 99, 2), dtype), [[1]], [99], [1])
+    # A total that shows masks, in any dtype.
+    nk.rnnt_align(np.full((1, 999, 1, 2), -6e4, dtype), [[]], [999], [0], from_logits=False)
     sides = np.ones((1, 2, 2), dtype)
     nk.rnnt_joiner_loss_and_grad(sides, sides, sides[0], None, [[1]], [2], [1])
 

@@ -7,6 +7,9 @@ numbers, stay exact in their own kind. `out`, if given, receives the result roun
 
 from __future__ import annotations
 
+import decimal
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -286,36 +289,115 @@ def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: _Array | None
     return _result(_float64(saved_grad) * _float64(factors).reshape(-1, 1, 1, 1), out)
 
 
-def _samples(
-    logits: Any, labels: Any, input_lengths: Any, label_lengths: Any, blank: int, from_logits: bool
-) -> list[tuple[_Array, _Array, _Array, _Array]]:
-    """For each sample, unpadded: (log-probabilities, labels, blank edges, label edges)."""
-    samples = []
-    for x, y, frames, count in zip(logits, labels, input_lengths, label_lengths, strict=True):
-        lp, y = _float64(x)[:frames, : int(count) + 1], np.asarray(y)[:count].astype(np.intp)
-        if from_logits:
-            lp = np.where((lp == -np.inf).all(-1, keepdims=True), -np.inf, log_softmax(lp))
-        samples.append((lp, y, lp[:, :, blank], lp[:, np.arange(len(y)), y]))
-    return samples
+# A lattice's scores are float64, or Decimals if a mask such as -1e20 would round the others away in a sum.
+# These have digits for any sum of floats.
+_EXACT = decimal.Context(prec=400, traps=[])
+_MASK = -1e4
+_to_decimal: Callable[[_Array], Any] = np.frompyfunc(_EXACT.create_decimal_from_float, 1, 1)
 
 
-def _alpha(stay: _Array, move: _Array, combine: np.ufunc) -> _Array:
-    alpha = np.zeros(stay.shape)
+def _like(scores: _Array, values: ArrayLike) -> Any:
+    """Floats as the kind of number that `scores` holds."""
+    return _to_decimal(_float64(values)) if scores.dtype == object else _float64(values)
+
+
+def _log_probs(x: _Array, from_logits: bool, bias: ArrayLike = 0.0) -> tuple[_Array, list[_Array]]:
+    """Those of `x + bias`: (rounded, as terms that add up to them). A row of -inf stays so."""
+    terms = [x, np.broadcast_to(_float64(bias), x.shape)]
+    x = x + terms[1]
+    if not from_logits:
+        return x, terms
+    lp = np.where((x == -np.inf).all(-1, keepdims=True), -np.inf, log_softmax(x))
+    return lp, [*terms, *(np.broadcast_to(term, x.shape) for term in (-_peak(x, -1), _peak(lp, -1)))]
+
+
+def _scores(pick: Any, lp: _Array, terms: list[_Array], least: float = 0.0) -> _Array:
+    """`lp[pick]`, for a lattice whose penalties go down to `least`."""
+    lp = np.asarray(lp[pick])
+    masked = (lp < _MASK) & (lp > -np.inf)
+    if not ((masked.any() or least < _MASK) and (lp < np.inf).all()):
+        return lp
+    return np.where(masked, sum(_to_decimal(term[pick]) for term in terms), _to_decimal(lp))
+
+
+def _add_exact_logs(a: Any, b: Any) -> Any:
+    low, high = sorted((a, b))
+    return high if low.is_infinite() else high + decimal.Decimal(math.log1p(math.exp(low - high)))
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    is_exact = np.asarray(a).dtype == object
+    return (np.frompyfunc(_add_exact_logs, 2, 1) if is_exact else np.logaddexp)(a, b)
+
+
+def _is_tie(score: Any, best: Any, rounding: float) -> Any:
+    """Whether `score` is below `best` only by `rounding`, which is relative to floats' size."""
+    size = 1.0 if isinstance(best, decimal.Decimal) else abs(best)
+    return float(best - score) <= min(size * rounding, 1.0)
+
+
+def _through_softmax(grad: _Array, lp: _Array) -> _Array:
+    """``grad - exp(lp) * sum(grad)``. Near 1, a probability is best known as its distance from 1."""
+    leads, total = lp > -0.5, grad.sum(-1, keepdims=True)
+    others = np.where(leads, 0.0, grad).sum(-1, keepdims=True)
+    return _float64(np.where(leads, -grad * np.expm1(lp) - np.exp(lp) * others, grad - np.exp(lp) * total))
+
+
+def _edges(
+    x: _Array, y: _Array, blank: int, from_logits: bool, bias: ArrayLike = 0.0
+) -> tuple[_Array, _Array, _Array]:
+    """For an unpadded sample: (log-probabilities, blank edges, label edges)."""
+    lp, terms = _log_probs(x, from_logits, bias)
+    cells = np.arange(2 * len(y) + 1) // 2
+    edges = _scores(np.s_[:, cells, _interleaved(y, blank)], lp, terms)
+    return lp, edges[:, ::2], edges[:, 1::2]
+
+
+def _interleaved(y: _Array, blank: int) -> _Array:
+    """blank, label, ..., blank"""
+    classes = np.full(2 * len(y) + 1, int(blank))
+    classes[1::2] = y
+    return classes
+
+
+def _samples(logits: Any, labels: Any, input_lengths: Any, label_lengths: Any) -> list[tuple[_Array, _Array]]:
+    """For each sample: (its frames, its labels)."""
+    samples = zip(logits, labels, input_lengths, label_lengths, strict=True)
+    return [(_float64(x)[:frames], np.asarray(y)[:count].astype(np.int64)) for x, y, frames, count in samples]
+
+
+def _alpha(stay: _Array, move: _Array, combine: Callable[[Any, Any], Any]) -> _Array:
+    alpha, never = _like(stay, np.zeros(stay.shape)), _like(stay, -np.inf)
     for t, u in list(np.ndindex(stay.shape))[1:]:
-        by_blank = alpha[t - 1, u] + stay[t - 1, u] if t else -np.inf
-        alpha[t, u] = combine(by_blank, alpha[t, u - 1] + move[t, u - 1] if u else -np.inf)
-    return alpha
+        by_blank = alpha[t - 1, u] + stay[t - 1, u] if t else never
+        alpha[t, u] = combine(by_blank, alpha[t, u - 1] + move[t, u - 1] if u else never)
+    return np.asarray(alpha)
 
 
 def _beta(stay: _Array, move: _Array) -> _Array:
     """With one more row than the lattice, which is 0 after the final blank."""
     frames, cells = stay.shape
-    beta = np.full((frames + 1, cells), -np.inf)
-    beta[frames, -1] = 0.0
+    beta, never = _like(stay, np.full((frames + 1, cells), -np.inf)), _like(stay, -np.inf)
+    beta[frames, -1] = _like(stay, 0.0)
     for t, u in reversed(list(np.ndindex(stay.shape))):
-        by_blank = stay[t, u] + beta[t + 1, u] if t + 1 < frames or u + 1 == cells else -np.inf
-        beta[t, u] = np.logaddexp(by_blank, move[t, u] + beta[t, u + 1] if u + 1 < cells else -np.inf)
-    return beta
+        by_blank = stay[t, u] + beta[t + 1, u] if t + 1 < frames or u + 1 == cells else never
+        beta[t, u] = _logaddexp(by_blank, move[t, u] + beta[t, u + 1] if u + 1 < cells else never)
+    return np.asarray(beta)
+
+
+def _rnnt_sample(
+    x: _Array, y: _Array, blank: int, from_logits: bool, fastemit_lambda: float, bias: ArrayLike = 0.0
+) -> tuple[float, _Array]:
+    """(the loss, its gradient) for an unpadded sample whose logits are `x + bias`."""
+    with decimal.localcontext(_EXACT):
+        lp, stay, move = _edges(x, y, blank, from_logits, bias)
+        alpha, beta, grad = _alpha(stay, move, _logaddexp), _beta(stay, move), np.zeros(x.shape)
+        if (log_likelihood := beta[0, 0]) == -np.inf:
+            return np.inf, grad
+        grad[:, :, blank] = -np.exp(_float64(alpha + stay + beta[1:] - log_likelihood))
+        by_label = np.exp(_float64(alpha[:, :-1] + move + beta[:-1, 1:] - log_likelihood))
+    grad[:, np.arange(len(y)), y] = -(1 + fastemit_lambda) * by_label
+    return -float(log_likelihood), _through_softmax(grad, lp) if from_logits else grad
 
 
 def rnnt_loss(
@@ -351,19 +433,11 @@ def rnnt_loss_and_grad(
     out: _Array | None = None,
 ) -> tuple[Any, _Array]:
     """The forward-backward algorithm, one cell at a time."""
-    samples = _samples(logits, labels, input_lengths, label_lengths, blank, from_logits)
+    samples = _samples(logits, labels, input_lengths, label_lengths)
     losses, grads = np.zeros(len(samples)), np.zeros(np.shape(logits))
-    for sample, (lp, y, stay, move) in enumerate(samples):
-        alpha, beta = _alpha(stay, move, np.logaddexp), _beta(stay, move)
-        losses[sample] = -(log_likelihood := beta[0, 0])
-        if log_likelihood == -np.inf:
-            continue
-        grad = grads[sample, : lp.shape[0], : lp.shape[1]]
-        grad[:, :, blank] = -np.exp(alpha + stay + beta[1:] - log_likelihood)
-        by_label = np.exp(alpha[:, :-1] + move + beta[:-1, 1:] - log_likelihood)
-        grad[:, np.arange(len(y)), y] = -(1 + fastemit_lambda) * by_label
-        if from_logits:
-            grad -= np.exp(lp) * grad.sum(-1, keepdims=True)
+    for b, (x, y) in enumerate(samples):
+        own = np.s_[: len(x), : len(y) + 1]
+        losses[b], grads[b][own] = _rnnt_sample(x[own], y, blank, from_logits, fastemit_lambda)
     if clamp is not None:
         grads = grads.clip(-clamp, clamp)
     grads = grads * grad_scale / (len(samples) if reduction == "mean" else 1)
@@ -410,20 +484,17 @@ def rnnt_joiner_loss_and_grad(
     encoder, predictor, weight = _float64(encoder), _float64(predictor), _float64(weight)
     encoder_grad, predictor_grad, weight_grad = (np.zeros(x.shape) for x in (encoder, predictor, weight))
     losses, bias_grad = np.zeros(len(encoder)), np.zeros(len(weight))
-    samples = zip(*map(np.asarray, (labels, input_lengths, label_lengths)), strict=True)
-    for b, (y, frames, count) in enumerate(samples):
-        hidden = encoder[b, :frames, None] + predictor[b, : int(count) + 1]
+    for b, (heard, y) in enumerate(_samples(encoder, labels, input_lengths, label_lengths)):
+        hidden = heard[:, None] + predictor[b, : len(y) + 1]
         if activation is not None:
             hidden = np.tanh(hidden) if activation == "tanh" else np.maximum(hidden, 0)
-        logits = hidden @ weight.T + (0 if bias is None else _float64(bias))
-        losses[b], (grad,) = rnnt_loss_and_grad(
-            logits[None], [y], [frames], [count], blank=blank, fastemit_lambda=fastemit_lambda,
-            grad_scale=grad_scale / (len(losses) if reduction == "mean" else 1),
-        )  # fmt: skip
+        offsets = 0.0 if bias is None else bias
+        losses[b], grad = _rnnt_sample(hidden @ weight.T, y, blank, True, fastemit_lambda, offsets)
+        grad = grad * grad_scale / (len(losses) if reduction == "mean" else 1)
         inner = grad @ weight
         if activation is not None:
             inner = inner * (1 - hidden**2) if activation == "tanh" else np.where(hidden <= 0, 0, inner)
-        encoder_grad[b, :frames], predictor_grad[b, : int(count) + 1] = inner.sum(1), inner.sum(0)
+        encoder_grad[b, : len(heard)], predictor_grad[b, : len(y) + 1] = inner.sum(1), inner.sum(0)
         weight_grad += np.tensordot(grad, hidden, ((0, 1), (0, 1)))
         bias_grad += grad.sum((0, 1))
     grads = encoder_grad, predictor_grad, weight_grad, None if bias is None else bias_grad
@@ -441,46 +512,41 @@ def rnnt_align(
     from_logits: bool = True,
 ) -> tuple[_Array, _Array]:
     """The Viterbi algorithm. Scores that differ only by their rounding tie."""
-    samples = _samples(logits, labels, input_lengths, label_lengths, blank, from_logits)
+    samples = _samples(logits, labels, input_lengths, label_lengths)
     frames, log_prob = np.full(np.shape(labels), -1, np.int64), np.zeros(len(samples))
-    for sample, (_, y, stay, move) in enumerate(samples):
-        best = _alpha(stay, move, np.maximum)
-        log_prob[sample] = best[-1, -1] + stay[-1, -1]
-        t, u = len(stay) - 1, len(y)
-        while u and log_prob[sample] > -np.inf:
-            slack = min(abs(best[t, u]) * (t + u) * np.finfo(float).eps, 1.0)
-            if t and best[t - 1, u] + stay[t - 1, u] >= best[t, u] - slack:
-                t -= 1
-            else:
-                u -= 1
-                frames[sample, u] = t
+    for sample, (x, y) in enumerate(samples):
+        with decimal.localcontext(_EXACT):
+            _, stay, move = _edges(x[:, : len(y) + 1], y, blank, from_logits)
+            best, t, u = _alpha(stay, move, np.maximum), len(x) - 1, len(y)
+            log_prob[sample] = total = best[-1, -1] + stay[-1, -1]
+            while u and total > -np.inf:
+                if t and _is_tie(best[t - 1, u] + stay[t - 1, u], best[t, u], (t + u) * 2.0**-52):
+                    t -= 1
+                else:
+                    u -= 1
+                    frames[sample, u] = t
     return frames, log_prob
 
 
-def _ctc_samples(
-    logits: Any, labels: Any, input_lengths: Any, label_lengths: Any, blank: int, from_logits: bool
-) -> list[tuple[_Array, _Array]]:
-    """For each sample, unpadded: (log-probabilities, the class of each state: blank, label, ..., blank)."""
-    samples = []
-    for x, y, frames, count in zip(logits, labels, input_lengths, label_lengths, strict=True):
-        lp, states = _float64(x)[:frames], np.full(2 * int(count) + 1, int(blank) % np.shape(x)[1])
-        states[1::2] = np.asarray(y)[:count]
-        if from_logits:
-            lp = np.where((lp == -np.inf).all(-1, keepdims=True), -np.inf, log_softmax(lp))
-        samples.append((lp, states))
-    return samples
+def _ctc_arrivals(
+    emitted: _Array, states: _Array, combine: Callable[[Any, Any], Any], skips: Any = ((), ()), cost: Any = 0
+) -> _Array:
+    """The score of reaching each state at each frame, before it emits, and at one frame more.
 
-
-def _ctc_arrivals(lp: _Array, states: _Array, combine: np.ufunc) -> _Array:
-    """The score of reaching each state at each frame, before it emits, and at one frame more."""
-    arrivals = np.full((len(lp) + 1, len(states)), -np.inf)
-    arrivals[0, :2] = 0.0
-    for t, row in enumerate(lp):
-        scores = arrivals[t + 1] = arrivals[t] + row[states]
-        arrivals[t + 1, 1:] = combine(scores[1:], scores[:-1])
-        skipping = np.where(states[2:] != states[:-2], scores[:-2], -np.inf)
-        arrivals[t + 1, 2:] = combine(arrivals[t + 1, 2:], skipping)
-    return arrivals if (lp[:, states] < np.inf).all() else arrivals * np.nan
+    `states` holds their classes, and `skips` the states that skips leave and those that they reach.
+    """
+    arrivals, never = (
+        _like(emitted, np.full((len(emitted) + 1, len(states)), -np.inf)),
+        _like(emitted, -np.inf),
+    )
+    arrivals[0, :2], (starts, ends) = _like(emitted, 0.0), np.array(skips, np.intp)
+    for t, row in enumerate(emitted, 1):
+        scores = arrivals[t] = arrivals[t - 1] + row
+        arrivals[t, 1:] = combine(scores[1:], scores[:-1])
+        arrivals[t, 2:] = combine(arrivals[t, 2:], np.where(states[2:] != states[:-2], scores[:-2], never))
+        if t < len(emitted):
+            arrivals[t, ends] = combine(arrivals[t, ends], scores[starts] - cost)
+    return np.asarray(arrivals if (emitted < np.inf).all() else arrivals * np.nan)
 
 
 def ctc_loss(
@@ -514,18 +580,21 @@ def ctc_loss_and_grad(
     out: _Array | None = None,
 ) -> tuple[Any, _Array]:
     """The forward-backward algorithm, where backward is forward on the reversed sample."""
-    samples = _ctc_samples(logits, labels, input_lengths, label_lengths, blank, from_logits)
+    samples = _samples(logits, labels, input_lengths, label_lengths)
     losses, grads = np.zeros(len(samples)), np.zeros(np.shape(logits))
-    for sample, (lp, states) in enumerate(samples):
-        alpha = _ctc_arrivals(lp, states, np.logaddexp)
-        beta = _ctc_arrivals(lp[::-1], states[::-1], np.logaddexp)[-2::-1, ::-1]
-        losses[sample] = -(log_likelihood := alpha[-1, -1])
-        if log_likelihood == -np.inf:
-            continue
-        grad = grads[sample, : len(lp)]
-        np.subtract.at(grad.T, states, np.exp(alpha[:-1] + lp[:, states] + beta - log_likelihood).T)
+    for sample, (x, y) in enumerate(samples):
+        states, grad = _interleaved(y, int(blank) % x.shape[1]), grads[sample, : len(x)]
+        with decimal.localcontext(_EXACT):
+            lp, terms = _log_probs(x, from_logits)
+            emitted = _scores(np.s_[:, states], lp, terms)
+            alpha = _ctc_arrivals(emitted, states, _logaddexp)
+            beta = _ctc_arrivals(emitted[::-1, ::-1], states[::-1], _logaddexp)[:-1][::-1, ::-1]
+            losses[sample] = 0 - (log_likelihood := alpha[-1, -1])
+            if log_likelihood == -np.inf:
+                continue
+            np.subtract.at(grad.T, states, np.exp(_float64(alpha[:-1] + emitted + beta - log_likelihood)).T)
         if from_logits:
-            grad -= np.exp(lp) * grad.sum(-1, keepdims=True)
+            grad[...] = _through_softmax(grad, lp)
     grads = grads * grad_scale / (len(samples) if reduction == "mean" else 1)
     return _reduced(losses, reduction, len(samples)), _result(grads, out)
 
@@ -546,24 +615,53 @@ def ctc_align(
     *,
     blank: int = 0,
     from_logits: bool = True,
+    wildcard: int | None = None,
+    wildcard_penalty: float = 0.5,
+    optional: ArrayLike | None = None,
+    skip_penalty: float = 5.0,
 ) -> _Alignment:
     """The Viterbi algorithm, with every score kept. Scores that differ only by their rounding tie."""
-    samples = _ctc_samples(logits, labels, input_lengths, label_lengths, blank, from_logits)
+    samples = _samples(logits, labels, input_lengths, label_lengths)
     path, spans = np.full(np.shape(logits)[:2], -1, np.int64), np.full((*np.shape(labels), 2), -1, np.int64)
     scores, log_prob = np.full(np.shape(labels), np.nan), np.zeros(len(samples))
-    for sample, (lp, states) in enumerate(samples):
-        best = _ctc_arrivals(lp, states, np.maximum)
-        log_prob[sample] = best[-1, -1]
-        if not log_prob[sample] > -np.inf:
-            continue
-        visited, state = np.zeros(len(lp), np.intp), len(states) - 1
-        for t in reversed(range(len(lp))):
-            enough = best[t + 1, state] - min(abs(best[t + 1, state]) * 2.0**-48, 1.0)
-            while best[t, state] + lp[t, states[state]] < enough:
-                state -= 1
-            visited[t] = state
-        path[sample, : len(lp)] = states[visited]
-        for u, label in enumerate(states[1::2]):
-            start, stop = spans[sample, u] = np.searchsorted(visited, [2 * u + 1, 2 * u + 2])
-            scores[sample, u] = lp[start:stop, label].mean()
+    for sample, (x, y) in enumerate(samples):
+        states = _interleaved(y, int(blank) % x.shape[1])
+        skips = _skips(np.array([] if optional is None else np.asarray(optional)[sample, : len(y)], np.int64))
+        # A wildcard picks each frame's best class.
+        is_wild = np.asarray(states == wildcard)
+        pick = np.arange(len(x))[:, None], np.where(is_wild, x.argmax(-1)[:, None], states)
+        penalties = wildcard_penalty * is_wild
+        with decimal.localcontext(_EXACT):
+            lp, terms = _log_probs(x, from_logits)
+            emitted = _scores(pick, lp, terms, -max(penalties.max(), skip_penalty * len(skips[0])))
+            emitted, cost = emitted - _like(emitted, penalties), _like(emitted, skip_penalty)
+            best = _ctc_arrivals(emitted, states, np.maximum, skips, cost)
+            log_prob[sample] = best[-1, -1]
+            if not best[-1, -1] > -np.inf:
+                continue
+            visited = _way_back(best, emitted, states, dict(zip(*skips[::-1], strict=True)), cost)
+            path[sample, : len(x)] = states[visited]
+            for u in np.unique(visited[visited % 2 == 1] // 2):
+                start, stop = spans[sample, u] = np.searchsorted(visited, [2 * u + 1, 2 * u + 2])
+                scores[sample, u] = emitted[start:stop, 2 * u + 1].sum() / int(stop - start)
     return _Alignment(path, spans, scores, log_prob)
+
+
+def _skips(groups: _Array) -> tuple[_Array, _Array]:
+    """(the blank's state before each group, that after it)"""
+    cuts = np.flatnonzero(np.diff(groups, prepend=-1, append=-1))
+    is_optional = groups[cuts[:-1]] > 0
+    return 2 * cuts[:-1][is_optional], 2 * cuts[1:][is_optional]
+
+
+def _way_back(best: _Array, emitted: _Array, states: _Array, skips_to: dict[int, int], cost: Any) -> _Array:
+    """The state at each frame. Among equal ways into a state, that from the latest one wins."""
+    visited, state = np.zeros(len(emitted), np.intp), len(states) - 1
+    for t in reversed(range(len(emitted))):
+        scores, reach = best[t] + emitted[t], 2 if state % 2 and states[state] != states[state - 2] else 1
+        ways = {source: scores[source] for source in range(state, max(state - reach, 0) - 1, -1)}
+        if state in skips_to and t + 1 < len(emitted):
+            ways[skips_to[state]] = scores[skips_to[state]] - cost
+        ties = [source for source, score in ways.items() if _is_tie(score, best[t + 1, state], 2.0**-48)]
+        visited[t] = state = ties[0]
+    return visited

@@ -186,6 +186,17 @@ def test_an_unused_class_counts_only_in_the_softmax(value):
     assert nk.ctc_loss(*arguments, from_logits=False) == 0
 
 
+@every_float
+@either_input
+@pytest.mark.parametrize("frames", [0, 4])
+def test_samples_of_no_frames(dtype, from_logits, frames, rng):
+    x = rng.standard_normal((3, frames, 5)).astype(dtype)
+    x[:2] = np.nan
+    loss, grad = check_with_twin(x, [[1]] * 3, [0, 0, frames], [0, 1, 1], from_logits=from_logits)
+    assert_same_bits(loss[:2], np.array([0, np.inf], loss.dtype))
+    assert not grad[:2].any()
+
+
 def test_reductions_and_empty_batches(rng):
     arguments = batch(rng)
     losses, grad = nk.ctc_loss_and_grad(*arguments, reduction="none")
@@ -239,11 +250,12 @@ def test_the_same_bits_at_any_thread_count(rng, monkeypatch):
     ("change", "error", "message"),
     [
         ({"logits": np.zeros((1, 3, 2, 4))}, ValueError, r"shape \(B, T, D\)"),
+        ({"logits": np.zeros((3, 1, 4))}, ValueError, r"\(B, T, D\) = \(3, 1, 4\).* swapaxes\(0, 1\)"),
         ({"logits": np.zeros((1, 3, 4), int)}, TypeError, "logits must be float"),
         ({"labels": [[1, 0]]}, ValueError, "differ from blank"),
         ({"labels": [[1, 4]]}, ValueError, "got 4 at position 1"),
-        ({"input_lengths": [0]}, ValueError, "input_lengths must be from 1 to 3"),
-        ({"input_lengths": [4]}, ValueError, "input_lengths must be from 1 to 3"),
+        ({"input_lengths": [-1]}, ValueError, "input_lengths must be from 0 to 3"),
+        ({"input_lengths": [4]}, ValueError, "input_lengths must be from 0 to 3"),
         ({"label_lengths": [3]}, ValueError, "label_lengths must be from 0 to 2"),
         ({"blank": 4}, ValueError, "blank must be in"),
     ],

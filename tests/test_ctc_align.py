@@ -15,7 +15,6 @@ from numba_kernels._runtime.kernels import Kernel
 
 from .support.awkward import protected_view
 from .support.numerics import assert_close, assert_same_bits, peak_bytes, working
-from .support.ops import forget_plans
 from .support.processes import run_code
 from .test_ctc import alone, batch, either_input, every_float, tiny_cases
 
@@ -110,6 +109,15 @@ def test_a_frame_of_huge_values_does_not_drown_the_others(rng):
     assert_same_bits(nk.ctc_align(*alone(x, [1, 2, 1]), from_logits=False).path, expected)
 
 
+@pytest.mark.parametrize("frames", [0, 3, 2 * BLOCK])
+@pytest.mark.parametrize("optional", [None, [[1]] * 3])
+def test_samples_of_no_frames(frames, optional, rng):
+    x = rng.standard_normal((3, frames, 2))
+    found = check_with_twin(x, [[1]] * 3, [0, 0, frames], [0, 1, 0], optional=optional)
+    assert found.log_prob[:2].tolist() == [0, -np.inf]
+    assert (found.path[:2] == -1).all()
+
+
 def test_an_empty_batch(rng):
     found = nk.ctc_align(*(array[:0] for array in batch(rng)))
     assert [part.shape for part in found] == [(0, 40), (0, 13, 2), (0, 13), (0,)]
@@ -123,9 +131,13 @@ def test_ten_minutes_take_little_memory(rng):
     assert peak_bytes(lambda: nk.ctc_align(*arguments)) < 16 << 20
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="protects pages")
-@pytest.mark.parametrize("at_end", [True, False])
-def test_no_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
+def with_guard_pages(test):
+    test = pytest.mark.skipif(sys.platform != "linux", reason="protects pages")(test)
+    # That fixture forgets the plans before and after.
+    return pytest.mark.usefixtures("kernels_run")(pytest.mark.parametrize("at_end", [True, False])(test))
+
+
+def guard_every_job(at_end, monkeypatch):
     plain_job = Kernel.job
 
     def guarded_job(kernel, *args, **arguments):
@@ -142,14 +154,18 @@ def test_no_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
         return run
 
     monkeypatch.setattr(Kernel, "job", guarded_job)
-    forget_plans()
-    try:
-        for frames, count in [(7, 7), (8, 15), (130, 71), (200, 79), (700, STRIP + 7)]:
-            arguments = batch(rng, frames, 40, count)
-            check_with_twin(*arguments)
-            assert np.isfinite(nk.ctc_loss_and_grad(*arguments)[1]).all()
-    finally:
-        forget_plans()
+
+
+@with_guard_pages
+def test_no_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
+    guard_every_job(at_end, monkeypatch)
+    for frames, count in [(7, 7), (8, 15), (130, 71), (200, 79), (700, STRIP + 7)]:
+        arguments = batch(rng, frames, 40, count)
+        check_with_twin(*arguments)
+        assert np.isfinite(nk.ctc_loss_and_grad(*arguments)[1]).all()
+        arguments[0][:, :, 1:] -= 1e20
+        arguments[2][1] = 0
+        assert np.isfinite(nk.ctc_loss_and_grad(*arguments)[1]).all()
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")

@@ -178,6 +178,7 @@ def test_scratch_is_a_small_part_of_the_logits(dtype):
         ({"labels": [[1, 1], [-1, 1]]}, "labels .* sample 1"),
         ({"labels": [[1, 3], [1, 1]], "blank": -1}, r"blank \(3\).* sample 0"),
         ({"labels": [1, 1]}, "labels must have shape"),
+        ({"labels": [[1, 1]] * 3}, r"\(B, T, U, D\) = \(2, 3, 3, 4\).* swapaxes"),
         ({"blank": 4}, "blank"),
         ({"clamp": 0}, "clamp"),
         ({"clamp": np.nan}, "clamp"),
@@ -211,6 +212,18 @@ def test_confident_edges_keep_their_relative_accuracy(dtype, gap, classes):
     logits[..., 0] = gap
     expected = 3 * np.log1p((classes - 1) * np.exp(-float(gap)))
     assert_close(nk.rnnt_loss(logits, [[]], [3], [0]), expected, "softmax", expected * (1 + gap / 16))
+
+
+@pytest.mark.parametrize("module", [nk, nk.reference], ids=["kernel", "twin"])
+@pytest.mark.parametrize(("dtype", "gap"), [("bfloat16", 60), ("f4", 20), ("f4", 60), ("f8", 60)])
+@pytest.mark.parametrize("classes", [2, 29, 700])
+def test_a_confident_cells_gradient_keeps_its_relative_accuracy(module, dtype, gap, classes):
+    """One path, through a cell that the label leads and one that the blank leads."""
+    leads = np.eye(classes)[[[[1, 0]]]]
+    logits, small = (gap * leads).astype(dtype), 1 / (math.exp(gap) + classes - 1)
+    expected = np.where(leads, (1 - classes) * small, small)
+    grad = module.rnnt_loss_and_grad(logits, [[1]], [1], [1], out=logits)[1]
+    assert_close(grad, expected, "softmax", np.abs(expected) * (1 + gap / 16))
 
 
 @pytest.mark.parametrize("scale", [65536, -3, 0])

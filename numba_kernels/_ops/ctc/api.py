@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, as_finite
+from ..._core.arguments import as_array, as_finite, as_integer_array
 from ..._core.dtypes import FLOAT64, Array
 from ..._core.samples import as_samples
+from ..._core.scratch import filled
 from .alignment import Alignment, plan_alignment
 from .plan import plan_gradient, plan_loss
 
@@ -31,11 +31,11 @@ def ctc_loss(
     Parameters
     ----------
     logits : array_like of float, shape (B, T, D)
-        A transposed (T, B, D) array is not copied. Padding is never read.
+        For a (T, B, D) array pass its ``swapaxes(0, 1)``, which is not copied. Padding is never read.
     labels : array_like of int, shape (B, at least the longest label length)
         In ``[0, D)`` and not `blank`. Padding may hold anything.
     input_lengths : array_like of int, shape (B,)
-        Each sample's frames, from 1 to T.
+        Each sample's frames, from 0 to T.
     label_lengths : array_like of int, shape (B,)
         Each sample's labels, from 0.
     blank : int
@@ -114,7 +114,7 @@ def weighted_gradient(
     """For the adapters: the gradient of ``sum(weights * losses)``, rounded once."""
     arrays = logits, *as_samples(labels, input_lengths, label_lengths)
     plan = plan_gradient(out, *arrays, blank, from_logits, "none")
-    grad: Array = plan(out, *arrays, np.array(np.broadcast_to(weights, logits.shape[:1]), FLOAT64), 1.0)[1]
+    grad: Array = plan(out, *arrays, filled(logits.shape[:1], FLOAT64, weights), 1.0)[1]
     return grad
 
 
@@ -126,23 +126,43 @@ def ctc_align(
     *,
     blank: int = 0,
     from_logits: bool = True,
+    wildcard: int | None = None,
+    wildcard_penalty: float = 0.5,
+    optional: ArrayLike | None = None,
+    skip_penalty: float = 5.0,
 ) -> Alignment:
-    """Find each sample's most likely alignment. The arguments are those of `ctc_loss`.
+    """Find each sample's most likely alignment, also for a transcript that is not exact.
 
     It is exact at any length, in memory that grows as ``(T * L) ** (2 / 3)`` for L labels. Among equal
-    paths, labels start and end as early as they can. The result is a named tuple.
+    paths, labels start and end as early as they can. The result is a named tuple. The arguments are those
+    of `ctc_loss`, and four more.
+
+    Parameters
+    ----------
+    wildcard : int, optional
+        A label value that is no class and not -1, such as D. That label matches any frames, each at the
+        frame's best log-probability less `wildcard_penalty`. Otherwise it is a label like any other.
+    wildcard_penalty : float
+        Finite and not negative. At 0, a wildcard can take frames from its neighbours.
+    optional : array_like of int, in the shape of `labels`, optional
+        Consecutive labels with the same positive number are a group, which is aligned whole or skipped
+        whole. A label with 0 is required. A skip goes from the blank before the group, in one frame, to
+        the blank after it, in the next.
+    skip_penalty : float
+        The cost of each skip. Finite and not negative.
 
     Returns
     -------
     path : ndarray of int64, shape (B, T)
-        Each frame's class, and -1 in padding.
+        Each frame's class or `wildcard`, and -1 in padding.
     spans : ndarray of int64, shape (B, L, 2)
-        Each label's first frame and the one after its last, and -1 in padding. L is the width of `labels`.
+        Each label's first frame and the one after its last, and -1 in padding and for a skipped label.
+        L is the width of `labels`.
     scores : ndarray, shape (B, L)
-        The mean log-probability over each span, in the loss's dtype, and NaN in padding.
+        The mean log-probability over each span, in the loss's dtype, and NaN where `spans` is -1.
     log_prob : ndarray, shape (B,)
-        The path's log-probability, in the loss's dtype. It is ``-inf`` where there is no path and NaN
-        for a sample with NaN; the other three are then padding throughout.
+        The path's log-probability less its penalties, in the loss's dtype. It is ``-inf`` where there is
+        no path and NaN for a sample with NaN; the other three are then padding throughout.
 
     Examples
     --------
@@ -152,7 +172,15 @@ def ctc_align(
     array([[0, 1, 1, 0, 2]])
     >>> alignment.spans[0].tolist()
     [[1, 3], [4, 5]]
+
+    Here the transcript has a wildcard for the start, and a label that nobody said:
+
+    >>> logits = 9.0 * np.eye(4)[[[1, 2, 0, 0, 2]]]
+    >>> nk.ctc_align(logits, [[4, 3, 2]], [5], [3], wildcard=4, optional=[[0, 1, 0]]).spans[0].tolist()
+    [[0, 2], [-1, -1], [4, 5]]
     """
-    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
-    alignment: Alignment = plan_alignment(None, *arrays, blank, from_logits)(None, *arrays)
+    groups = None if optional is None else as_integer_array(optional, "optional")
+    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths), groups
+    plan = plan_alignment(None, *arrays, blank, from_logits, wildcard, wildcard_penalty, skip_penalty)
+    alignment: Alignment = plan(None, *arrays)
     return alignment

@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 
 from ..._compiler.functions import traced
-from ..._simd.elementary import exp
+from ..._simd.elementary import exp, exp_nonpositive, log1p
 from ..._simd.vector import Vector, fma, from_bits, maximum, minimum, select, to_bits, to_floats
 
 LOG_BASE = math.log(4)
@@ -45,6 +45,22 @@ def add(a: Vector, a_exponent: Vector, b: Vector, b_exponent: Vector) -> tuple[V
     b = b * minimum(from_bits((2 * _BIAS << _MANTISSA_BITS) - ratio), 1.0)
     total = a + b
     return total, maximum(a_exponent, b_exponent), select(a < b, -a, b) / total
+
+
+@traced
+def add_logs(
+    a: Vector, a_whole: Vector, b: Vector, b_whole: Vector, unit: float
+) -> tuple[Vector, Vector, Vector]:
+    """`add` for numbers that are held as their logarithms, `whole * unit + fine`."""
+    gap = fma(a_whole - b_whole, unit, a - b)
+    # The NaN between two zeros becomes a ratio of 0.
+    is_first, ratio = gap > 0.0, exp_nonpositive(maximum(minimum(gap, -gap), -math.inf))
+    share = ratio / (1.0 + ratio)
+    return (
+        select(is_first, a, b) + log1p(ratio),
+        select(is_first, a_whole, b_whole),
+        select(is_first, share, -share),
+    )
 
 
 @traced

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
+from ..._core.masks import split_sum
 from ..._core.operand import WINDOW, Operand, window
 from ..._core.reduction.exponentials import Exponentials
 from ..._core.reduction.formula import Spans
@@ -21,7 +22,7 @@ from ..._simd.memory import end_streaming, load, load_padded, load_whole, splat,
 from ..._simd.pointer import Pointer, pointer_like, prefetch_vector, stack_buffer, stack_like
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, count_lanes, lane_max, lane_sum, maximum, select, to_64_bits
-from .targets import OFFSET, PEAK, REST, STATISTICS, Sample, Table, Targets, look_up
+from .targets import OFFSET, PEAK, REST, STATISTICS, Rows, Sample, Table, Targets, look_up, round_up
 
 _STAGING = WINDOW + 64
 # At most one class of a frame has more flow than this.
@@ -55,9 +56,20 @@ class _Unused(NamedTuple):
 
 
 @inline
-def _fill_row(row: Pointer, x: Pointer, sample: Sample) -> tuple[float, bool]:
-    """(the largest of the sample's classes, which the row is relative to; whether it holds NaN)"""
-    tops, faults = splat(row, -math.inf), 0
+def _best_class(x: Pointer, n: int) -> float:
+    """The largest value, or NaN if any is NaN or +inf."""
+    tops, faults = splat(x, -math.inf), 0
+    for lanes in vectors(x, n):
+        values = load_padded(x, lanes, -math.inf)
+        tops = maximum(values, tops)
+        faults += count_lanes((values != values) | (values == math.inf))
+    return math.nan if faults else 0.0 + lane_max(tops)
+
+
+@inline
+def _fill_row(row: Pointer, x: Pointer, sample: Sample, least_top: float) -> tuple[float, bool]:
+    """(what the row is relative to: the largest of `least_top` and its classes; whether it has NaN)"""
+    tops, faults = splat(row, least_top), 0
     for lanes in vectors(row, sample.width):
         values = to_64_bits(look_up(x, sample.classes, lanes))
         store_whole(row, lanes, values)
@@ -67,20 +79,33 @@ def _fill_row(row: Pointer, x: Pointer, sample: Sample) -> tuple[float, bool]:
         values = load_padded(row, lanes, -math.inf) - (top if top > -math.inf else 0.0)
         store_whole(row, lanes, values)
         faults += count_lanes(values != values)
-    return top, faults > 0
+    return top, faults > 0 or least_top != least_top
+
+
+@inline
+def _split_row(rows: Rows, at: int, x: Pointer, sample: Sample, top: float) -> None:
+    """Fill in a row's parts. Its values will not do: they have rounded `top` away from every mask."""
+    for column in range(sample.width + sample.has_wildcard):
+        value, reference = rows.row(at)[column], 0.0
+        if column < sample.width:
+            value, reference = 0.0 + x[sample.classes[column]], top
+        rows.fines(at)[column], rows.wholes(at)[column] = split_sum(value, 0.0, -reference, rows.unit)
 
 
 @kernel
 def gather_rows(
     start: int, stop: int, logits: Logits, targets: Targets, table: Table,
-    first_sample: int, first_frame: int, normalise: bool,
+    first_sample: int, first_frame: int, normalise: bool, tasks_each: int, wildcard_penalty: float,
 ) -> None:  # fmt: skip
-    """Fill the table for the samples and frames from these on. Only the offsets depend on `normalise`."""
+    """Fill the table for the samples and frames from these on. Only the offsets depend on `normalise`.
+
+    A member has `tasks_each` tasks, which is at least the table's span.
+    """
     source, n = window(logits.array, stack_like(logits.array.data, WINDOW)), targets.class_count
     no_terms = pointer_like(table.values, 0)
     mode = swap_float_mode(-1, flushing_bits())
-    for member in range(start // table.span, min((stop - 1) // table.span + 1, logits.batch - first_sample)):
-        sample, first_task = targets.sample(first_sample + member), member * table.span
+    for member in range(start // tasks_each, min((stop - 1) // tasks_each + 1, logits.batch - first_sample)):
+        sample, first_task = targets.sample(first_sample + member), member * tasks_each
         rows, first_row = table.rows(member, sample), (first_sample + member) * logits.frames + first_frame
         count = min(stop - first_task, table.span, sample.frames - first_frame)
         for at in range(max(start - first_task, 0), count):
@@ -91,7 +116,8 @@ def gather_rows(
                 own = row_peak(Exponentials(LOG2_E), Spans(x, x, x), n)
                 rest = row_sum(_Unused(LOG2_E), 0, Spans(x, sample.places, x), n, own, logits.ahead, no_terms)
                 peak = own
-            top, has_nan = _fill_row(row, x, sample)
+            best = _best_class(x, n) if sample.has_wildcard else -math.inf
+            top, has_nan = _fill_row(row, x, sample, best)
             top = top if top > -math.inf else peak
             offset, statistics = top, rows.statistics + at * STATISTICS
             if normalise:
@@ -99,7 +125,13 @@ def gather_rows(
                 # probability between them, its rounding then cancels.
                 peak = peak if has_unused else top
                 rest += row_sum(
-                    Exponentials(LOG2_E), 0, Spans(row, row, row), rows.pitch, peak - top, 0, no_terms
+                    Exponentials(LOG2_E),
+                    0,
+                    Spans(row, row, row),
+                    round_up(row, sample.width),
+                    peak - top,
+                    0,
+                    no_terms,
                 )
                 offset = (top - peak) - (0.0 if rest < 0.0 else math.log1p(rest))  # a row of -inf stays so
             statistics[OFFSET], statistics[PEAK], statistics[REST] = (
@@ -107,6 +139,10 @@ def gather_rows(
                 peak,
                 rest,
             )
+            if sample.has_wildcard:
+                row[sample.width] = -wildcard_penalty if best > -math.inf else -math.inf
+            if rows.unit:
+                _split_row(rows, at, x, sample, top)
     swap_float_mode(0, mode)
 
 
@@ -122,7 +158,7 @@ def _minor_flow(flows: Pointer, count: int) -> float:
 @kernel
 def spread_flows(
     start: int, stop: int, out: Operand, streaming: bool, logits: Logits, targets: Targets, table: Table,
-    losses: Pointer, weights: Pointer, scale: float, from_logits: bool,
+    totals: Pointer, weights: Pointer, scale: float, from_logits: bool,
 ) -> None:  # fmt: skip
     """Write every frame's gradient, softmax less flows, times `scale` and its sample's weight if any."""
     results = window(out, stack_like(out.data, WINDOW))
@@ -132,8 +168,8 @@ def spread_flows(
     for task in range(start, stop):
         number, t = task // logits.frames, task % logits.frames
         sample, factor = targets.sample(number), scale * weights[number] if weights else scale
-        rows, is_live = table.rows(number, sample), t < sample.frames and losses[number] != math.inf
-        factor = factor if losses[number] == losses[number] else math.nan
+        rows, is_live = table.rows(number, sample), t < sample.frames and totals[number] != -math.inf
+        factor = factor if totals[number] == totals[number] else math.nan
         for first in range(0, n, WINDOW):
             count, position = min(WINDOW, n - first), task * n + first
             grad = results.place(position, count)

@@ -13,15 +13,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ..._compiler.functions import inline, traced
+from ..._compiler.functions import inline
+from ..._core.masks import DROWNING
 from ..._runtime.kernels import kernel
-from ..._simd.elementary import exp_nonpositive, log1p
 from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load_whole, splat, store_whole
 from ..._simd.pointer import Pointer, one_register, vector_width
 from ..._simd.system import atomic_swap, flushing_bits, swap_float_mode
-from ..._simd.vector import Vector, lane_sum, maximum, minimum, select
-from .extended import FRAMES_IN_RANGE, LOG_BASE, add, from_log, normalised, split
+from ..._simd.vector import Vector, lane_sum, select
+from .extended import FRAMES_IN_RANGE, LOG_BASE, add, add_logs, from_log, normalised, split
 from .targets import PAD, Rows, Sample, Table, Targets, look_up, round_up
 
 #: The arrays of states in a workspace: two frames of (blank, label), each as (mantissa, exponent).
@@ -77,41 +77,109 @@ class _States(NamedTuple):
         store_whole(self.mantissas + self.pitch, lanes, exponent)
 
 
+class _Scaled(NamedTuple):
+    """The arithmetic of `extended.py`, on the rows of the table."""
+
+    rows: Rows
+
+    @inline
+    def one(self) -> float:
+        return 1.0
+
+    @inline
+    def emitted(self, t: int, lanes: Lanes) -> tuple[Vector, Vector]:
+        return from_log(load_whole(self.rows.row(t), lanes))
+
+    @inline
+    def add(self, a: Vector, a_power: Vector, b: Vector, b_power: Vector) -> tuple[Vector, Vector, Vector]:
+        return add(a, a_power, b, b_power)
+
+    @inline
+    def times(self, a: Vector, b: Vector) -> Vector:
+        return a * b
+
+    @inline
+    def tidied(self, mantissa: Vector, exponent: Vector) -> tuple[Vector, Vector]:
+        return normalised(mantissa, exponent)
+
+    @inline
+    def log(self, mantissa: float, exponent: float) -> float:
+        return math.log(mantissa) + exponent * LOG_BASE
+
+
+class _Logs(NamedTuple):
+    """Slower arithmetic, on logarithms with a fine part for the mantissa and a whole for the exponent.
+
+    It serves split rows. It also serves a sum so near 1 that what matters is by how much, which a mantissa
+    rounds away: there the unit is 1, and a row's values stand for its wholes.
+    """
+
+    rows: Rows
+
+    @inline
+    def one(self) -> float:
+        return 0.0
+
+    @inline
+    def emitted(self, t: int, lanes: Lanes) -> tuple[Vector, Vector]:
+        if self.rows.unit:
+            return load_whole(self.rows.fines(t), lanes), load_whole(self.rows.wholes(t), lanes)
+        return splat(self.rows.values, 0.0), load_whole(self.rows.row(t), lanes)
+
+    @inline
+    def add(self, a: Vector, a_whole: Vector, b: Vector, b_whole: Vector) -> tuple[Vector, Vector, Vector]:
+        return add_logs(a, a_whole, b, b_whole, max(self.rows.unit, 1.0))
+
+    @inline
+    def times(self, a: Vector, b: Vector) -> Vector:
+        return a + b
+
+    @inline
+    def tidied(self, fine: Vector, whole: Vector) -> tuple[Vector, Vector]:
+        return fine, whole
+
+    @inline
+    def log(self, fine: float, whole: float) -> float:
+        """As if the unit were 1, so that it is finite wherever there is a path."""
+        return fine + whole
+
+
 @inline
 def _forward(
-    sample: Sample, rows: Rows, space: Pointer, pitch: int, shares: Pointer, keeps: bool
+    numbers: _Scaled | _Logs, sample: Sample, space: Pointer, pitch: int, shares: Pointer, keeps: bool
 ) -> tuple[float, Pointer]:
     """(the log of the paths' sum without the offsets, the end of the shares if it `keeps` them)"""
+    rows = numbers.rows
     for array in range(STATE_ARRAYS):
         _set(space + array * pitch, PAD + round_up(space, sample.labels + 1), -math.inf if array % 2 else 1.0)
     old, new = _States(space + PAD, pitch), _States(space + (PAD + 4 * pitch), pitch)
     emitted = _States(space + STATE_ARRAYS * pitch, rows.pitch)
     exponents = emitted.mantissas + rows.pitch
-    old.mantissas[pitch] = 0.0
+    old.mantissas[0], old.mantissas[pitch] = numbers.one(), 0.0
     for t in range(sample.frames + 1):
         if t < sample.frames:
             for lanes in vectors(space, rows.pitch):
-                mantissa, exponent = from_log(load_whole(rows.row(t), lanes))
+                mantissa, exponent = numbers.emitted(t, lanes)
                 emitted.write(lanes, mantissa, exponent)
         else:
-            emitted.mantissas[0], exponents[0] = 1.0, 0.0
+            emitted.mantissas[0], exponents[0] = numbers.one(), 0.0
         first, count = sample.band(space, t)
         source, goal, cells = old.after(first), new.after(first), sample.cells.after(first)
         blank_factor, blank_exponent = splat(space, emitted.mantissas[0]), splat(space, exponents[0])
         for lanes in vectors(space, count):
             blank, blank_power = source.read(lanes)
             label, label_power = source.after(2 * pitch - 1).read(lanes)
-            before, before_power, first_shares = add(blank, blank_power, label, label_power)
-            goal.write(lanes, before * blank_factor, before_power + blank_exponent)
+            before, before_power, first_shares = numbers.add(blank, blank_power, label, label_power)
+            goal.write(lanes, numbers.times(before, blank_factor), before_power + blank_exponent)
             is_repeat = cells.is_repeat(lanes)
             label, label_power = source.after(2 * pitch).read(lanes)
-            label, label_power, second_shares = add(
+            label, label_power, second_shares = numbers.add(
                 label,
                 label_power,
                 select(is_repeat, blank, before),
                 select(is_repeat, blank_power, before_power),
             )
-            label *= look_up(emitted.mantissas, cells.columns, lanes)
+            label = numbers.times(label, look_up(emitted.mantissas, cells.columns, lanes))
             goal.after(2 * pitch).write(lanes, label, label_power + look_up(exponents, cells.columns, lanes))
             if keeps:
                 store_whole(shares + lanes.start, lanes, first_shares)
@@ -120,11 +188,11 @@ def _forward(
         for state in range(2 if t % FRAMES_IN_RANGE == FRAMES_IN_RANGE - 1 else 0):
             for lanes in vectors(space, count):
                 mantissa, exponent = goal.after(2 * pitch * state).read(lanes)
-                mantissa, exponent = normalised(mantissa, exponent)
+                mantissa, exponent = numbers.tidied(mantissa, exponent)
                 goal.after(2 * pitch * state).write(lanes, mantissa, exponent)
         old, new = new, old
     last = old.mantissas + sample.labels
-    return math.log(last[0]) + last[pitch] * LOG_BASE, shares
+    return numbers.log(last[0], last[pitch]), shares
 
 
 @inline
@@ -158,59 +226,51 @@ def _backward(sample: Sample, rows: Rows, space: Pointer, pitch: int, shares: Po
                 flows[cells.columns[u]] += labels[u]
 
 
-@traced
-def _add_logs(a: Vector, b: Vector) -> Vector:
-    larger = maximum(a, b)
-    # Equal infinities are a tie, although their difference is NaN.
-    return larger + log1p(exp_nonpositive(select(a == b, 0.0, minimum(a, b) - larger)))
-
-
-@inline
-def _forward_in_logs(sample: Sample, rows: Rows, space: Pointer, pitch: int) -> float:
-    """`_forward` for a sum so near 1 that what matters is by how much, which a mantissa rounds away."""
-    _set(space, 4 * pitch, -math.inf)
-    old, new = space + PAD, space + (PAD + 2 * pitch)
-    old[0] = 0.0
-    for t in range(sample.frames + 1):
-        (first, count), row = sample.band(space, t), rows.row(min(t, sample.frames - 1))
-        cells = sample.cells.after(first)
-        for lanes in vectors(space, count):
-            blank = load_whole(old + first, lanes)
-            before = _add_logs(blank, load_whole(old + (pitch + first - 1), lanes))
-            label = _add_logs(
-                load_whole(old + (pitch + first), lanes), select(cells.is_repeat(lanes), blank, before)
-            )
-            store_whole(new + first, lanes, before + (row[0] if t < sample.frames else 0.0))
-            store_whole(new + (pitch + first), lanes, label + look_up(row, cells.columns, lanes))
-        old, new = new, old
-    return old[sample.labels]
+@kernel
+def count_shares(start: int, stop: int, frames: Pointer, counts: Pointer, batch: int) -> int:
+    """The most that any sample keeps. There is one task."""
+    most = 0
+    for number in range(batch):
+        if counts[number] <= frames[number]:
+            most = max(most, 2 * (frames[number] + 1) * (counts[number] + PAD & -PAD))
+    return most
 
 
 @kernel
 def sum_alignments(
     start: int, stop: int, targets: Targets, table: Table, workspaces: Workspaces, losses: Pointer,
-    least: float, confident: float, differentiate: bool,
-) -> None:  # fmt: skip
-    """A task is a sample. If `differentiate`, the rows of one with a finite loss end as flows.
+    totals: Pointer, least: float, confident: float, differentiate: bool,
+) -> int:  # fmt: skip
+    """A task is a sample. If `differentiate`, the rows of one with a path end as flows.
 
     A loss is at least `least`. One of less than `confident` for each frame is computed again, in logarithms.
+    A total is the log of the paths' sum without the offsets. A sample with a unit keeps the loss that it had,
+    which is as accurate as a number of its size can be. Returns how many samples are drowning.
     """
-    own, pitch = workspaces.take(), workspaces.pitch
+    own, pitch, drowning = workspaces.take(), workspaces.pitch, 0
     space = one_register(workspaces.memory) + own * workspaces.size
+    shares = space + (STATE_ARRAYS * pitch + 2 * table.most_columns)
     mode = swap_float_mode(-1, flushing_bits())
     for number in range(start, stop):
         sample, offset = targets.sample(number), 0.0
-        rows, shares = table.rows(number, sample), space + (STATE_ARRAYS * pitch + 2 * table.most_columns)
+        rows = table.rows(number, sample)
         for t in range(sample.frames):
             offset += rows.offset(t)
         if offset != offset or sample.labels > sample.frames:
             losses[number] = math.inf if offset == offset else math.nan
+            totals[number] = -losses[number]
             continue
-        log_sum, shares = _forward(sample, rows, space, pitch, shares, differentiate)
-        if abs(log_sum + offset) < confident * sample.frames:
-            log_sum = _forward_in_logs(sample, rows, space, pitch)
-        losses[number] = max(0.0 - (log_sum + offset), least) if log_sum > -math.inf else math.inf
-        if differentiate and log_sum > -math.inf:
-            _backward(sample, rows, space, pitch, shares)
+        is_split, total, end = rows.unit != 0.0, 0.0, shares
+        if not is_split:
+            total, end = _forward(_Scaled(rows), sample, space, pitch, shares, differentiate)
+        if is_split or abs(total + offset) < confident * sample.frames:
+            total, end = _forward(_Logs(rows), sample, space, pitch, end, differentiate and is_split)
+        if not is_split:
+            losses[number] = max(0.0 - (total + offset), least) if total > -math.inf else math.inf
+        totals[number] = total
+        drowning += total < -DROWNING
+        if differentiate and total > -math.inf:
+            _backward(sample, rows, space, pitch, end)
     swap_float_mode(0, mode)
     atomic_swap(workspaces.taken + own, 0)
+    return drowning

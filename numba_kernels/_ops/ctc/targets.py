@@ -5,7 +5,8 @@ The last cell's label is a dummy from which no path returns. Every path starts i
 imagined frame -1, and ends in cell L's blank at an imagined frame T.
 
 A sample's table has a row for each frame, and a column for each distinct class that the sample uses.
-Column 0 is the blank. So nothing after the table depends on the logits' dtype, layout or class count.
+Column 0 is the blank, and a wildcard has one more after the classes. So nothing after the table depends on
+the logits' dtype, layout or class count.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from ..._core.spans import fill
 from ..._runtime.kernels import kernel
 from ..._simd.lanes import Lanes
 from ..._simd.memory import load_whole
-from ..._simd.pointer import Pointer, one_register, vector_width
+from ..._simd.pointer import Pointer, as_int32, one_register, vector_width
 from ..._simd.vector import INDEX, Vector, as_vector
 
 #: The most float64 lanes in a register. Rows have room for a multiple of it, so no vector is partial.
@@ -69,9 +70,10 @@ class Cells(NamedTuple):
 class Sample(NamedTuple):
     frames: int
     labels: int
-    #: Its columns, and the class of each.
+    #: Its columns that are classes, and the class of each.
     width: int
     classes: Pointer
+    has_wildcard: bool
     #: Each class's column, or -1.
     places: Pointer
     cells: Cells
@@ -83,26 +85,32 @@ class Sample(NamedTuple):
         return first, round_up(like, min(self.labels, t) + 1) - first
 
 
+def target_words(most_columns: int, most_cells: int, class_count: int) -> int:
+    """The int64 that one sample takes in `Targets.memory`."""
+    return padded(most_cells + most_cells // 2 + most_columns + 2 + (class_count + 1) // 2)
+
+
 class Targets(NamedTuple):
     """The `Sample`s of a batch."""
 
     frames: Pointer
     counts: Pointer
-    widths: Pointer
-    classes: Pointer
-    places: Pointer
-    columns: Pointer
-    repeats: Pointer
-    #: The room for one sample in `classes`, in `places`, and in the last two.
+    #: For each sample, `pitch` apart: its repeats, its cells' int32 columns, its classes, its width,
+    #: whether it has a wildcard, and its int32 places.
+    memory: Pointer
+    pitch: int
     most_columns: int
-    class_count: int
     most_cells: int
+    class_count: int
 
     @inline
     def sample(self, number: int) -> Sample:
-        cells = Cells(self.columns, self.repeats).after(number * self.most_cells)
-        classes, places = self.classes + number * self.most_columns, self.places + number * self.class_count
-        return Sample(self.frames[number], self.counts[number], self.widths[number], classes, places, cells)
+        repeats = self.memory + number * self.pitch
+        cells = Cells(as_int32(repeats + self.most_cells), repeats)
+        classes = repeats + (self.most_cells + self.most_cells // 2)
+        rest = classes + self.most_columns
+        frames, labels = self.frames[number], self.counts[number]
+        return Sample(frames, labels, rest[0], classes, rest[1] != 0, as_int32(rest + 2), cells)
 
 
 class Rows(NamedTuple):
@@ -110,11 +118,22 @@ class Rows(NamedTuple):
 
     values: Pointer
     statistics: Pointer
+    parts: Pointer
+    #: 0 if it has no `parts`.
+    unit: float
     pitch: int
 
     @inline
     def row(self, at: int) -> Pointer:
         return self.values + at * self.pitch
+
+    @inline
+    def fines(self, at: int) -> Pointer:
+        return self.parts + 2 * at * self.pitch
+
+    @inline
+    def wholes(self, at: int) -> Pointer:
+        return self.fines(at) + self.pitch
 
     @inline
     def offset(self, at: int) -> float:
@@ -130,32 +149,44 @@ class Table(NamedTuple):
 
     values: Pointer
     statistics: Pointer
+    #: Null, unless some members are drowning in masks (`_core/masks.py`). Then each member's unit or 0,
+    #: and room for every row again, split.
+    units: Pointer
+    parts: Pointer
     span: int
     most_columns: int
 
     @inline
     def rows(self, member: int, sample: Sample) -> Rows:
         values, first = one_register(self.values), member * self.span
-        pitch = round_up(values, sample.width)
-        return Rows(values + first * self.most_columns, self.statistics + first * STATISTICS, pitch)
+        values, statistics = values + first * self.most_columns, self.statistics + first * STATISTICS
+        parts = one_register(self.parts) + 2 * first * self.most_columns
+        pitch = round_up(values, sample.width + sample.has_wildcard)
+        return Rows(values, statistics, parts, self.units[member] if self.units else 0.0, pitch)
 
 
 @kernel
-def assign_columns(start: int, stop: int, labels: Pointer, targets: Targets, pitch: int, blank: int) -> None:
+def assign_columns(start: int, stop: int, labels: Pointer, pitch: int, targets: Targets, blank: int) -> None:
     """Fill in `targets` from checked labels and lengths. A task is a sample."""
     for number in range(start, stop):
-        _, count, _, classes, places, cells = targets.sample(number)
+        _, count, _, classes, _, places, cells = targets.sample(number)
         for at in range(targets.most_columns):
             classes[at] = blank
         for at in range(targets.most_cells):
             cells.columns[at] = cells.repeats[at] = 0
         fill(places, targets.class_count, -1)
-        places[blank], width, before = 0, 1, blank
+        places[blank], width, before, has_wildcard = 0, 1, blank, False
         for u in range(count):
             label = labels[number * pitch + u]
+            cells.repeats[u], before = -1 if label == before else 0, label
+            if not 0 <= label < targets.class_count:
+                has_wildcard = True
+                continue
             if places[label] < 0:
                 places[label], classes[width] = width, label
                 width += 1
-            cells.columns[u], cells.repeats[u] = places[label], -1 if label == before else 0
-            before = label
-        targets.widths[number] = width
+            cells.columns[u] = places[label]
+        # No label is the blank, so those still in column 0 are wildcards.
+        for u in range(count if has_wildcard else 0):
+            cells.columns[u] = cells.columns[u] if cells.columns[u] else width
+        classes[targets.most_columns], classes[targets.most_columns + 1] = width, 1 if has_wildcard else 0

@@ -18,7 +18,8 @@ from ..._simd.lanes import vectors
 from ..._simd.memory import load_whole, splat, store_whole
 from ..._simd.pointer import Pointer, one_register, stack_buffer
 from ..._simd.vector import maximum, select
-from .targets import PAD, Cells, Sample, Table, Targets, look_up, round_down, round_up
+from .paths import Group, Paths
+from .targets import PAD, Cells, Table, Targets, look_up, round_down, round_up
 
 #: A task of the way forward takes a strip of cells through a block of frames, within the first-level cache.
 #: It waits for no other task, because it also computes the triangle of cells to its left that it depends on.
@@ -47,30 +48,8 @@ class Scores(NamedTuple):
         return Scores(one_register(self.blanks) + (2 * number * self.pitch + PAD), self.pitch)
 
 
-class Group(NamedTuple):
-    """The samples that go through their frames together."""
-
-    batch: int
-    first_sample: int
-    #: The frame in the table's first row.
-    first_frame: int
-
-
-class Paths(NamedTuple):
-    """The results for the batch, which start as padding."""
-
-    classes: Pointer
-    spans: Pointer
-    scores: Pointer
-    log_probs: Pointer
-    #: The state that each path has been followed back to: twice its cell, plus 1 for a label.
-    states: Pointer
-    most_frames: int
-    most_labels: int
-
-
 @inline
-def _step(new: Scores, old: Scores, row: Pointer, cells: Cells, first: int, stop: int) -> None:
+def step(new: Scores, old: Scores, row: Pointer, cells: Cells, first: int, stop: int) -> None:
     """One frame, for whole vectors of cells."""
     goal, source, own, emitted = new.after(first), old.after(first), cells.after(first), splat(row, row[0])
     for lanes in vectors(row, round_up(row, stop - first)):
@@ -117,7 +96,7 @@ def advance_strips(
         for at in range(BLOCK):
             needed = round_down(rows.values, max(0, max(low, first) - (BLOCK - 1 - at)))
             reached = min(high, first + count)
-            _step(
+            step(
                 new,
                 old,
                 rows.row(first_row + at),
@@ -130,7 +109,7 @@ def advance_strips(
 
 
 @inline
-def _beats(score: float, other: float) -> bool:
+def beats(score: float, other: float) -> bool:
     return score - other > min(abs(score) * _TIE, 1.0)
 
 
@@ -138,67 +117,48 @@ def _beats(score: float, other: float) -> bool:
 def _predecessor(scores: Scores, cell: int, is_label: bool, is_repeat: bool) -> tuple[int, float]:
     """(how many states back the best one is, its score). The latest wins a tie, so labels come early."""
     back, best = 0, scores.labels()[cell] if is_label else scores.blanks[cell]
-    if is_label and _beats(scores.blanks[cell], best):
+    if is_label and beats(scores.blanks[cell], best):
         back, best = 1, scores.blanks[cell]
-    if not (is_label and is_repeat) and _beats(scores.labels()[cell - 1], best):
+    if not (is_label and is_repeat) and beats(scores.labels()[cell - 1], best):
         back, best = 2 if is_label else 1, scores.labels()[cell - 1]
     return back, best
-
-
-@inline
-def _finish(paths: Paths, number: int, sample: Sample) -> None:
-    """Turn sums into means, or take back what was written for a sample that has no best path."""
-    has_path, first = paths.log_probs[number] > -math.inf, number * paths.most_labels
-    for u in range(first, first + sample.labels):
-        if has_path:
-            paths.scores[u] /= paths.spans[2 * u + 1] - paths.spans[2 * u]
-        else:
-            paths.scores[u], paths.spans[2 * u], paths.spans[2 * u + 1] = math.nan, -1, -1
-    for t in range(0 if has_path else sample.frames):
-        paths.classes[number * paths.most_frames + t] = -1
 
 
 @kernel
 def trace_segment(
     start: int, stop: int, targets: Targets, table: Table, group: Group, checkpoint: Scores, cones: Scores,
     paths: Paths,
-) -> None:  # fmt: skip
-    """Follow each member's path back through the table's rows. A task is a member.
+) -> int:  # fmt: skip
+    """Follow each member's path back through the table's rows, and count the drowning. A task is a member.
 
     Whatever the scores are, NaN too, a step goes back by at most one cell, and never beyond cell 0.
     """
+    drowning = 0
     for member in range(start, min(stop, group.batch - group.first_sample)):
         number = group.first_sample + member
         sample = targets.sample(number)
-        rows, count = table.rows(member, sample), min(table.span, sample.frames - group.first_frame)
-        if count <= 0:
+        rows, count = table.rows(member, sample), group.frames_of(sample, table.span)
+        if count < 0:
             continue
-        is_last, state, log_prob = group.first_frame + count == sample.frames, 0, -math.inf
-        if sample.labels <= sample.frames:
-            state = 2 * sample.labels if is_last else paths.states[number]
-            log_prob = 0.0
+        # With more labels than frames there is no path, and the frames are visited only to look for NaN.
+        fits = sample.labels <= sample.frames
+        if group.first_frame + count == sample.frames:
+            paths.begin(number, sample, 2 * sample.labels if fits else 0)
+        state, log_prob = paths.state(number), 0.0
         origin, end = round_down(rows.values, max(0, state // 2 - count - 1)), state // 2 + 1
         cone, cells = cones.after(2 * member * (table.span + 1) * cones.pitch), sample.cells.after(origin)
         _copy(cone.frame(0), checkpoint.frame(member).after(origin), end - origin)
         cone.frame(0).labels()[-1] = -math.inf
         for at in range(count):
             first = round_down(rows.values, max(0, state // 2 - (count - at)))
-            _step(cone.frame(at + 1), cone.frame(at), rows.row(at), cells, first - origin, end - origin)
+            step(cone.frame(at + 1), cone.frame(at), rows.row(at), cells, first - origin, end - origin)
             cone.frame(at + 1).labels()[-1] = -math.inf
         for at in range(count - 1, -1, -1):
             cell, t = state // 2 - origin, group.first_frame + at
             back, best = _predecessor(cone.frame(at + 1), cell, state % 2 == 1, cells.repeats[cell] < 0)
             state -= back
-            column = sample.cells.columns[state // 2] if state % 2 else 0
-            score = rows.row(at)[column] + rows.offset(at)
-            log_prob += score if best > -math.inf else score - math.inf
-            paths.classes[number * paths.most_frames + t] = sample.classes[column]
-            if state % 2:
-                u = number * paths.most_labels + state // 2
-                if paths.spans[2 * u] < 0:
-                    paths.spans[2 * u + 1], paths.scores[u] = t + 1, 0.0
-                paths.spans[2 * u], paths.scores[u] = t, paths.scores[u] + score
-        paths.states[number] = state
-        paths.log_probs[number] = log_prob if is_last else log_prob + paths.log_probs[number]
-        if group.first_frame == 0:
-            _finish(paths, number, sample)
+            if fits and t + 1 == sample.frames:
+                paths.totals[number] = best
+            log_prob += paths.visit(number, sample, rows, at, t, state)
+        drowning += paths.pause(number, group, state, log_prob)
+    return drowning

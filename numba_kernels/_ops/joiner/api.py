@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core.arguments import as_array, as_finite, check_reduction
-from ..._core.dtypes import Array, working_dtype
+from ..._core.dtypes import FLOAT64, Array, working_dtype
 from ..._core.losses import gradient_scale, reduce_losses
 from ..._core.samples import as_samples
+from ..._core.scratch import filled
 from ..transducer.plan import gradient_options
 from .gradients import rounded, zeroed_sums
 from .plan import plan_passes
@@ -128,6 +128,6 @@ def rnnt_joiner_loss_and_grad(
     fastemit, scale = gradient_options(fastemit_lambda, None)[0], as_finite(grad_scale, "grad_scale")
     passes = plan_passes(None, *arrays, activation, blank)(None, *arrays, None)
     batch, sums = len(layer[0]), zeroed_sums(layer)
-    scales = np.full(batch, scale * gradient_scale(reduction, batch))
+    scales = filled((batch,), FLOAT64, scale * gradient_scale(reduction, batch))
     losses = passes.losses_and_gradients(sums, scales, 1.0 + fastemit)
     return reduce_losses(losses, reduction, batch, sums[0].dtype), rounded(sums, layer)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.dtypes import Array, converted, native, working_dtype
+from ..._core.dtypes import Array, native, working_dtype
+from ..._core.scratch import narrowed
 from ..._runtime.memory import allocate
 
 
@@ -26,7 +27,7 @@ def zeroed_sums(arrays: Sequence[Any], out: Sequence[Any] = (None,) * 4) -> list
 
 def rounded(sums: Sequence[Any], arrays: Sequence[Any]) -> tuple[Any, ...]:
     pairs = zip(sums, arrays, strict=True)
-    return tuple(like if like is None else converted(total, native(like.dtype)) for total, like in pairs)
+    return tuple(like if like is None else narrowed(total, native(like.dtype)) for total, like in pairs)
 
 
 @np.errstate(all="ignore")

@@ -10,7 +10,7 @@ from ..._core.layout import Layout, dense
 from ..._core.reduction.rows import rows_per_block
 from ..._runtime.kernels import Job
 from ..._simd.pointer import LINE_BYTES
-from ..transducer.paths import CELL_WORK, OPEN_LATTICE, Paths
+from ..transducer.paths import CELL_WORK, OPEN_LATTICE, OPEN_SPLITS, Paths
 from . import kernels, selection
 from .kernels import STRIPE, Classes, Rows, Sides, Tile, Weighting
 from .selection import Band, Layer
@@ -45,21 +45,19 @@ def _sides(encoder: Layout, predictor: Layout, activation: int) -> Sides:
 
 
 class Jobs:
-    """`encoder` and `predictor` have the working dtype and contiguous rows. `pitch` is that of the labels."""
+    """`encoder` and `predictor` have the working dtype and contiguous rows."""
 
-    def __init__(
-        self, encoder: Layout, predictor: Layout, n: int, pitch: int, activation: int, blank: int
-    ) -> None:
-        (self.batch, frames, self.width), self.positions = encoder.shape, predictor.shape[1]
+    def __init__(self, encoder: Layout, predictor: Layout, n: int, activation: int, blank: int) -> None:
+        (self.batch, frames, self.width), positions = encoder.shape, predictor.shape[1]
         self.dtype: DType = encoder.dtype
         self.n, size = n, self.dtype.itemsize
         #: The plan for so many lattices.
-        self.paths = cache(partial(Paths, frames=frames, cells=self.positions))
+        self.paths = cache(partial(Paths, frames=frames, cells=positions, dtype=self.dtype))
         #: Whole cache lines, with room for the column of ones.
         self.hidden_pitch = (self.width * size // LINE_BYTES + 1) * LINE_BYTES // size
         rows = max(FEWEST_ROWS, TILE_BYTES // ((2 * self.hidden_pitch + n) * size))
         rows = FEWEST_ROWS if n * self.width < _TINY_LAYER else rows
-        self.rows = max(1, min(rows, MOST_ROWS, self.batch * frames * self.positions))
+        self.rows = max(1, min(rows, MOST_ROWS, self.batch * frames * positions))
         self.most_kept = KEPT_BYTES // (n * size)
         self.first_floor = FIRST_FLOOR * TOLERANCE[size]
 
@@ -67,7 +65,7 @@ class Jobs:
         self._grads = _sides(dense(encoder.shape, self.dtype), dense(predictor.shape, self.dtype), activation)
         integers, floats = _open(INT64), _open(self.dtype)
         self._tile = Tile(integers, _OPEN, -(-self.rows // _ROWS_IN_A_TASK))
-        self._classes = Classes(integers, floats, pitch, n, blank, rows_per_block(n))
+        self._classes = Classes(integers, floats, _OPEN, n, blank, rows_per_block(n))
         self._hidden_work, self._logits_work = 16 * self.rows * self.width, self.rows * (CELL_WORK + 16 * n)
 
         self.list_cells = selection.list_cells.job(
@@ -81,6 +79,7 @@ class Jobs:
         self.gather_edges = kernels.gather_tile_edges.job(
             self._tile.tasks, self._logits_work,
             logits=self.dtype, tile=self._tile, lattice=OPEN_LATTICE, classes=self._classes,
+            splits=OPEN_SPLITS,
         )  # fmt: skip
 
     # The loss alone compiles none of the rest.
@@ -96,7 +95,7 @@ class Jobs:
     def add_input_gradients(self) -> Job:
         return kernels.add_input_gradients.job(
             -(-self.width // STRIPE), self._hidden_work, grads=self._grads, hidden_grads=self.dtype,
-            hidden=self.dtype, errors=self.dtype, pitch=self.hidden_pitch, positions=self.positions,
+            hidden=self.dtype, errors=self.dtype, pitch=self.hidden_pitch, positions=...,
             tile=self._tile,
         )  # fmt: skip
 

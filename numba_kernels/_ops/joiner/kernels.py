@@ -20,6 +20,7 @@ from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, fma, maximum, select
 from ..transducer.cell import edge_slopes, find_log_totals, find_statistics, write_edges, write_gradient
 from ..transducer.lattice import Lattice
+from ..transducer.masks import FAR, Softmax, Splits
 
 ACTIVATIONS = ("tanh", "relu", None)
 TANH, RELU = range(2)
@@ -81,6 +82,15 @@ class Classes(NamedTuple):
     block: int
 
     @inline
+    def label(self, number: int, u: int, count: int) -> int:
+        """The class of a cell's label edge. After a sample's `count` labels there is none: the blank."""
+        return self.labels[number * self.pitch + u] if u < count else self.blank
+
+    @inline
+    def bias_of(self, which: int) -> float:
+        return 0.0 + self.bias[which] if self.bias else 0.0
+
+    @inline
     def add_bias(self, x: Pointer) -> None:
         if self.bias:
             for lanes in vectors(x, self.n):
@@ -114,22 +124,35 @@ def activate(start: int, stop: int, hidden: Pointer, pitch: int, tile: Tile, sid
 
 @kernel
 def gather_tile_edges(
-    start: int, stop: int, logits: Pointer, tile: Tile, lattice: Lattice, classes: Classes
+    start: int, stop: int, logits: Pointer, tile: Tile, lattice: Lattice, classes: Classes, splits: Splits
 ) -> None:
     """Add the bias to the logits, and write each cell's two log-probabilities."""
     peaks, rests = stack_buffer(logits, BLOCK_ROWS), stack_buffer(logits, BLOCK_ROWS)
-    logs, n, end = stack_buffer_64(logits, BLOCK_ROWS), classes.n, tile.first_row(stop)
+    # A bias that masks a class rounds its product away, so those of the two edges are kept.
+    at_blank, at_label = stack_buffer_64(logits, BLOCK_ROWS), stack_buffer_64(logits, BLOCK_ROWS)
+    logs, n, blank, end = stack_buffer_64(logits, BLOCK_ROWS), classes.n, classes.blank, tile.first_row(stop)
     mode = swap_float_mode(-1, flushing_bits())
     for first in range(tile.first_row(start), end, classes.block):
         x, count = logits + first * n, min(classes.block, end - first)
         for row in range(count):
+            number, t, u, _ = tile.cell(first + row)
+            label = classes.label(number, u, lattice.counts[number])
+            at_blank[row], at_label[row] = x[row * n + blank], x[row * n + label]
             classes.add_bias(x + row * n)
         find_statistics(peaks, rests, x, count, n, classes.block * n)
         find_log_totals(logs, rests, count)
         for row in range(count):
             number, t, u, _ = tile.cell(first + row)
-            labels, peak = classes.labels + number * classes.pitch, 0.0 + peaks[row]
-            write_edges(lattice.sample(number), t, u, x + row * n, classes.blank, labels, peak, logs[row])
+            sample, labels = lattice.sample(number), classes.labels + number * classes.pitch
+            softmax, unit = Softmax(0.0 + peaks[row], logs[row]), splits.unit(number)
+            at = write_edges(sample, t, u, x + row * n, blank, labels, softmax.peak, softmax.log_total)
+            if not (unit or sample.blank[at] < -FAR or (u < sample.labels and sample.label[at] < -FAR)):
+                continue
+            wholes = splits.sample(lattice, number)
+            softmax.refine(sample.blank + at, wholes.blank + at, unit, at_blank[row], classes.bias_of(blank))
+            if u < sample.labels:
+                bias = classes.bias_of(labels[u])
+                softmax.refine(sample.label + at, wholes.label + at, unit, at_label[row], bias)
     swap_float_mode(0, mode)
 
 
@@ -153,13 +176,7 @@ def spread_tile_gradient(
         find_statistics(peak, rest, x, 1, n, n)
         sample, scale = lattice.sample(number), weighting.scales[number]
         slopes = edge_slopes(sample, t, u, classes.blank, labels, scale, weighting.label_factor)
-        blank_leads, label_leads = x[slopes.blank] == peak[0], x[slopes.label] == peak[0]
         write_gradient(grad, x, n, peak[0], rest[0], slopes, math.inf, False)
-        # In a confident cell, the peak's flow / (1 + rest) + slope cancels. This is the same, expanded.
-        if blank_leads:
-            grad[slopes.blank] = (slopes.at_blank * rest[0] - slopes.at_label) / (1.0 + rest[0])
-        elif label_leads:
-            grad[slopes.label] = (slopes.at_label * rest[0] - slopes.at_blank) / (1.0 + rest[0])
     swap_float_mode(0, mode)
 
 

@@ -33,14 +33,16 @@ def describe(
     batch, _, width = encoder.shape
     if len(predictor.shape) != 3 or tuple(predictor.shape[::2]) != (batch, width):
         raise ValueError(
-            f"predictor must have shape ({batch}, U, {width}), with encoder's B and H, got {predictor.shape}"
+            f"predictor must have shape ({batch}, U, {width}) for encoder of shape (B, T, H) = "
+            f"{tuple(encoder.shape)}, got {predictor.shape}"
         )
     if len(weight.shape) != 2 or weight.shape[1] != width:
         raise ValueError(f"weight must have shape (D, {width}), with encoder's H, got {weight.shape}")
     if bias is not None:
         check_shape(bias, weight.shape[:1], "bias", "one for each row of weight")
     check_activation(activation)
-    return describe_samples(batch, weight.shape[0], labels, input_lengths, label_lengths, blank)
+    samples = labels, input_lengths, label_lengths
+    return describe_samples("encoder of shape (B, T, H)", encoder.shape, weight.shape[0], *samples, blank)
 
 
 def _with_contiguous_rows(layout: Layout, dtype: DType) -> Layout:
@@ -58,13 +60,13 @@ def plan_passes(
     blank = describe(
         encoder, predictor, weight, bias, labels, frames, counts, activation=activation, blank=blank
     )
-    dtype, n, pitch = working_dtype(encoder.dtype), weight.shape[0], labels.shape[1]
+    dtype, n = working_dtype(encoder.dtype), weight.shape[0]
     encoder, predictor = _with_contiguous_rows(encoder, dtype), _with_contiguous_rows(predictor, dtype)
     # A BLAS takes either order.
     weight, bias = weight.converted(dtype, weight.order), bias and bias.converted(dtype, (0,))
-    most_labels = min(predictor.shape[1] - 1, pitch)
-    checked = plan_samples(labels, encoder.shape[1], most_labels, "U - 1, or the width of labels", n, blank)
-    jobs = Jobs(encoder, predictor, n, pitch, ACTIVATIONS.index(activation), blank)
+    frames_allowed, most_labels = range(1, encoder.shape[1] + 1), min(predictor.shape[1] - 1, labels.shape[1])
+    checked = plan_samples(labels, frames_allowed, most_labels, "U - 1, or the width of labels", n, blank)
+    jobs = Jobs(encoder, predictor, n, ACTIVATIONS.index(activation), blank)
 
     def run(out: None, *arrays: Array) -> Passes:
         return Passes(jobs, arrays[:4], checked(*arrays[4:7]), arrays[7])

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core.arguments import as_array, as_finite
 from ..._core.dtypes import FLOAT64, Array
 from ..._core.samples import as_samples
+from ..._core.scratch import filled
 from .plan import plan_alignment, plan_gradient, plan_loss
 from .scaling import plan_scaling
 
@@ -118,7 +118,7 @@ def weighted_gradient(
     """For the adapters: the gradient of ``sum(weights * losses)``, rounded once."""
     arrays = logits, *as_samples(labels, input_lengths, label_lengths)
     plan = plan_gradient(out, *arrays, blank, from_logits, "none", fastemit_lambda, clamp)
-    grad: Array = plan(out, *arrays, np.array(np.broadcast_to(weights, logits.shape[:1]), FLOAT64), 1.0)[1]
+    grad: Array = plan(out, *arrays, filled(logits.shape[:1], FLOAT64, weights), 1.0)[1]
     return grad
 
 

@@ -12,7 +12,7 @@ from ..._simd.elementary import LOG2_E, decay, log1p
 from ..._simd.lanes import aligned_vectors, is_element, vectors
 from ..._simd.memory import load, store, store_result
 from ..._simd.pointer import Pointer, pointer_like, prefetch_vector
-from ..._simd.vector import maximum, minimum, select, to_64_bits
+from ..._simd.vector import fma, maximum, minimum, select, to_64_bits
 from .lattice import Sample, slot
 
 
@@ -36,12 +36,13 @@ def find_log_totals(logs: Pointer, rests: Pointer, count: int) -> None:
 @inline
 def write_edges(
     sample: Sample, t: int, u: int, x: Pointer, blank: int, labels: Pointer, peak: float, log_total: float
-) -> None:
-    """Write the cell's log-probabilities. `peak` is a float64, so that the differences are exact."""
+) -> int:
+    """Write the cell's log-probabilities and return its slot. A float64 `peak` makes differences exact."""
     at = slot(t, u, sample.frames, sample.labels)
     sample.blank[at] = (x[blank] - peak) - log_total
     if u < sample.labels:
         sample.label[at] = (x[labels[u]] - peak) - log_total
+    return at
 
 
 class Slopes(NamedTuple):
@@ -73,10 +74,17 @@ def write_gradient(
     grad: Pointer, x: Pointer, n: int, peak: float, rest: float, slopes: Slopes, limit: float, streams: bool
 ) -> None:
     """grad = softmax(x) * flow + slopes, clipped to `limit`. `grad` may be `x`."""
-    weight = slopes.flow() / (1.0 + rest)
+    share = 1.0 / (1.0 + rest)
+    weight, at_blank, at_label = slopes.flow() * share, slopes.at_blank, slopes.at_label
+    # In a confident cell, the peak's `weight + slope` cancels. Expanded, it needs no softmax term.
+    blank_term = label_term = 1.0
+    if x[slopes.blank] == peak:
+        blank_term, at_blank = 0.0, (slopes.at_blank * rest - slopes.at_label) * share
+    elif x[slopes.label] == peak:
+        label_term, at_label = 0.0, (slopes.at_label * rest - slopes.at_blank) * share
     for lanes in aligned_vectors(grad, n):
         prefetch_vector(x + (2 * n + lanes.start))
         value = decay(load(x, lanes) - peak, LOG2_E) * weight
-        value = select(is_element(lanes, slopes.blank), value + slopes.at_blank, value)
-        value = select(is_element(lanes, slopes.label), value + slopes.at_label, value)
+        value = select(is_element(lanes, slopes.blank), fma(value, blank_term, at_blank), value)
+        value = select(is_element(lanes, slopes.label), fma(value, label_term, at_label), value)
         store_result(grad, lanes, maximum(-limit, minimum(limit, value)), streams)

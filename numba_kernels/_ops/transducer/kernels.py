@@ -17,7 +17,8 @@ from ..._simd.memory import end_streaming
 from ..._simd.pointer import Pointer, itemsize, stack_buffer_64, stack_like, vector_width
 from ..._simd.system import flushing_bits, swap_float_mode
 from .cell import edge_slopes, find_log_totals, find_statistics, write_edges, write_gradient
-from .lattice import Lattice
+from .lattice import Lattice, slot
+from .masks import Softmax, Splits
 
 
 class Cells(NamedTuple):
@@ -55,7 +56,9 @@ class Scaling(NamedTuple):
 
 
 @kernel
-def gather_edges(start: int, stop: int, logits: Operand, lattice: Lattice, cells: Cells) -> None:
+def gather_edges(
+    start: int, stop: int, logits: Operand, lattice: Lattice, cells: Cells, splits: Splits
+) -> None:
     """Write every valid cell's two log-probabilities."""
     source, n = window(logits, stack_like(logits.data, WINDOW)), cells.length(logits.data)
     logs = stack_buffer_64(logits.data, BLOCK_ROWS)
@@ -63,6 +66,7 @@ def gather_edges(start: int, stop: int, logits: Operand, lattice: Lattice, cells
     for task in range(start, stop):
         number, t = task // cells.frames, task % cells.frames
         sample, labels = lattice.sample(number), cells.labels + number * cells.pitch
+        unit = splits.unit(number)
         for first in range(0, sample.labels + 1 if t < sample.frames else 0, cells.block):
             count, cell = (
                 min(cells.block, sample.labels + 1 - first),
@@ -78,6 +82,13 @@ def gather_edges(start: int, stop: int, logits: Operand, lattice: Lattice, cells
                 if cells.from_logits:
                     peak, log_total = peaks[row], logs[row]
                 write_edges(sample, t, first + row, x + row * n, cells.blank, labels, peak, log_total)
+            for row in range(count if unit else 0):
+                u, own, wholes = first + row, x + row * n, splits.sample(lattice, number)
+                softmax = Softmax(0.0 + peaks[row], logs[row]) if cells.from_logits else Softmax(0.0, 0.0)
+                at = slot(t, u, sample.frames, sample.labels)
+                softmax.refine(sample.blank + at, wholes.blank + at, unit, own[cells.blank], 0.0)
+                if u < sample.labels:
+                    softmax.refine(sample.label + at, wholes.label + at, unit, own[labels[u]], 0.0)
     swap_float_mode(0, mode)
 
 

@@ -13,6 +13,7 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
+from ..._core.masks import DROWNING
 from ..._runtime.kernels import kernel
 from ..._simd.elementary import exp_nonpositive, log1p
 from ..._simd.lanes import vectors
@@ -141,11 +142,13 @@ def _backward(blank: Pointer, label: Pointer, frames: int, labels: int, flow: fl
 @kernel
 def sum_paths(
     start: int, stop: int, lattice: Lattice, losses: Pointer, least: float, differentiate: bool
-) -> None:
+) -> int:
     """A task is a sample. If `differentiate`, the edges end as flows: all 0 where there is no path.
 
-    A loss is at least `least`: the rounding of normalised edges could take one below 0.
+    A loss is at least `least`: the rounding of normalised edges could take one below 0. Returns how many
+    samples are drowning.
     """
+    drowning = 0
     for sample in range(start, stop):
         frames, labels, blank, label, _ = lattice.sample(sample)
         log_likelihood = _forward(blank, label, frames, labels)
@@ -153,13 +156,19 @@ def sum_paths(
         if differentiate:
             flow = 0.0 if log_likelihood == -math.inf else 1.0 + 0.0 * log_likelihood
             _backward(blank, label, frames, labels, flow)
+        drowning += abs(log_likelihood) > DROWNING
+    return drowning
 
 
 @kernel
 def best_path(
     start: int, stop: int, lattice: Lattice, log_probs: Pointer, emitted_at: Pointer, pitch: int
-) -> None:
-    """Viterbi. A task is a sample; its row of `emitted_at` is written only if it has a path."""
+) -> int:
+    """Viterbi. A task is a sample; its row of `emitted_at` is written only if it has a path.
+
+    Returns how many samples are drowning.
+    """
+    drowning = 0
     for sample in range(start, stop):
         frames, labels, blank, label, _ = lattice.sample(sample)
         score, following = _prepare(blank, label, frames, labels)
@@ -182,3 +191,5 @@ def best_path(
             else:
                 u -= 1
                 emitted_at[sample * pitch + u] = t
+        drowning += abs(log_prob) > DROWNING
+    return drowning

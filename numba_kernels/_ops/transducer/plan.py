@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from ..._compiler import target
 from ..._core.arguments import as_flag, as_number, check_float, check_reduction
 from ..._core.destination import Destination, deliver
-from ..._core.dtypes import FLOAT64, INT64, Array, Described, Description, converted, native, working_dtype
+from ..._core.dtypes import FLOAT64, INT64, Array, Described, Description, native, working_dtype
 from ..._core.layout import Layout, leading_order
 from ..._core.losses import gradient_scale, reduce_losses
 from ..._core.operand import WINDOW, Operand, operand
 from ..._core.plans import Plan, planner, with_copies
 from ..._core.reduction.rows import rows_per_block
 from ..._core.samples import describe_samples, plan_samples
+from ..._core.scratch import narrowed
 from ..._runtime.kernels import pointer_to
 from ..._runtime.memory import allocate
 from .kernels import Cells, Scaling, gather_edges, spread_gradient
-from .paths import CELL_WORK, OPEN_LATTICE, Paths
+from .paths import CELL_WORK, OPEN_LATTICE, OPEN_SPLITS, Fill, Paths
 
 _ORDER = (0, 1, 2, 3)
 
@@ -30,7 +32,8 @@ def describe(
     check_float(logits, "logits")
     if len(logits.shape) != 4:
         raise ValueError(f"logits must have shape (B, T, U, D), got {logits.shape}")
-    blank = describe_samples(logits.shape[0], logits.shape[3], labels, input_lengths, label_lengths, blank)
+    samples = labels, input_lengths, label_lengths
+    blank = describe_samples("logits of shape (B, T, U, D)", logits.shape, logits.shape[3], *samples, blank)
     losses = Description(logits.shape[:1], working_dtype(logits.dtype))
     return losses, Description(logits.shape, native(logits.dtype)), blank
 
@@ -58,39 +61,42 @@ class _Edges:
         (batch, most_frames, cells, n), dtype, working = x.shape, self.grad.dtype, self.losses.dtype
         self.from_logits = as_flag(from_logits, "from_logits")
         self.x = x.converted(dtype, None if _fits_windows(x) else _ORDER)
-        self.paths = Paths(batch, most_frames, cells)
+        self.paths = Paths(batch, most_frames, cells, dtype)
         most_labels = min(cells - 1, labels.shape[1])
         self._checked = plan_samples(
-            labels, most_frames, most_labels, "U - 1, or the width of labels", n, blank
+            labels, range(1, most_frames + 1), most_labels, "U - 1, or the width of labels", n, blank
         )
         # A short cell is one vector of the fewest registers that hold it.
         registers = 1 << (-(-n * working.itemsize // target.current().register_bytes) - 1).bit_length()
         self._pointer = pointer_to(dtype, registers if registers < target.current().vector_registers else 0)
         self.logits = self.operand(self.x)
         block = 1 if n >= 256 and self.logits.run == n else rows_per_block(n)
-        arrays: tuple[Any, Any, Any] = (INT64, working, working)
+        given: tuple[Any, Any, Any, Any] = (INT64, working, working, ...)
         is_short = registers <= target.current().vector_registers
-        self.cells = Cells(
-            *arrays, labels.shape[1], most_frames, cells, n, blank, self.from_logits, block, is_short
-        )
+        self.cells = Cells(*given, most_frames, cells, n, blank, self.from_logits, block, is_short)
         work = batch * most_frames * cells * (CELL_WORK + 16 * n * self.from_logits)
         self._gather = gather_edges.job(
-            batch * most_frames, work, logits=self.logits, lattice=OPEN_LATTICE, cells=self.cells
+            batch * most_frames,
+            work,
+            logits=self.logits,
+            lattice=OPEN_LATTICE,
+            cells=self.cells,
+            splits=OPEN_SPLITS,
         )
 
     def operand(self, layout: Layout) -> Operand:
         pointer: Any = self._pointer
         return operand(layout, _ORDER)._replace(data=pointer)
 
-    def gather(
+    def prepare(
         self, x: Array, labels: Array, frames: Array, counts: Array
-    ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        """The arrays of the `Lattice` and of the `Cells`."""
-        labels, frames, counts = self._checked(labels, frames, counts)
+    ) -> tuple[tuple[Array, ...], Fill, tuple[Any, ...]]:
+        """(the arrays of the `Lattice`, what fills it, the open fields of the `Cells`)"""
+        labels, frames, counts, _ = self._checked(labels, frames, counts)
         lattice, count = self.paths.lattice(frames, counts)
         statistics = allocate((2, count * self.from_logits), self.losses.dtype)
-        self._gather(x, *lattice, *(cells := (labels, statistics[0], statistics[1])))
-        return lattice, cells
+        cells = labels, statistics[0], statistics[1], labels.shape[1]
+        return lattice, partial(self._gather, x, *lattice, *cells), cells
 
 
 @planner(arrays=4)
@@ -108,7 +114,7 @@ def plan_loss(
     edges = _Edges(x, labels, frames, counts, blank, from_logits)
 
     def run(out: None, *arrays: Array) -> Any:
-        losses = edges.paths.losses(edges.gather(*arrays)[0], edges.from_logits, False)
+        losses = edges.paths.losses(*edges.prepare(*arrays)[:2], edges.from_logits, False)
         return reduce_losses(losses, reduction, losses.size, edges.losses.dtype)
 
     return with_copies(run, edges.x)
@@ -121,8 +127,8 @@ def plan_alignment(
     edges = _Edges(x, labels, frames, counts, blank, from_logits)
 
     def run(out: None, *arrays: Array) -> tuple[Array, Array]:
-        emitted_at, scores = edges.paths.align(edges.gather(*arrays)[0], labels.shape[1])
-        return emitted_at, converted(scores, edges.losses.dtype)
+        emitted_at, scores = edges.paths.align(*edges.prepare(*arrays)[:2], labels.shape[1])
+        return emitted_at, narrowed(scores, edges.losses.dtype)
 
     return with_copies(run, edges.x)
 
@@ -150,8 +156,8 @@ def plan_gradient(
         out: Any, x: Array, labels: Array, frames: Array, counts: Array, weights: Any, scale: float
     ) -> Any:
         grad, is_cold, _ = destination.take(out)
-        lattice, cells = edges.gather(x, labels, frames, counts)
-        losses = edges.paths.losses(lattice, edges.from_logits, True)
+        lattice, fill, cells = edges.prepare(x, labels, frames, counts)
+        losses = edges.paths.losses(lattice, fill, edges.from_logits, True)
         spread(grad, is_cold, x, *lattice, *cells, weights, scale * gradient_scale(reduction, batch))
         return reduce_losses(losses, reduction, batch, edges.losses.dtype), deliver(grad, out)
 

@@ -1,0 +1,78 @@
+"""The lattice of a sample that is drowning in masks (see `_core/masks.py`), made into an ordinary one.
+
+Adding `V(source) - V(destination)` to every edge adds the same to every path, whatever V is, so flows and
+the best path stay as they are. With V the best sum of wholes that reaches a cell, the masks that cannot be
+avoided cancel, and the edges on the paths that matter are left with their fine parts.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..._compiler.functions import inline
+from ..._core.masks import split_sum
+from ..._runtime.kernels import kernel
+from ..._simd.pointer import Pointer
+from .lattice import Lattice, Sample, slot
+
+# An edge this unlikely adds nothing to its cell's total, so it can be made more precise on its own.
+FAR = 64.0
+
+
+class Splits(NamedTuple):
+    """Both are null, unless some samples are being solved again."""
+
+    #: Each sample's unit, or 0.
+    units: Pointer
+    #: Laid out as the lattice's edges, which then hold the fine parts.
+    wholes: Pointer
+
+    @inline
+    def unit(self, number: int) -> float:
+        return self.units[number] if self.units else 0.0
+
+    @inline
+    def sample(self, lattice: Lattice, number: int) -> Sample:
+        return Lattice(lattice.frames, lattice.counts, lattice.starts, self.wholes).sample(number)
+
+
+class Softmax(NamedTuple):
+    """What turns a cell's logits into log-probabilities."""
+
+    peak: float
+    log_total: float
+
+    @inline
+    def refine(self, edge: Pointer, whole: Pointer, unit: float, value: float, bias: float) -> None:
+        """Write a far edge again from its logit's two terms. With a unit, split it."""
+        units = 0.0
+        if abs(edge[0]) > FAR:
+            fine, units = split_sum(0.0 + value, bias, -self.peak, unit)
+            edge[0] = fine - self.log_total
+        if unit:
+            whole[0] = units
+
+
+@inline
+def _shortfall(arrival: float, best: float, unit: float) -> float:
+    return (arrival - best) * unit if arrival > -math.inf else arrival
+
+
+@kernel
+def cancel_masks(start: int, stop: int, lattice: Lattice, splits: Splits) -> None:
+    """A task is a sample."""
+    for number in range(start, stop):
+        unit, edges, wholes = splits.unit(number), lattice.sample(number), splits.sample(lattice, number)
+        frames, labels = edges.frames, edges.labels
+        best = wholes.blank + (frames + 1) * (labels + 2)
+        for t in range(frames if unit else 0):
+            for u in range(labels + 1):
+                above, left = slot(t - 1, u, frames, labels), slot(t, u - 1, frames, labels)
+                stay = best[u] + wholes.blank[above] if t else -math.inf
+                move = best[u - 1] + wholes.label[left] if u else -math.inf
+                best[u] = max(stay, move) if t or u else 0.0
+                if t:
+                    edges.blank[above] += _shortfall(stay, best[u], unit)
+                if u:
+                    edges.label[left] += _shortfall(move, best[u], unit)

@@ -1,0 +1,222 @@
+"""Aligning a transcript that is not exact: wildcards and optional groups."""
+
+import itertools
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import numba_kernels as nk
+from numba_kernels._ops.ctc import alignment
+from numba_kernels._ops.ctc.viterbi import STRIP
+
+from .support.numerics import assert_close, assert_same_bits, peak_bytes
+from .test_ctc import alone, batch, either_input, every_float
+from .test_ctc_align import check_with_twin, guard_every_job, with_guard_pages
+
+both_modules = pytest.mark.parametrize("module", [nk, nk.reference], ids=["kernels", "twin"])
+
+
+def every_path(frames, labels, groups):
+    """(each frame's state, the skips taken) for every path. State 2u is the blank before label u."""
+    skips, u = {}, 0
+    for group, run in itertools.groupby(groups):
+        length = len(list(run))
+        if group:
+            skips[2 * u] = 2 * (u + length)
+        u += length
+    last = 2 * len(labels)
+    paths = [((state,), 0) for state in range(min(2, last + 1))]
+    for _ in range(frames - 1):
+        grown = []
+        for states, taken in paths:
+            state = states[-1]
+            may_hop = state % 2 and state + 2 < last and labels[state // 2] != labels[state // 2 + 1]
+            grown += [((*states, to), taken) for to in range(state, min(state + 1 + may_hop, last) + 1)]
+            grown += [((*states, skips[state]), taken + 1)] if state in skips else []
+        paths = grown
+    return [path for path in paths if path[0][-1] >= last - 1]
+
+
+@both_modules
+@pytest.mark.parametrize("mask", [-np.inf, -(2.0**80)])
+def test_against_every_path(module, mask, rng):
+    skipped = wild = 0
+    for _ in range(400):
+        frames, count = int(rng.integers(1, 8)), int(rng.integers(6))
+        labels, groups = rng.choice([1, 2, 9], count).tolist(), rng.choice([0, 1, 1, 1, 2], count).tolist()
+        x = rng.choice([0.0, -1.0, -2.0, mask], (frames, 4), p=[0.25, 0.25, 0.25, 0.25])
+        costs = {
+            "wildcard_penalty": rng.choice([0, 0.5, 2]),
+            "skip_penalty": rng.choice([0, 1, 2.5, 2.0**81]),
+        }
+        found = module.ctc_align(*alone(x, labels), from_logits=False, wildcard=9, optional=[groups], **costs)
+        outcomes = {}
+        for states, taken in every_path(frames, labels, groups):
+            path = [labels[state // 2] if state % 2 else 0 for state in states]
+            values = [row.max() if label == 9 else row[label] for row, label in zip(x, path, strict=True)]
+            if min(values) > -np.inf:
+                penalties = [costs["wildcard_penalty"]] * path.count(9) + [costs["skip_penalty"]] * taken
+                outcomes[states] = sum(map(Fraction, values)) - sum(map(Fraction, penalties)), path, values
+        if not outcomes:
+            assert found.log_prob[0] == -np.inf
+            assert (found.path == -1).all()
+            assert (found.spans == -1).all()
+            continue
+        # Among equal paths, the one that is furthest on, from the last frame back.
+        states = max(outcomes, key=lambda states: (outcomes[states][0], states[::-1]))
+        score, path, values = outcomes[states]
+        assert found.path[0].tolist() == path
+        assert_close(found.log_prob[0], float(score), "sum", max(1, abs(float(score))))
+        for u, label in enumerate(labels):
+            own = [t for t, state in enumerate(states) if state == 2 * u + 1]
+            assert found.spans[0, u].tolist() == ([own[0], own[-1] + 1] if own else [-1, -1])
+            mean = np.take(values, own).mean() - costs["wildcard_penalty"] * (label == 9) if own else np.nan
+            assert_close(found.scores[0, u], mean, "sum")
+        skipped, wild = skipped + (found.spans < 0).any(), wild + (9 in path)
+    assert min(skipped, wild) > 40
+
+
+def inexact_batch(rng, frames, classes, count, longest_group, dtype="float32"):
+    """`batch` with wildcards, and groups of random lengths of which some are required."""
+    x, labels, lengths, counts = batch(rng, frames, classes, count, dtype, 2)
+    labels[(rng.random(labels.shape) < 0.03) & (labels > 0)] = classes
+    runs = (rng.random(labels.shape) < 2 / longest_group).cumsum(1)
+    groups = np.where(labels > 0, rng.integers(0, 9, count + 1)[runs], -5)
+    return (x, labels, lengths, counts), {"wildcard": classes, "optional": groups, "skip_penalty": 3.0}
+
+
+@every_float
+@either_input
+@pytest.mark.parametrize("classes", [5, 8, 9, 70])
+def test_ragged_batches(dtype, from_logits, classes, rng):
+    arguments, options = inexact_batch(rng, 150, classes, 40, 8, dtype)
+    arguments[1][0, 7] = classes
+    assert (check_with_twin(*arguments, from_logits=from_logits, **options).spans[0] < 0).any()
+    assert (check_with_twin(*arguments, from_logits=from_logits, wildcard=classes).path == classes).any()
+
+
+@pytest.mark.parametrize(("frames", "longest_group"), [(300, 30), (1400, 4), (1500, 200), (2600, 2500)])
+def test_many_panels_and_segments(frames, longest_group, rng, either_path, kernels_run):
+    (x, *rest), options = inexact_batch(rng, frames, 9, 3 * STRIP + 40, longest_group)
+    found = check_with_twin(x.round(), *rest, from_logits=False, **options)
+    assert np.isfinite(found.log_prob[0])
+    assert kernels_run.count("trace_tiles") > 3
+    assert "advance_panels" in kernels_run
+
+
+@pytest.mark.parametrize("start", [0, 1, STRIP - 1, STRIP, STRIP + 1])
+@pytest.mark.parametrize("end", [STRIP + 2, 2 * STRIP - 1, 2 * STRIP, 3 * STRIP + 1])
+def test_a_skip_from_and_to_either_side_of_a_border(start, end):
+    labels, groups = np.tile([1, 2], 2 * STRIP)[: 3 * STRIP + 1], np.zeros(3 * STRIP + 1, int)
+    labels[start:end], groups[start:end] = 3, 1
+    path = [*labels[:start], 0, 0, *labels[end:]]
+    assert alignment.tile_shape(len(path), len(labels))[1] == STRIP
+    found = nk.ctc_align(*alone(9 * np.eye(4)[path] - 9, labels), from_logits=False, optional=[groups])
+    assert found.path[0].tolist() == path
+    assert found.log_prob[0] == -5
+
+
+def test_without_groups_it_is_the_plain_alignment(rng):
+    arguments = batch(rng, 1500, 6, STRIP + 99)
+    found = nk.ctc_align(*arguments, optional=np.zeros_like(arguments[1]), wildcard=-2)
+    for got, wanted in zip(found, nk.ctc_align(*arguments), strict=True):
+        assert_close(got, wanted, "sum") if got.dtype.kind == "f" else assert_same_bits(got, wanted)
+
+
+def test_a_large_batch_goes_in_groups(rng, monkeypatch, kernels_run):
+    monkeypatch.setattr(alignment, "_GROUP_BYTES", 150_000)
+    arguments, options = inexact_batch(rng, 64, 5, 30, 6)
+    check_with_twin(*arguments, **options)
+    assert kernels_run.count("trace_tiles") == 2
+
+
+@either_input
+@pytest.mark.parametrize("optional", [None, [[0, 1]] * 5])
+def test_a_wildcard_reads_every_class(from_logits, optional, rng):
+    x, labels = rng.standard_normal((5, 70, 6)), [[6, 1]] * 4 + [[2, 1]]
+    x[0, 3, 5], x[1, 69, 5], x[2, 9], x[3, :, :5], x[4, 3, 5] = np.nan, np.inf, -np.inf, -np.inf, np.nan
+    options = {"wildcard": 6, "optional": optional, "from_logits": from_logits}
+    found = check_with_twin(x, labels, [70] * 5, [2, 2, 2, 1, 2], **options)
+    np.testing.assert_array_equal(found.log_prob[:3], [np.nan, np.nan, -np.inf])
+    assert (found.path[3] == 6).all()
+    assert np.isnan(found.log_prob[4]) == from_logits
+
+
+@both_modules
+def test_a_skip_needs_a_frame_on_each_side(module):
+    found = module.ctc_align(np.zeros((3, 2, 2)), [[1] * 3] * 3, [0, 1, 2], [3] * 3, optional=[[4] * 3] * 3)
+    assert_close(found.log_prob, [-np.inf, -np.inf, -5 - np.log(4)], "softmax")
+
+
+def test_the_same_bits_at_any_thread_count(rng):
+    (arguments, options), outcomes = inexact_batch(rng, 2000, 30, 4 * STRIP, 60), set()
+    arguments[0][3, :, 1] = -1e20
+    try:
+        for threads in (1, 2, 5):
+            nk.set_num_threads(threads)
+            outcomes.add(b"".join(part.tobytes() for part in nk.ctc_align(*arguments, **options)))
+    finally:
+        nk.set_num_threads(None)
+    assert len(outcomes) == 1
+
+
+@with_guard_pages
+@pytest.mark.parametrize("mask", [0, -1e20, np.nan])
+def test_no_kernel_leaves_its_arrays(mask, at_end, rng, monkeypatch):
+    guard_every_job(at_end, monkeypatch)
+    for frames, classes, count in [
+        (1, 2, 1),
+        (7, 8, 7),
+        (9, 7, 16),
+        (65, 16, 2 * STRIP - 1),
+        (130, 5, STRIP),
+    ]:
+        arguments, options = inexact_batch(rng, frames, classes, count, 40)
+        arguments[0][:, :, 1] += mask
+        check_with_twin(*arguments, **options)
+        check_with_twin(*arguments, wildcard=classes)
+
+
+def test_an_hour_with_a_group_for_each_sentence(rng):
+    """Every tenth sentence of 100 labels was not said."""
+    labels, groups = rng.integers(1, 32, 40_000), np.arange(40_000) // 100 + 1
+    said, path = groups % 10 != 0, np.zeros(180_000, int)
+    path[4 * np.sort(rng.choice(44_999, said.sum(), replace=False))] = labels[said]
+    x = rng.random((180_000, 32), "f4") + 9 * np.eye(32, dtype="f4")[path]
+    found = []
+    peak = peak_bytes(lambda: found.append(nk.ctc_align(*alone(x, labels), optional=groups[None])))
+    assert peak < 256 << 20
+    assert_same_bits(found[0].path[0], path)
+    assert_same_bits(found[0].spans[0, :, 0] >= 0, said)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"wildcard": 3}, ValueError, "wildcard must be neither a class nor -1.* 4 will do"),
+        ({"wildcard": 0}, ValueError, "wildcard must"),
+        ({"wildcard": -1}, ValueError, "wildcard must"),
+        ({"wildcard": 2**70}, ValueError, "wildcard must"),
+        ({"wildcard": 4.0}, TypeError, "wildcard must be an integer"),
+        ({"wildcard": True}, TypeError, "wildcard must be an integer"),
+        ({"wildcard": 5}, ValueError, r"or be the wildcard \(5\), got 4 at position 1"),
+        ({"wildcard": None}, ValueError, "got 4 at position 1"),
+        ({"wildcard": -2, "labels": np.uint64([[1, 2**64 - 2]])}, ValueError, "labels must"),
+        ({"wildcard_penalty": -0.1}, ValueError, "wildcard_penalty must not be negative"),
+        ({"wildcard_penalty": np.nan}, ValueError, "wildcard_penalty must be finite"),
+        ({"skip_penalty": -1}, ValueError, "skip_penalty must not be negative"),
+        ({"skip_penalty": np.inf}, ValueError, "skip_penalty must be finite"),
+        ({"skip_penalty": "5"}, TypeError, "skip_penalty must be a real number"),
+        ({"optional": [1, 1]}, ValueError, r"optional must have shape \(1, 2\)"),
+        ({"optional": [[0.0, 1.0]]}, TypeError, "optional must hold integers"),
+        ({"optional": [[False, True]]}, TypeError, "optional must hold integers"),
+        ({"optional": [[1, -1]]}, ValueError, "optional must .* got -1 at position 1 of sample 0"),
+        ({"optional": [[2**70, 1]]}, ValueError, "optional must .* at position 0"),
+    ],
+    ids=str,
+)
+def test_errors(change, error, message):
+    good = {"labels": [[1, 4]], "input_lengths": [3], "label_lengths": [2], "wildcard": 4}
+    with pytest.raises(error, match=message):
+        nk.ctc_align(np.zeros((1, 3, 4)), **good | change)
