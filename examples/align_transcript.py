@@ -3,11 +3,15 @@
     pip install ".[align]"
     python examples/align_transcript.py speech.wav transcript.txt
 
-The first run downloads the model from Hugging Face. It knows letters only, so spell out numbers.
+The transcript may leave out speech between its sentences or lines, and may hold some that nobody said, whose
+words get no times. Words that the model cannot spell, such as numbers, get the time between their neighbours
+and no confidence. The first run downloads the model from Hugging Face.
 """
 
 import argparse
 import math
+import re
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -20,6 +24,24 @@ MODEL = "facebook/wav2vec2-base-960h"
 RATE, HOP, FIELD = 16_000, 320, 400
 #: Attention's cost is quadratic, so the model gets this many frames at once, and some context on each side.
 CHUNK, CONTEXT = 1000, 100
+#: The label that matches any speech. It must be no class.
+WILDCARD = -2
+#: Fewer labels than this between two wildcards can match almost anywhere.
+ANCHOR = 6
+#: A full stop after fewer words is likely that of "Mr." or "1.".
+SHORTEST_SENTENCE = 3
+#: Unicode counts these as punctuation, but they are read aloud.
+SPOKEN_MARKS = "#%&@\N{SECTION SIGN}"
+SENTENCE_END = re.compile(r"""[.!?\N{HORIZONTAL ELLIPSIS}]\W*$""")
+#: A word ends at a space, or after a dash that is no hyphen.
+WORD_END = re.compile(r"\s+|(?:(?<=\N{EM DASH})|(?<=\N{EN DASH})|(?<=--))(?=\w)")
+
+
+def read_transcript(path):
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} must be saved as UTF-8: {error}") from None
 
 
 def read_audio(path):
@@ -59,26 +81,90 @@ def logits_of(samples, model):
     return np.concatenate(parts)
 
 
-def spell(transcript, vocabulary, separator):
-    """(the labels, and each word with its first and last label). Words with no known letter are left out."""
+def is_spoken(character):
+    return unicodedata.category(character)[0] in "LNS" or character in SPOKEN_MARKS
+
+
+def sentences_of(transcript):
+    """The words of each sentence, which also ends with its line. Punctuation on its own is no word."""
+    sentences = []
+    for line in transcript.splitlines():
+        sentences.append([])
+        for word in WORD_END.split(line):
+            if any(map(is_spoken, word)):
+                sentences[-1].append(word)
+            if SENTENCE_END.search(word) and len(sentences[-1]) >= SHORTEST_SENTENCE:
+                sentences.append([])
+    return [sentence for sentence in sentences if sentence]
+
+
+def letters_of(text):
+    """Capitals without accents, with a space for a hyphen or any other punctuation but an apostrophe."""
+    text = unicodedata.normalize("NFKD", re.sub("[\N{RIGHT SINGLE QUOTATION MARK}`\xb4]", "'", text)).upper()
+    kept = (c for c in text if unicodedata.category(c) not in ("Mn", "Cf"))
+    return "".join(c if is_spoken(c) or c == "'" else " " for c in kept)
+
+
+def spell_word(word, vocabulary, separator):
+    parts = [part.strip("'") for part in letters_of(word).split()]
+    if not any(parts) or any(vocabulary.get(letter, separator) == separator for letter in "".join(parts)):
+        return [WILDCARD]
+    return [vocabulary.get(letter, separator) for letter in " ".join(filter(None, parts))]
+
+
+def spell_sentence(sentence, vocabulary, separator):
+    """(the labels, and each word with its first and last label). Wildcards in a row share one label."""
     labels, words = [], []
-    for word in transcript.split():
-        letters = unicodedata.normalize("NFKD", word.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")).upper()
-        if own := [
-            vocabulary[letter] for letter in letters if vocabulary.get(letter, separator) != separator
-        ]:
-            labels += [separator] * bool(labels)
-            words.append((word, len(labels), len(labels) + len(own) - 1))
+    for word in sentence:
+        own = spell_word(word, vocabulary, separator)
+        if own != [WILDCARD] or labels[-1:] != own:
             labels += own
+        words.append((word, len(labels) - len(own), len(labels) - 1))
+        labels += [separator] * (own != [WILDCARD])
     return labels, words
 
 
-def time_words(logits, labels, words, blank):
-    """(word, start, end, confidence) for each word, in seconds and from 0 to 1."""
-    alignment = nk.ctc_align(logits[None], [labels], [len(logits)], [len(labels)], blank=blank)
-    if not np.isfinite(alignment.log_prob[0]):
+def spell(transcript, vocabulary, separator):
+    """(the labels, each one's group, and each word with its first and last label).
+
+    A sentence is an optional group. A wildcard that starts each group, and one at the end, takes the speech
+    that was left out, unless a word's own wildcard is near enough to do that.
+    """
+    if not any(letter.isalpha() and letter in vocabulary for letter in letters_of(transcript)):
+        raise ValueError("the transcript has no letter that the model knows")
+    labels, groups, words, before = [], [], [], []
+    spelled = [spell_sentence(sentence, vocabulary, separator) for sentence in sentences_of(transcript)]
+    for group, (own, own_words) in enumerate([*spelled, ([], [])], 1):
+        labels += [WILDCARD] * (WILDCARD not in before[-ANCHOR:] + own[:ANCHOR])
+        words += [(word, len(labels) + first, len(labels) + last) for word, first, last in own_words]
+        labels += own
+        groups += [group if own else 0] * (len(labels) - len(groups))
+        before = own
+    return labels, groups, words
+
+
+def align(logits, labels, groups, blank):
+    """A skip takes a frame, so many in a row crowd their neighbours. Those are joined for a second try."""
+    batch = logits[None], [labels], [len(logits)], [len(labels)]
+    alignment = nk.ctc_align(*batch, blank=blank, wildcard=WILDCARD, optional=[groups])
+    skipped = set(np.compress(alignment.spans[0, :, 0] < 0, groups).tolist())
+    joined = list(range(max(groups) + 1))
+    for group in sorted(skipped):
+        # The two at each end of a run may have been crowded out, so they stay apart.
+        if skipped.issuperset(range(group - 3, group + 3)):
+            joined[group] = joined[group - 1]
+    if len(set(joined)) == len(joined):
+        return alignment
+    return nk.ctc_align(*batch, blank=blank, wildcard=WILDCARD, optional=[np.take(joined, groups)])
+
+
+def time_words(logits, labels, groups, words, blank):
+    """(word, start, end, confidence) for each word, in seconds and from 0 to 1. NaN stands for none."""
+    alignment = align(logits, labels, groups, blank)
+    if (alignment.spans[0, [first for _, first, _ in words]] < 0).all():
         raise ValueError("the transcript does not fit the recording")
-    seconds, scores = alignment.spans[0] * HOP / RATE, alignment.scores[0]
+    seconds = np.where(alignment.spans[0] < 0, np.nan, alignment.spans[0] * HOP / RATE)
+    scores = np.where(np.equal(labels, WILDCARD), np.nan, alignment.scores[0])
     return [
         (word, seconds[first, 0], seconds[last, 1], np.exp(scores[first : last + 1].mean()))
         for word, first, last in words
@@ -94,17 +180,20 @@ def main():
     parser.add_argument("--model", default=MODEL, help="the name or folder of a wav2vec 2.0 CTC model")
     options = parser.parse_args()
     try:
-        transcript, samples = options.transcript.read_text("utf-8"), read_audio(options.audio)
+        transcript, samples = read_transcript(options.transcript), read_audio(options.audio)
         model, vocabulary, blank, separator = load_model(options.model)
-        timed = time_words(logits_of(samples, model), *spell(transcript, vocabulary, separator), blank)
+        spelling = spell(transcript, vocabulary, separator)
+        timed = time_words(logits_of(samples, model), *spelling, blank)
     except ImportError as error:
         parser.error(f'{error}: run pip install ".[align]"')
     except (OSError, RuntimeError, ValueError) as error:
         parser.error(str(error))
     print("   start      end  confidence  word")
-    for word, start, end, confidence in timed:
-        print(f"{start:8.2f} {end:8.2f} {confidence:11.2f}  {word}")
+    for word, *numbers in timed:
+        start, end, confidence = ("-" if math.isnan(number) else f"{number:.2f}" for number in numbers)
+        print(f"{start:>8} {end:>8} {confidence:>11}  {word}")
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(encoding="utf-8")  # a pipe may default to one that lacks some of the words
     main()

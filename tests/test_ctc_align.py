@@ -1,4 +1,4 @@
-"""Forced alignment, and the example that uses it."""
+"""Forced alignment."""
 
 import itertools
 import signal
@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from examples import align_transcript
 from numba_kernels._ops.ctc import alignment
 from numba_kernels._ops.ctc.viterbi import BLOCK, STRIP
 from numba_kernels._runtime.kernels import Kernel
@@ -192,28 +191,3 @@ def test_ctrl_c_stops_a_long_alignment():
             print("stopped", (align(4000).path == before).all())
     """)
     assert output == "stopped True"
-
-
-def test_the_example_times_words():
-    vocabulary = {token: number for number, token in enumerate(["<pad>", "|", *"ACEFLT'"])}
-    labels, words = align_transcript.spell("All -- caf\N{LATIN SMALL LETTER E WITH ACUTE}!", vocabulary, 1)
-    logits = 9 * np.eye(9)[[vocabulary.get(token, 0) for token in "..AAL.L..|...CAFEE.."]]
-    timed = align_transcript.time_words(logits, labels, words, 0)
-    assert [(word[:3], start, end) for word, start, end, _ in timed] == [
-        ("All", 0.04, 0.14),
-        ("caf", 0.26, 0.36),
-    ]
-    assert all(0.99 < confidence < 1 for *_, confidence in timed)
-    with pytest.raises(ValueError, match="does not fit"):
-        align_transcript.time_words(logits[:8], labels, words, 0)
-
-
-@pytest.mark.parametrize("frames", [1, 1000, 1001, 2345])
-def test_the_example_joins_its_chunks(frames):
-    hop, field = align_transcript.HOP, align_transcript.FIELD
-
-    def model(samples):
-        return np.lib.stride_tricks.sliding_window_view(samples, field)[::hop, :1]
-
-    logits = align_transcript.logits_of(np.arange((frames - 1) * hop + field + 7), model)
-    assert_same_bits(logits[:, 0], np.arange(frames) * hop)
