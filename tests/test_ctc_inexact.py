@@ -1,6 +1,7 @@
 """Aligning a transcript that is not exact: wildcards and optional groups."""
 
 import itertools
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -10,7 +11,7 @@ import numba_kernels as nk
 from numba_kernels._ops.ctc import alignment
 from numba_kernels._ops.ctc.viterbi import STRIP
 
-from .support.numerics import assert_close, assert_same_bits, peak_bytes
+from .support.numerics import assert_close, assert_same_bits
 from .test_ctc import alone, batch, either_input, every_float
 from .test_ctc_align import check_with_twin, guard_every_job, with_guard_pages
 
@@ -184,11 +185,17 @@ def test_an_hour_with_a_group_for_each_sentence(rng):
     said, path = groups % 10 != 0, np.zeros(180_000, int)
     path[4 * np.sort(rng.choice(44_999, said.sum(), replace=False))] = labels[said]
     x = rng.random((180_000, 32), "f4") + 9 * np.eye(32, dtype="f4")[path]
-    found = []
-    peak = peak_bytes(lambda: found.append(nk.ctc_align(*alone(x, labels), optional=groups[None])))
+    nk.ctc_align(*alone(x[:99], labels[:999]), optional=groups[None, :999])  # compiles
+    nk.release_memory()
+    tracemalloc.start()
+    try:
+        found = nk.ctc_align(*alone(x, labels), optional=groups[None])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
     assert peak < 256 << 20
-    assert_same_bits(found[0].path[0], path)
-    assert_same_bits(found[0].spans[0, :, 0] >= 0, said)
+    assert_same_bits(found.path[0], path)
+    assert_same_bits(found.spans[0, :, 0] >= 0, said)
 
 
 @pytest.mark.parametrize(
