@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
+from numba_kernels._ops.joiner import jobs
 
 from .support.joiner import assert_as_promised, joiner_batch
 from .support.numerics import FLOATS, assert_close, assert_same_bits, wide
 from .test_ctc import alone, batch, either_input, paths_that_spell
+from .test_ctc_align import guard_every_job, with_guard_pages
 from .test_transducer import batch_of
 
 both_modules = pytest.mark.parametrize("module", [nk, nk.reference], ids=["kernels", "twin"])
@@ -166,6 +168,20 @@ def test_long_samples_beside_ordinary_ones(op, dtype, mask, rng, either_path):
     else:
         assert expected[0][[0, 3]].min() > 2000
         assert_close(found[1], expected[1], "softmax", expected[0].max() if dtype == "float64" else 1)
+
+
+@with_guard_pages
+def test_no_transducer_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
+    guard_every_job(at_end, monkeypatch)
+    x, *rest = batch_of(rng, [1, 9, 4], [3, 0, 7])
+    x[..., :2] = -1e20
+    assert_close(nk.rnnt_loss_and_grad(x, *rest)[1], nk.reference.rnnt_loss_and_grad(x, *rest)[1], "rnnt")
+    assert_same_bits(nk.rnnt_align(x, *rest)[0], nk.reference.rnnt_align(x, *rest)[0])
+    # Several groups of samples, of which one is too long for its logits to be kept.
+    monkeypatch.setattr(jobs, "KEPT_BYTES", 20 * 6 * 4)
+    arguments = joiner_batch(rng, [2, 3, 7, 2], [0, 2, 4, 3])
+    arguments[3][:2] = -1e20
+    assert_as_promised(*(module.rnnt_joiner_loss_and_grad(*arguments)[1] for module in (nk, nk.reference)))
 
 
 def test_only_a_mask_that_is_needed_costs_a_second_pass(rng, kernels_run):
