@@ -1,4 +1,4 @@
-"""Forced alignment, and the example that uses it."""
+"""Forced alignment."""
 
 import itertools
 import signal
@@ -8,14 +8,12 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from examples import align_transcript
 from numba_kernels._ops.ctc import alignment
 from numba_kernels._ops.ctc.viterbi import BLOCK, STRIP
 from numba_kernels._runtime.kernels import Kernel
 
 from .support.awkward import protected_view
 from .support.numerics import assert_close, assert_same_bits, peak_bytes, working
-from .support.ops import forget_plans
 from .support.processes import run_code
 from .test_ctc import alone, batch, either_input, every_float, tiny_cases
 
@@ -110,6 +108,15 @@ def test_a_frame_of_huge_values_does_not_drown_the_others(rng):
     assert_same_bits(nk.ctc_align(*alone(x, [1, 2, 1]), from_logits=False).path, expected)
 
 
+@pytest.mark.parametrize("frames", [0, 3, 2 * BLOCK])
+@pytest.mark.parametrize("optional", [None, [[1]] * 3])
+def test_samples_of_no_frames(frames, optional, rng):
+    x = rng.standard_normal((3, frames, 2))
+    found = check_with_twin(x, [[1]] * 3, [0, 0, frames], [0, 1, 0], optional=optional)
+    assert found.log_prob[:2].tolist() == [0, -np.inf]
+    assert (found.path[:2] == -1).all()
+
+
 def test_an_empty_batch(rng):
     found = nk.ctc_align(*(array[:0] for array in batch(rng)))
     assert [part.shape for part in found] == [(0, 40), (0, 13, 2), (0, 13), (0,)]
@@ -123,9 +130,13 @@ def test_ten_minutes_take_little_memory(rng):
     assert peak_bytes(lambda: nk.ctc_align(*arguments)) < 16 << 20
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="protects pages")
-@pytest.mark.parametrize("at_end", [True, False])
-def test_no_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
+def with_guard_pages(test):
+    test = pytest.mark.skipif(sys.platform != "linux", reason="protects pages")(test)
+    # That fixture forgets the plans before and after.
+    return pytest.mark.usefixtures("kernels_run")(pytest.mark.parametrize("at_end", [True, False])(test))
+
+
+def guard_every_job(at_end, monkeypatch):
     plain_job = Kernel.job
 
     def guarded_job(kernel, *args, **arguments):
@@ -142,14 +153,18 @@ def test_no_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
         return run
 
     monkeypatch.setattr(Kernel, "job", guarded_job)
-    forget_plans()
-    try:
-        for frames, count in [(7, 7), (8, 15), (130, 71), (200, 79), (700, STRIP + 7)]:
-            arguments = batch(rng, frames, 40, count)
-            check_with_twin(*arguments)
-            assert np.isfinite(nk.ctc_loss_and_grad(*arguments)[1]).all()
-    finally:
-        forget_plans()
+
+
+@with_guard_pages
+def test_no_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
+    guard_every_job(at_end, monkeypatch)
+    for frames, count in [(7, 7), (8, 15), (130, 71), (200, 79), (700, STRIP + 7)]:
+        arguments = batch(rng, frames, 40, count)
+        check_with_twin(*arguments)
+        assert np.isfinite(nk.ctc_loss_and_grad(*arguments)[1]).all()
+        arguments[0][:, :, 1:] -= 1e20
+        arguments[2][1] = 0
+        assert np.isfinite(nk.ctc_loss_and_grad(*arguments)[1]).all()
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
@@ -176,28 +191,3 @@ def test_ctrl_c_stops_a_long_alignment():
             print("stopped", (align(4000).path == before).all())
     """)
     assert output == "stopped True"
-
-
-def test_the_example_times_words():
-    vocabulary = {token: number for number, token in enumerate(["<pad>", "|", *"ACEFLT'"])}
-    labels, words = align_transcript.spell("All -- caf\N{LATIN SMALL LETTER E WITH ACUTE}!", vocabulary, 1)
-    logits = 9 * np.eye(9)[[vocabulary.get(token, 0) for token in "..AAL.L..|...CAFEE.."]]
-    timed = align_transcript.time_words(logits, labels, words, 0)
-    assert [(word[:3], start, end) for word, start, end, _ in timed] == [
-        ("All", 0.04, 0.14),
-        ("caf", 0.26, 0.36),
-    ]
-    assert all(0.99 < confidence < 1 for *_, confidence in timed)
-    with pytest.raises(ValueError, match="does not fit"):
-        align_transcript.time_words(logits[:8], labels, words, 0)
-
-
-@pytest.mark.parametrize("frames", [1, 1000, 1001, 2345])
-def test_the_example_joins_its_chunks(frames):
-    hop, field = align_transcript.HOP, align_transcript.FIELD
-
-    def model(samples):
-        return np.lib.stride_tricks.sliding_window_view(samples, field)[::hop, :1]
-
-    logits = align_transcript.logits_of(np.arange((frames - 1) * hop + field + 7), model)
-    assert_same_bits(logits[:, 0], np.arange(frames) * hop)
