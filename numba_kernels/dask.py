@@ -30,7 +30,7 @@ from ._ops.transducer.scaling import describe_scaling
 with needs_extra("dask"):
     import dask.array as da
 
-    from ._adapters.dask_chunks import (
+    from ._adapters.dask.chunks import (
         chunked_like,
         lazy,
         lazy_integers,
@@ -40,7 +40,7 @@ with needs_extra("dask"):
         summed_dtype,
         with_whole,
     )
-    from ._adapters.dask_losses import cross_entropy_loss, sequence_loss
+    from ._adapters.dask.losses import cross_entropy_loss, sequence_loss
 
 __all__ = [
     "copysign_grad",

@@ -18,7 +18,7 @@ from ._ops.transducer.plan import describe, gradient_options
 with needs_extra("jax"):
     import jax.numpy as jnp
 
-    from ._adapters.jax_loss import sample_losses
+    from ._adapters.jax.loss import sample_losses
 
 __all__ = ["ctc_loss", "rnnt_joiner_loss", "rnnt_loss"]
 

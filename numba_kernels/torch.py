@@ -13,10 +13,11 @@ with needs_extra("torch"):
     import torch
     from torch import Tensor
 
-    from ._adapters import torch_cross_entropy, torch_ctc
-    from ._adapters.torch_joiner import joiner_losses
-    from ._adapters.torch_rnnt import rnnt_losses
-    from ._adapters.torch_tensors import check_cpu_tensors
+    from ._adapters.torch import cross_entropy as torch_cross_entropy
+    from ._adapters.torch import ctc as torch_ctc
+    from ._adapters.torch.joiner import joiner_losses
+    from ._adapters.torch.rnnt import rnnt_losses
+    from ._adapters.torch.tensors import check_cpu_tensors
 
 __all__ = [
     "CTCLoss",

@@ -16,7 +16,7 @@ from .support.processes import run_code
 jax = import_peer("jax")
 adapter = import_peer("numba_kernels.jax")
 check_grads = import_peer("jax.test_util").check_grads
-sample_losses = import_peer("numba_kernels._adapters.jax_loss").sample_losses
+sample_losses = import_peer("numba_kernels._adapters.jax.loss").sample_losses
 enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
 jnp, P = jax.numpy, jax.sharding.PartitionSpec
 
@@ -103,7 +103,7 @@ def test_loss_scaling_comes_before_rounding():
 
 
 def test_the_path_for_accelerators(x, monkeypatch):
-    from numba_kernels._adapters import jax_host
+    from numba_kernels._adapters.jax import host as jax_host
 
     monkeypatch.setattr(jax_host, "_in_place", jax_host._through_copies)
     x = np.tile(x, 2)  # a shape that has not been compiled with the other path

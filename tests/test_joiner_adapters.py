@@ -51,7 +51,7 @@ class TestTorch:
     @pytest.fixture(autouse=True)
     def _import(self):
         self.torch, self.loss = import_peer("torch"), import_peer("numba_kernels.torch").rnnt_joiner_loss
-        self.bridge = import_peer("numba_kernels._adapters.torch_tensors")
+        self.bridge = import_peer("numba_kernels._adapters.torch.tensors")
         self.weights = self.torch.tensor(WEIGHTS)
 
     def tensors(self, batch, wanted=range(4)):

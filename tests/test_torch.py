@@ -10,7 +10,7 @@ from .support.peers import import_peer
 
 torch = import_peer("torch")
 adapter = import_peer("numba_kernels.torch")
-tensors = import_peer("numba_kernels._adapters.torch_tensors")
+tensors = import_peer("numba_kernels._adapters.torch.tensors")
 
 
 def batch(dtype=torch.float32):

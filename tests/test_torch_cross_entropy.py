@@ -10,7 +10,7 @@ from .support.peers import import_peer
 
 torch = import_peer("torch")
 ours, theirs = import_peer("numba_kernels.torch").cross_entropy, torch.nn.functional.cross_entropy
-as_array = import_peer("numba_kernels._adapters.torch_tensors").as_array
+as_array = import_peer("numba_kernels._adapters.torch.tensors").as_array
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
@@ -22,7 +22,7 @@ def _seeded():
 @pytest.fixture
 def kernels_only(monkeypatch):
     """Fail a call that is passed on to PyTorch, which would agree with itself."""
-    rules = import_peer("numba_kernels._adapters.torch_cross_entropy")
+    rules = import_peer("numba_kernels._adapters.torch.cross_entropy")
     serves = rules.serves
     monkeypatch.setattr(rules, "serves", lambda *call: serves(*call) or pytest.fail("left to PyTorch"))
 

@@ -16,7 +16,7 @@ from .support.peers import import_peer
 
 torch = import_peer("torch")
 adapter = import_peer("numba_kernels.torch")
-as_array = import_peer("numba_kernels._adapters.torch_tensors").as_array
+as_array = import_peer("numba_kernels._adapters.torch.tensors").as_array
 func, forward_ad = torch.func, torch.autograd.forward_ad
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
@@ -228,7 +228,7 @@ def test_calls_are_capped_by_pytorchs_threads(small, monkeypatch):
     caps = []
     monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
     monkeypatch.setattr(
-        "numba_kernels._adapters.torch_operator.capped_threads", lambda n: nullcontext(caps.append(n))
+        "numba_kernels._adapters.torch.operator.capped_threads", lambda n: nullcontext(caps.append(n))
     )
     backward(small.total, small.x)
     assert caps == [7, 7]
@@ -261,7 +261,7 @@ def test_loss_scaling_comes_before_rounding(name):
 
 @pytest.fixture(scope="module")
 def layered():
-    from numba_kernels._adapters.torch_loss import TorchLoss
+    from numba_kernels._adapters.torch.loss import TorchLoss
 
     return TorchLoss(LAYERED, "Tensor x, Tensor y, Tensor weight, Tensor? bias, float factor")
 

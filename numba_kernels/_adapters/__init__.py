@@ -1,1 +1,1 @@
-"""What makes a loss on NumPy arrays differentiable in PyTorch and JAX."""
+"""A folder for each framework, and beside them the losses on NumPy arrays that PyTorch and JAX share."""

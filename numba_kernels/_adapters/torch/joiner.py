@@ -1,7 +1,7 @@
 """The joiner's operators. Saved programs name them, so their schemas must not change."""
 
-from .joiner import JOINER
-from .torch_loss import TorchLoss
+from ..joiner import JOINER
+from .loss import TorchLoss
 
 joiner_losses = TorchLoss(
     JOINER,

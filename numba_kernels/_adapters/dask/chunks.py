@@ -10,8 +10,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from .._core.arguments import as_array, as_integer_array, check_integers
-from .._core.dtypes import Array, DType, converted, is_float, native, working_dtype
+from ..._core.arguments import as_array, as_integer_array, check_integers
+from ..._core.dtypes import Array, DType, converted, is_float, native, working_dtype
 
 
 def lazy(value: Any, name: str) -> Any:

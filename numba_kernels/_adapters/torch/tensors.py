@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._extras import needs_extra
-from .._runtime.memory import allocate
+from ..._extras import needs_extra
+from ..._runtime.memory import allocate
 
 
 def check_cpu_tensors(**tensors: Any) -> None:

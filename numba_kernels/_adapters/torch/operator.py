@@ -18,8 +18,8 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.autograd.function import _SingleLevelFunction
 
-from .._runtime.threads import capped_threads
-from .loss import second_derivative_error
+from ..._runtime.threads import capped_threads
+from ..loss import second_derivative_error
 
 _LIBRARY = torch.library.Library("numba_kernels", "FRAGMENT")
 

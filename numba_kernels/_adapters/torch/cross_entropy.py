@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .cross_entropy import CROSS_ENTROPY
-from .loss import reduced
-from .torch_loss import TorchLoss
+from ..cross_entropy import CROSS_ENTROPY
+from ..loss import reduced
+from .loss import TorchLoss
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 

@@ -12,9 +12,9 @@ from torch.autograd.forward_ad import unpack_dual
 
 import numba_kernels as nk
 
-from .loss import Loss
-from .torch_operator import Derivatives, define_operator
-from .torch_tensors import as_array, as_tensor, empty_like, working_dtype
+from ..loss import Loss
+from .operator import Derivatives, define_operator
+from .tensors import as_array, as_tensor, empty_like, working_dtype
 
 
 def _on_host(values: Sequence[Any]) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from .loss import second_derivative_error
+from ..loss import second_derivative_error
 
 
 def _varying_axes(array: Any) -> frozenset[Any]:

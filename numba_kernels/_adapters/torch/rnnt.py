@@ -1,7 +1,7 @@
 """The RNN-T operators. Saved programs name them, so their schemas must not change."""
 
-from .rnnt import RNNT
-from .torch_loss import TorchLoss
+from ..rnnt import RNNT
+from .loss import TorchLoss
 
 rnnt_losses = TorchLoss(
     RNNT,

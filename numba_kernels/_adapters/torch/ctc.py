@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.arguments import as_integer_array, check_reduction
-from .._core.dtypes import Array
-from .._ops.ctc.api import ctc_align
-from .ctc import CTC
-from .loss import Loss, reduced
-from .torch_loss import TorchLoss
-from .torch_operator import Derivatives, define_operator
-from .torch_tensors import as_array, as_tensor, check_cpu_tensors
+from ..._core.arguments import as_integer_array, check_reduction
+from ..._core.dtypes import Array
+from ..._ops.ctc.api import ctc_align
+from ..ctc import CTC
+from ..loss import Loss, reduced
+from .loss import TorchLoss
+from .operator import Derivatives, define_operator
+from .tensors import as_array, as_tensor, check_cpu_tensors
 
 _PARAMETERS = "Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, SymInt blank"
 

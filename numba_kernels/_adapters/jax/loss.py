@@ -16,9 +16,9 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from .._core.dtypes import working_dtype
-from .jax_host import on_host, varying_like
-from .loss import Loss, second_derivative_error
+from ..._core.dtypes import working_dtype
+from ..loss import Loss, second_derivative_error
+from .host import on_host, varying_like
 
 
 def _like(array: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The ops on the chunks of Dask arrays."""
