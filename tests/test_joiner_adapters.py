@@ -54,8 +54,13 @@ class TestTorch:
         self.bridge = import_peer("numba_kernels._adapters.torch.tensors")
         self.weights = self.torch.tensor(WEIGHTS)
 
+    def tensor(self, array):
+        if array.dtype.name == "bfloat16":
+            return self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16)
+        return self.torch.from_numpy(array)
+
     def tensors(self, batch, wanted=range(4)):
-        tensors = [x if x is None else self.bridge.as_tensor(x) for x in batch]
+        tensors = [x if x is None else self.tensor(x) for x in batch]
         return [x.requires_grad_() if i in wanted and x is not None else x for i, x in enumerate(tensors)]
 
     def total(self, *tensors, **options):

@@ -94,7 +94,7 @@ def test_no_gradient_is_computed_unless_needed(kernels_run):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_tensors_are_not_copied(dtype):
     logits = batch(dtype)[0]
-    assert tensors.as_tensor(tensors.as_array(logits)).data_ptr() == logits.data_ptr()
+    assert tensors.as_array(logits).ctypes.data == logits.data_ptr()
 
 
 def test_errors():

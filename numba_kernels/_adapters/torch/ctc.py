@@ -18,7 +18,7 @@ from ..ctc import CTC
 from ..loss import Loss, reduced
 from .loss import TorchLoss
 from .operator import Derivatives, define_operator
-from .tensors import as_array, as_tensor, check_cpu_tensors
+from .tensors import as_array, check_cpu_tensors, copied
 
 _PARAMETERS = "Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, SymInt blank"
 
@@ -71,7 +71,7 @@ _sample_losses = TorchLoss(Loss(CTC.name, _losses, _gradients, _losses_and_gradi
 
 
 def _as_lengths(lengths: Any) -> Tensor:
-    return (lengths.cpu() if isinstance(lengths, Tensor) else torch.tensor(lengths)).reshape(-1)
+    return (lengths.cpu() if isinstance(lengths, Tensor) else torch.tensor(lengths, device="cpu")).reshape(-1)
 
 
 def loss(
@@ -92,6 +92,10 @@ def loss(
     return reduced(losses if log_probs.ndim == 3 else losses.squeeze(0), reduction)
 
 
+def _empty_paths(log_probs: Tensor) -> Tensor:
+    return log_probs.new_empty(log_probs.shape[:2], dtype=torch.int64)
+
+
 def _best_paths(
     log_probs: Tensor, targets: Tensor, frames: Tensor, counts: Tensor, blank: int
 ) -> tuple[Tensor]:
@@ -103,7 +107,7 @@ def _best_paths(
         why = "too few frames for its targets and their repeats, or a probability of 0 on every path"
         why = "NaN or +inf in log_probs" if np.isnan(log_prob[sample]) else why
         raise RuntimeError(f"sample {sample} has no alignment: it has {why}")
-    return (as_tensor(path),)
+    return (copied(path, _empty_paths(log_probs)),)
 
 
 _paths = define_operator(
@@ -111,7 +115,7 @@ _paths = define_operator(
     _PARAMETERS,
     1,
     compute=_best_paths,
-    describe=lambda log_probs, *rest: (log_probs.new_empty(log_probs.shape[:2], dtype=torch.int64),),
+    describe=lambda log_probs, *rest: (_empty_paths(log_probs),),
     derivatives=Derivatives("forced_align"),
 )
 
@@ -123,8 +127,8 @@ def align(
     if (log_probs.ndim, targets.ndim) != (3, 2):
         shapes = f"{tuple(log_probs.shape)} and {tuple(targets.shape)}"
         raise ValueError(f"log_probs and targets must have shapes (B, T, C) and (B, L), got {shapes}")
-    frames = torch.full(log_probs.shape[:1], log_probs.shape[1]) if frames is None else frames
-    counts = torch.full(targets.shape[:1], targets.shape[1]) if counts is None else counts
+    frames = torch.full(log_probs.shape[:1], log_probs.shape[1], device="cpu") if frames is None else frames
+    counts = torch.full(targets.shape[:1], targets.shape[1], device="cpu") if counts is None else counts
     check_cpu_tensors(input_lengths=frames, target_lengths=counts)
     (path,) = _paths(log_probs.detach(), targets, frames, counts, blank)
     classes = path.where(path >= 0, blank % log_probs.shape[2])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
@@ -14,7 +13,7 @@ import numba_kernels as nk
 
 from ..loss import Loss
 from .operator import Derivatives, define_operator
-from .tensors import as_array, as_tensor, empty_like, working_dtype
+from .tensors import as_array, copied, empty_like, working_dtype
 
 
 def _on_host(values: Sequence[Any]) -> tuple[Any, ...]:
@@ -80,6 +79,9 @@ class TorchLoss(Derivatives):
         saves = self.loss.residual_shape is not None or self.loss.saves_gradient(first.dtype.itemsize)
         return self.losses(first, *rest, wanted and saves)[0]
 
+    def _empty_losses(self, first: Tensor) -> Tensor:
+        return first.new_empty(first.shape[: self.loss.sample_axes], dtype=working_dtype(first))
+
     def _empty_saved(self, first: Tensor, *rest: Any) -> Tensor:
         """The forward operator's second result, unless that is a gradient."""
         if self.loss.residual_shape is None:
@@ -94,12 +96,12 @@ class TorchLoss(Derivatives):
         else:
             saved = self._empty_saved(first, *rest)
             losses = self.loss.losses(*arguments, **_residual_keyword(saved))
-        return as_tensor(np.asarray(losses, order="C")), saved
+        return copied(losses, self._empty_losses(first)), saved
 
     def _describe_losses(self, first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         is_gradient = rest[-1] and self.loss.losses_and_gradient
         saved = torch.empty_like(first) if is_gradient else self._empty_saved(first, *rest)
-        return first.new_empty(first.shape[: self.loss.sample_axes], dtype=working_dtype(first)), saved
+        return self._empty_losses(first), saved
 
     def _compute_gradients(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         out = [None if x is None else empty_like(x) for x in arguments[: self.loss.differentiable]]

@@ -1,7 +1,12 @@
-"""Tensors as NumPy arrays and back, without copies."""
+"""Tensors as NumPy arrays, without copies, and new tensors for results."""
 
 from __future__ import annotations
 
+import ctypes
+import mmap
+import sys
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +14,11 @@ import torch
 from torch import Tensor
 
 from ..._extras import needs_extra
-from ..._runtime.memory import allocate
+
+# From this size the C allocator gives each block a mapping of its own, so advice ends with the tensor.
+_MAPPED_BYTES = 32 << 20
+# Linux's number. A Python built against old headers lacks the name.
+_MADV_HUGEPAGE = 14
 
 
 def check_cpu_tensors(**tensors: Any) -> None:
@@ -22,29 +31,58 @@ def check_cpu_tensors(**tensors: Any) -> None:
             )
 
 
-def as_array(tensor: Tensor) -> Any:
-    """The tensor's own memory."""
-    if tensor.dtype != torch.bfloat16:
-        return tensor.numpy(force=True)
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype != torch.bfloat16:
+        return np.dtype(str(dtype).removeprefix("torch."))
     with needs_extra("torch"):
         import ml_dtypes
-    return tensor.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return np.dtype(ml_dtypes.bfloat16)
 
 
-def as_tensor(array: Any) -> Tensor:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+class _Memory:
+    """Shows a tensor's elements to NumPy as bytes, and keeps it alive."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, size = tensor, tensor.itemsize
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": f"|V{size}",
+            "shape": tuple(tensor.shape),
+            "strides": tuple([stride * size for stride in tensor.stride()]),
+        }
+
+
+def as_array(tensor: Tensor) -> Any:
+    """The tensor's own memory, for as long as nobody resizes it.
+
+    `Tensor.numpy` would forbid resizing for ever. DLPack gives NumPy no bfloat16, and with the older
+    versions that we support only read-only arrays.
+    """
+    dtype = _numpy_dtype(tensor.dtype)
+    return np.asarray(_Memory(tensor)).view(dtype) if tensor.numel() else np.empty(tensor.shape, dtype)
+
+
+def copied(array: Any, like: Tensor) -> Tensor:
+    """`like`, a new tensor, with the array's values. One that borrowed the array could not be resized."""
+    as_array(like)[...] = array
+    return like
+
+
+@cache
+def _madvise() -> Callable[..., int]:
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return prototype(("madvise", ctypes.CDLL(None)))
 
 
 def empty_like(tensor: Tensor) -> Tensor:
-    """`torch.empty_like`, strides and all, from our allocator because that asks for huge pages."""
-    if not tensor.numel():
-        return torch.empty_like(tensor)
-    strides = torch.empty_like(tensor, device="meta").stride()
-    memory = allocate((tensor.numel(),), as_array(tensor).dtype)
-    steps = [stride * memory.itemsize for stride in strides]
-    return as_tensor(np.ndarray(tuple(tensor.shape), memory.dtype, memory, strides=steps))
+    """`torch.empty_like`, on huge pages: faulting in small ones takes longer than the kernels do."""
+    result = torch.empty_like(tensor)
+    if result.nbytes >= _MAPPED_BYTES and sys.platform == "linux":
+        skipped = -result.data_ptr() % mmap.PAGESIZE
+        _madvise()(result.data_ptr() + skipped, result.nbytes - skipped, _MADV_HUGEPAGE)
+    return result
 
 
 def working_dtype(tensor: Tensor) -> torch.dtype:
