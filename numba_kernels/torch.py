@@ -1,4 +1,7 @@
-"""PyTorch's and torchaudio's losses on this package's kernels: change the import and nothing else."""
+"""PyTorch's and torchaudio's losses on this package's kernels, with their signatures.
+
+Ordinary calls need only the import changed. The manual's migration page lists every difference.
+"""
 
 from __future__ import annotations
 
@@ -15,21 +18,27 @@ with needs_extra("torch"):
 
     from ._adapters.torch import cross_entropy as torch_cross_entropy
     from ._adapters.torch import ctc as torch_ctc
+    from ._adapters.torch.fx import one_fx_node
     from ._adapters.torch.joiner import joiner_losses
     from ._adapters.torch.rnnt import rnnt_losses
+    from ._adapters.torch.spans import TokenSpan, merged
     from ._adapters.torch.tensors import check_cpu_tensors
 
 __all__ = [
     "CTCLoss",
+    "CrossEntropyLoss",
     "RNNTLoss",
+    "TokenSpan",
     "cross_entropy",
     "ctc_loss",
     "forced_align",
+    "merge_tokens",
     "rnnt_joiner_loss",
     "rnnt_loss",
 ]
 
 
+@one_fx_node
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -43,10 +52,10 @@ def cross_entropy(
     """Compute ``torch.nn.functional.cross_entropy``, with its signature, layouts, means, dtypes and errors.
 
     The forward pass reads the logits and allocates nothing of their size. The backward pass reads them
-    again and writes the gradient. It has first derivatives only.
+    again and writes the gradient. PyTorch's own operations compute higher derivatives.
 
     PyTorch's own function gets the calls that the kernels do not serve, such as those with tensors on
-    another device or with a `target` or `weight` that requires a gradient.
+    another device or of a subclass, or with a `target` or `weight` that requires a gradient.
     """
     if size_average is not None or reduce is not None:
         reduction = torch.nn._reduction.legacy_get_string(size_average, reduce)
@@ -58,6 +67,21 @@ def cross_entropy(
     )
 
 
+class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
+    """`cross_entropy` as a module, with the signature of ``torch.nn.CrossEntropyLoss``."""
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(
+            input,
+            target,
+            self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+        )
+
+
+@one_fx_node
 def rnnt_loss(
     logits: Tensor,
     targets: Tensor,
@@ -83,6 +107,7 @@ def rnnt_loss(
     return reduced(rnnt_losses(logits, targets, logit_lengths, target_lengths, *options), reduction)
 
 
+@one_fx_node
 def rnnt_joiner_loss(
     encoder: Tensor,
     predictor: Tensor,
@@ -100,7 +125,7 @@ def rnnt_joiner_loss(
     """Compute `numba_kernels.rnnt_joiner_loss` of CPU tensors, with first derivatives for the first four.
 
     `weight` and `bias` are those of a ``torch.nn.Linear``. Unlike in `rnnt_loss`, `blank` defaults to 0.
-    Beyond its inputs, the backward pass keeps 16 bytes a cell. The products run on NumPy's BLAS.
+    The backward pass keeps a copy of the inputs and 16 bytes a cell. The products run on NumPy's BLAS.
     """
     check_cpu_tensors(encoder=encoder, predictor=predictor, weight=weight)
     check_cpu_tensors(labels=labels, input_lengths=input_lengths, label_lengths=label_lengths)
@@ -138,6 +163,7 @@ class RNNTLoss(torch.nn.Module):
         return rnnt_loss(logits, targets, logit_lengths, target_lengths, *options)
 
 
+@one_fx_node
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -151,10 +177,10 @@ def ctc_loss(
 
     The gradient is the true one for `log_probs`, and 0 for a sample with no path. Behind a
     ``log_softmax`` it equals PyTorch's. The loss is float32, or float64 for float64 input, and has first
-    derivatives only. PyTorch's own function gets `log_probs` that are on another device.
+    derivatives only. PyTorch's own function gets subclasses, and `log_probs` that are on another device.
     """
     arguments = (log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)
-    if isinstance(log_probs, Tensor) and not log_probs.is_cpu:
+    if torch_ctc.is_pytorchs(*arguments[:4]):
         return torch.nn.functional.ctc_loss(*arguments)
     return torch_ctc.loss(*arguments)
 
@@ -173,6 +199,7 @@ class CTCLoss(torch.nn.CTCLoss):
         return ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
 
 
+@one_fx_node
 def forced_align(
     log_probs: Tensor,
     targets: Tensor,
@@ -186,3 +213,12 @@ def forced_align(
     length get `blank` and 0. A sample with no alignment raises ``RuntimeError``.
     """
     return torch_ctc.align(log_probs, targets, input_lengths, target_lengths, blank)
+
+
+def merge_tokens(tokens: Tensor, scores: Tensor, blank: int = 0) -> list[TokenSpan]:
+    """Merge runs of a token and drop the blanks, as ``torchaudio.functional.merge_tokens`` does.
+
+    `tokens` and `scores` are one sample of `forced_align`'s results, of shape (T,). Each `TokenSpan` has a
+    `token`, its first frame `start`, the frame `end` after its last, and its mean `score`.
+    """
+    return merged(tokens, scores, blank)

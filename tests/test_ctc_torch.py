@@ -1,6 +1,8 @@
 """CTC through the PyTorch adapter, against PyTorch and torchaudio."""
 
+import dataclasses
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -112,6 +114,46 @@ def test_errors(rng):
         adapter.ctc_loss(x, targets, frames.float(), counts)
     with pytest.raises(RuntimeError, match="sample 1 has no alignment: it has too few frames"):
         adapter.forced_align(torch.zeros(2, 2, 3), torch.tensor([[1, 2], [1, 1]]))
+
+
+def test_time_and_batch_swapped():
+    x, targets = torch.zeros(10, 2, 5), torch.tensor([[1, 2], [3, 4]])
+    for given, name in (targets, "targets"), (targets.flatten(), "input_lengths"):
+        with pytest.raises(ValueError, match=rf"\(T, N, C\).* \(2, 10, 5\).* {name} .*log_probs.transpose"):
+            adapter.ctc_loss(x.transpose(0, 1), given, [10, 10], [2, 2])
+    with pytest.raises(ValueError, match=r"\(B, T, C\).* \(10, 2, 5\).* targets .*log_probs.transpose"):
+        adapter.forced_align(x, targets)
+
+
+@pytest.mark.parametrize("name", ["ctc_loss", "forced_align", "rnnt_loss"])
+@pytest.mark.parametrize("wrong", range(4))
+def test_errors_name_the_functions_own_arguments(name, wrong):
+    function = getattr(adapter, name)
+    shape = {"ctc_loss": (4, 1, 5), "forced_align": (1, 4, 5), "rnnt_loss": (1, 4, 2, 5)}[name]
+    arguments = [torch.zeros(shape), torch.tensor([[1]]), torch.tensor([4]), torch.tensor([1])]
+    arguments[wrong] = arguments[wrong].long() + 9
+    with pytest.raises((TypeError, ValueError), match=f"^{defaults(function)[wrong][0]} must") as error:
+        function(*arguments)
+    assert "labels" not in str(error.value)
+
+
+@pytest.mark.parametrize("blank", [0, 2])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_it_replaces_torchaudios_merge_tokens(blank, dtype, rng):
+    audio = import_peer("torchaudio").functional
+    assert defaults(adapter.merge_tokens) == defaults(audio.merge_tokens)
+    assert defaults(adapter.TokenSpan) == defaults(audio.TokenSpan)
+    for path in [], [0], [1], [1, 1], [-1, 1, -1, 1, -1], rng.integers(0, 3, 300):
+        tokens, scores = torch.tensor(path).int(), torch.tensor(rng.random(len(path))).to(dtype).log()
+        scores[7:8] = -torch.inf
+        found = [module.merge_tokens(tokens, scores.requires_grad_(), blank) for module in (adapter, audio)]
+        assert pickle.loads(pickle.dumps(found[0])) == found[0]
+        ours, theirs = ([(*dataclasses.astuple(span), len(span)) for span in spans] for spans in found)
+        torch.testing.assert_close(ours, theirs, rtol=4 * torch.finfo(dtype).eps, atol=0)
+    for module in adapter, audio:
+        for wrong in (tokens[None], scores[None]), (tokens, scores[1:]):
+            with pytest.raises(ValueError, match="tokens"):
+                module.merge_tokens(*wrong)
 
 
 def test_forced_align_of_a_ragged_batch(rng):

@@ -120,6 +120,12 @@ def test_the_operators_keep_their_schemas():
     )
 
 
+def test_a_saved_program_may_call_the_backward_operator_without_the_losses():
+    logits, *rest = batch()
+    grad = torch.ops.numba_kernels.rnnt_loss_backward(torch.ones(2), logits, *rest, -1, -1.0, True, 0.0)
+    assert torch.equal(grad, *torch.autograd.grad(adapter.rnnt_loss(logits, *rest, reduction="sum"), logits))
+
+
 def test_the_saved_gradient_claims_no_derivative():
     losses, saved = torch.ops.numba_kernels.rnnt_loss(*batch(), -1, -1.0, True, 0.0, True)
     assert (losses.requires_grad, saved.requires_grad) == (True, False)

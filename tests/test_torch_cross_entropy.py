@@ -1,6 +1,7 @@
 """`numba_kernels.torch.cross_entropy` against PyTorch's own."""
 
 import inspect
+import pickle
 import re
 
 import pytest
@@ -51,6 +52,19 @@ def assert_agrees(x, *arguments, **options):
     expected.backward(upstream.double())
     assert_close(as_array(loss), as_array(expected), "peer")
     assert_close(as_array(x.grad), as_array(exact.grad), "peer")
+
+
+@pytest.mark.usefixtures("kernels_only")
+def test_the_module(kernels_run):
+    x, target, weight = inputs((6, 5, 3))
+    kinds = import_peer("numba_kernels.torch").CrossEntropyLoss, torch.nn.CrossEntropyLoss
+    modules = [kind(weight, ignore_index=2, reduction="none", label_smoothing=0.1) for kind in kinds]
+    modules[0] = pickle.loads(pickle.dumps(modules[0]))
+    losses = [module(x.requires_grad_(), target) for module in modules]
+    torch.testing.assert_close(*[(loss, *torch.autograd.grad(loss.sum(), x)) for loss in losses])
+    torch.testing.assert_close(*[module.state_dict() for module in modules])
+    assert inspect.signature(kinds[0]) == inspect.signature(kinds[1])
+    assert kernels_run
 
 
 def test_the_signature_is_pytorchs():

@@ -183,28 +183,66 @@ def test_vmap_of_grad(case):
     assert torch.vmap(case.losses)(case.x[None][:0]).shape == (0, 2)
 
 
-def dual_of_backward(f, x):
+def tangent_of_backward(f, x):
     with forward_ad.dual_level():
-        return backward(lambda x: f(forward_ad.make_dual(x, torch.ones_like(x))), x)
+        return forward_ad.unpack_dual(backward(lambda x: f(forward_ad.make_dual(x, x.detach().cos())), x))[1]
 
 
-@pytest.mark.parametrize(
-    "second",
-    [
-        lambda f, x: func.hessian(f)(x),
-        lambda f, x: func.jacrev(func.jacrev(f))(x),
-        lambda f, x: func.jacrev(func.jacfwd(f))(x),
-        lambda f, x: func.jacfwd(func.jacfwd(f))(x),
-        lambda f, x: torch.autograd.functional.hessian(f, x),
-        lambda f, x: backward(lambda x: func.grad(f)(x).sum(), x),
-        dual_of_backward,
-        lambda f, x: torch.autograd.functional.jvp(f, x, x),  # which differentiates a backward pass
-    ],
-    ids=["hessian", "rev-rev", "rev-fwd", "fwd-fwd", "autograd", "backward-grad", "dual-backward", "jvp"],
-)
-def test_second_derivatives_are_refused(small, second):
+def penalty(f, x):
+    return backward(lambda x: torch.autograd.grad(f(x), x, create_graph=True)[0].square().sum(), x)
+
+
+SECOND = {
+    "hessian": lambda f, x: func.hessian(f)(x),
+    "rev-rev": lambda f, x: func.jacrev(func.jacrev(f))(x),
+    "rev-fwd": lambda f, x: func.jacrev(func.jacfwd(f))(x),
+    "fwd-fwd": lambda f, x: func.jacfwd(func.jacfwd(f))(x),
+    "autograd": lambda f, x: torch.autograd.functional.hessian(f, x),
+    "backward-grad": lambda f, x: backward(lambda x: func.grad(f)(x).square().sum(), x),
+    "dual-backward": tangent_of_backward,
+    "jvp": lambda f, x: torch.autograd.functional.jvp(f, x, x),  # which differentiates a backward pass
+    "penalty": penalty,
+    "third": lambda f, x: func.jacrev(func.hessian(f))(x),
+}
+
+
+@pytest.mark.parametrize("second", SECOND)
+@pytest.mark.parametrize("name", ["rnnt", "rnnt16"])
+def test_second_derivatives_are_refused(name, second):
+    case = make_case(name, large=False)
     with pytest.raises(NotImplementedError, match="first derivatives only"):
-        second(small.total, small.x)
+        SECOND[second](case.total, case.x)
+
+
+@pytest.mark.parametrize("second", SECOND)
+@pytest.mark.parametrize("kind", ["plain", "weighted", "one row", "probabilities", "at the minimum"])
+def test_cross_entropy_has_pytorchs_higher_derivatives(kind, second):
+    x, target, weight = normal(2, 4, 3).double(), torch.tensor([[3, 1, 0], [2, -100, 2]]), normal(4).exp()
+    options = {"weight": weight.double(), "label_smoothing": 0.2}
+    x, target, options = {
+        "plain": (x, target, {}),
+        "weighted": (x, target, options),
+        "one row": (x[0, :, 0].clone(), target[0, 0], options),
+        "probabilities": (x, x.sin().abs(), options),
+        "at the minimum": (x * 0, x * 0 + 0.25, {}),  # where the gradient is exactly 0
+    }[kind]
+
+    def found(loss):
+        # The square makes the upstream gradient depend on the logits too.
+        return SECOND[second](lambda x: loss(x, target, **options).square(), x)
+
+    expected = found(torch.nn.functional.cross_entropy)
+    torch.testing.assert_close(found(adapter.cross_entropy), expected, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_an_ignored_row_has_no_curvature(dtype):
+    x, target = normal(3, 5).to(dtype), torch.tensor([1, -100, 4])
+    expected = func.hessian(lambda x: torch.nn.functional.cross_entropy(x, target))(x.double()).sum(0)[..., 0]
+    x[1] = torch.nan
+    first = func.grad(lambda x: adapter.cross_entropy(x, target))
+    found = func.jacrev(lambda x: first(x).sum(0))(x)[..., 0]
+    assert_close(as_array(found), as_array(expected), "peer")
 
 
 def test_inference_mode(case):

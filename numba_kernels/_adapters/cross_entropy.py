@@ -7,26 +7,29 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+import numba_kernels as nk
+
 from .._core.dtypes import Array
-from .._ops.cross_entropy.api import cross_entropy, weighted_cross_entropy_gradient
+from .._ops.cross_entropy.api import evaluate
 from .loss import Loss
 
 
 def _losses(logits: Array, labels: Array, weight: Array | None, ignore_index: int, smoothing: float) -> Any:
     keywords: dict[str, Any] = {"weight": weight, "ignore_index": ignore_index, "label_smoothing": smoothing}
     try:
-        return cross_entropy(logits, labels, -1, **keywords, reduction="none")
+        return nk.cross_entropy(logits, labels, -1, **keywords, reduction="none")
     except IndexError as error:
         wrong = labels[(labels != ignore_index) & ((labels < 0) | (labels >= logits.shape[-1]))]
         raise IndexError(f"Target {wrong[0]} is out of bounds.") from error  # PyTorch's words
 
 
 def _gradients(
-    out: tuple[Array], upstream: Array, logits: Array, labels: Array, weight: Array | None,
-    ignore_index: int, smoothing: float,
-) -> None:  # fmt: skip
-    keywords: dict[str, Any] = {"weight": weight, "ignore_index": ignore_index, "label_smoothing": smoothing}
-    weighted_cross_entropy_gradient(logits, labels, -1, upstream, **keywords, out=out[0])
+    out: tuple[Array], upstream: Array, logits: Array, labels: Array, weight: Array | None, *options: Any
+) -> Any:
+    upstream = np.broadcast_to(upstream, logits.shape[:-1])
+    return evaluate(out[0], logits, labels, weight, upstream, 1.0, -1, *options, "none", True)[0]
 
 
 CROSS_ENTROPY = Loss("cross_entropy", _losses, _gradients, sample_axes=-1)

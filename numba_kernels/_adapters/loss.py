@@ -23,8 +23,8 @@ class Loss:
     #: ``losses(*arguments)`` returns each sample's loss.
     losses: Callable[..., Array]
     #: ``gradients(out, upstream, *arguments)`` writes the gradients of ``sum(upstream * losses)`` to the
-    #: tuple `out`, which holds None for an array that is None.
-    gradients: Callable[..., object]
+    #: tuple `out`, which holds None for an array that is None. It returns the losses if it has them, or None.
+    gradients: Callable[..., Array | None]
     #: ``losses_and_gradient(out, *arguments)`` returns the losses, and writes each sample's own gradient to
     #: the array `out` for the backward pass to scale. It suits a loss with one differentiable array, of at
     #: most four axes, where the two share most of their work.

@@ -1,1 +1,1 @@
-"""The losses as PyTorch operators. Saved programs name those, so their schemas must not change."""
+"""The losses as PyTorch operators. Saved programs name those, so a schema may only gain defaults."""

@@ -9,18 +9,22 @@ from torch import Tensor
 
 from ..cross_entropy import CROSS_ENTROPY
 from ..loss import reduced
+from .curvature import Curvature
 from .loss import TorchLoss
+from .operator import PLAIN_TYPES
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 _row_losses = TorchLoss(
-    CROSS_ENTROPY, "Tensor input, Tensor target, Tensor? weight, SymInt ignore_index, float label_smoothing"
+    CROSS_ENTROPY,
+    "Tensor input, Tensor target, Tensor? weight, SymInt ignore_index, float label_smoothing",
+    curvature=Curvature(CROSS_ENTROPY.name),
 )
 
 
 def _is_plain(value: Any) -> bool:
     return (
-        isinstance(value, Tensor) and value.is_cpu and value.layout == torch.strided and not value.is_nested
+        type(value) in PLAIN_TYPES and value.is_cpu and value.layout == torch.strided and not value.is_nested
     )
 
 

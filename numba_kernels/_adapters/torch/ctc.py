@@ -1,4 +1,4 @@
-"""PyTorch's and torchaudio's rules for CTC. Saved programs name the operators, so their schemas must stay.
+"""PyTorch's and torchaudio's rules for CTC.
 
 Whatever depends on the lengths' values happens inside an operator, where tracing does not look.
 """
@@ -11,16 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import numba_kernels as nk
+
 from ..._core.arguments import as_integer_array, check_reduction
 from ..._core.dtypes import Array
-from ..._ops.ctc.api import ctc_align
 from ..ctc import CTC
 from ..loss import Loss, reduced
 from .loss import TorchLoss
-from .operator import Derivatives, define_operator
+from .operator import PLAIN_TYPES, Derivatives, define_operator
 from .tensors import as_array, check_cpu_tensors, copied
+from .wording import Wording
 
 _PARAMETERS = "Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, SymInt blank"
+_NAMES = ("log_probs", "targets", "input_lengths", "target_lengths")
 
 
 def _padded(targets: Array, counts: Array) -> Array:
@@ -67,7 +70,18 @@ def _losses_and_gradient(out: Array, *arguments: Any) -> Array:
     return _mended(losses, *arguments[2:4])
 
 
-_sample_losses = TorchLoss(Loss(CTC.name, _losses, _gradients, _losses_and_gradient), _PARAMETERS)
+_sample_losses = TorchLoss(
+    Loss(CTC.name, _losses, _gradients, _losses_and_gradient),
+    _PARAMETERS,
+    reword=Wording(_NAMES, ("T", "N", "C"), batch_axis=1),
+)
+
+
+def is_pytorchs(log_probs: Any, *rest: Any) -> bool:
+    """Whether the call is on another device, or on a subclass that may have its own idea of the loss."""
+    tensors = [value for value in (log_probs, *rest) if isinstance(value, Tensor)]
+    is_elsewhere = isinstance(log_probs, Tensor) and not log_probs.is_cpu
+    return is_elsewhere or any(type(tensor) not in PLAIN_TYPES for tensor in tensors)
 
 
 def _as_lengths(lengths: Any) -> Tensor:
@@ -99,10 +113,11 @@ def _empty_paths(log_probs: Tensor) -> Tensor:
 def _best_paths(
     log_probs: Tensor, targets: Tensor, frames: Tensor, counts: Tensor, blank: int
 ) -> tuple[Tensor]:
-    path, _, _, log_prob = ctc_align(
+    path, _, _, log_prob = nk.ctc_align(
         *map(as_array, (log_probs, targets, frames, counts)), blank=blank, from_logits=False
     )
-    if (failed := path[:, :1] < 0).any():
+    # A sample of no frames is all padding too, but has a path if it has no targets.
+    if (failed := (path[:, :1] < 0).all(1) & ~np.isfinite(log_prob)).any():
         sample = int(failed.argmax())
         why = "too few frames for its targets and their repeats, or a probability of 0 on every path"
         why = "NaN or +inf in log_probs" if np.isnan(log_prob[sample]) else why
@@ -117,6 +132,7 @@ _paths = define_operator(
     compute=_best_paths,
     describe=lambda log_probs, *rest: (_empty_paths(log_probs),),
     derivatives=Derivatives("forced_align"),
+    reword=Wording(_NAMES, ("B", "T", "C")),
 )
 
 

@@ -1,4 +1,4 @@
-"""The joiner's operators. Saved programs name them, so their schemas must not change."""
+"""The joiner's operators."""
 
 from ..joiner import JOINER
 from .loss import TorchLoss

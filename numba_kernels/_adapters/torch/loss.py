@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch.autograd.forward_ad import unpack_dual
 import numba_kernels as nk
 
 from ..loss import Loss
+from .edits import check_unedited, load_watched, save_watched
 from .operator import Derivatives, define_operator
 from .tensors import as_array, copied, empty_like, working_dtype
 
@@ -47,10 +48,20 @@ class TorchLoss(Derivatives):
     The forward operator takes a last argument `differentiate`, and returns the losses and each sample's own
     gradient if that is set, or else an empty tensor. It is only a hint: with nothing saved, the backward
     operator computes the gradient, so a graph traced without gradients still has them. A loss with a
-    residual saves that instead, and its backward operator takes it as a last argument.
+    residual saves that instead, and its backward operator takes it as a last argument. Any other's takes
+    the losses, which its inputs must still have.
+
+    `curvature` holds the backward operator's own derivatives, and `reword` is as in `define_operator`.
     """
 
-    def __init__(self, loss: Loss, parameters: str) -> None:
+    def __init__(
+        self,
+        loss: Loss,
+        parameters: str,
+        *,
+        curvature: Derivatives | None = None,
+        reword: Callable[..., str] | None = None,
+    ) -> None:
         super().__init__(loss.name)
         self.loss = loss
         self.names = [parameter.split()[-1] for parameter in parameters.split(",")]
@@ -61,14 +72,16 @@ class TorchLoss(Derivatives):
             compute=self._compute_losses,
             describe=self._describe_losses,
             derivatives=self,
+            reword=reword,
         )
+        last = "Tensor residual" if loss.residual_shape else "Tensor? losses=None"
         self.gradients = define_operator(
             f"{loss.name}_backward",
-            f"Tensor upstream, {parameters}" + (", Tensor residual" if loss.residual_shape else ""),
+            f"Tensor upstream, {parameters}, {last}",
             loss.differentiable,
             compute=self._compute_gradients,
             describe=self._describe_gradients,
-            derivatives=Derivatives(loss.name),
+            derivatives=curvature or Derivatives(loss.name),
         )
 
     def __call__(self, first: Tensor, *rest: Any) -> Tensor:
@@ -105,10 +118,11 @@ class TorchLoss(Derivatives):
 
     def _compute_gradients(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         out = [None if x is None else empty_like(x) for x in arguments[: self.loss.differentiable]]
-        keywords = _residual_keyword(arguments[-1]) if self.loss.residual_shape else {}
-        self.loss.gradients(
-            _on_host(out), as_array(upstream), *_on_host(arguments[: len(self.names)]), **keywords
-        )
+        inputs, (last, *_) = _on_host(arguments[: len(self.names)]), (*arguments[len(self.names) :], None)
+        keywords = _residual_keyword(last) if self.loss.residual_shape else {}
+        losses = self.loss.gradients(_on_host(out), as_array(upstream), *inputs, **keywords)
+        if last is not None and not self.loss.residual_shape:
+            check_unedited(self.name, as_array(last), self.loss.losses(*inputs) if losses is None else losses)
         return tuple(upstream.new_empty(0) if grad is None else grad for grad in out)
 
     def _describe_gradients(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
@@ -122,28 +136,35 @@ class TorchLoss(Derivatives):
         context.scales = arguments[-1] and self.loss.saves_gradient(saved.dtype.itemsize)
         context.mark_non_differentiable(saved)
         context.save_for_forward(*tensors)
-        if not context.scales:
-            context.save_for_backward(*tensors, *([saved] if self.loss.residual_shape else []))
+        context.has_witness = context.scales or self.loss.residual_shape is not None
+        if not context.has_witness:
+            save_watched(context, tensors, losses)
             return losses, saved
-        # The logits may now be freed. This copy stands for them in the backward pass, which would
+        # A residual holds for these values only, and the inputs of such a loss are small beside its work.
+        keeps_inputs = not context.scales and torch.is_grad_enabled() and any(context.needs_input_grad)
+        copies = [x if x is None else x.detach().clone() for x in tensors] if keeps_inputs else []
+        # The inputs may now be edited or freed. This copy stands for them in the backward pass, which would
         # otherwise look constant and have a second derivative of 0.
         witness = losses.clone()
-        context.save_for_backward(saved, witness)
+        context.save_for_backward(*copies, saved, witness)
         return losses, saved, witness
 
     def backward(self, context: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         weights, needed = upstream[0], context.needs_input_grad[1:]
         self._refuse_constants(needed)
-        grads: Sequence[Tensor] = ()
-        if weights is not None and context.scales:
-            saved, witness = context.saved_tensors
-            weights = weights.where(witness.new_ones((), dtype=torch.bool), witness)
-            shape = (saved.shape[0], *[1] * (4 - saved.ndim), *saved.shape[1:])
-            grads = [_scaled(saved.view(shape), weights)[0].view(saved.shape)]
-        elif weights is not None:
-            tensors, count = context.saved_tensors, len(self.names) - len(context.options)
-            grads = self.gradients(weights, *tensors[:count], *context.options, *tensors[count:])
+        grads = () if weights is None else self._pull_back(context, weights)
         return tuple(grads[i] if need and grads else None for i, need in enumerate(needed))
+
+    def _pull_back(self, context: Any, weights: Tensor) -> tuple[Tensor, ...]:
+        if not context.has_witness:
+            tensors, losses = load_watched(context)
+            return self.gradients(weights, *tensors, *context.options, losses)
+        *tensors, saved, witness = context.saved_tensors
+        weights = weights.where(witness.new_ones((), dtype=torch.bool), witness)
+        if not context.scales:
+            return self.gradients(weights, *tensors, *context.options, saved)
+        shape = (saved.shape[0], *[1] * (4 - saved.ndim), *saved.shape[1:])
+        return (_scaled(saved.view(shape), weights)[0].view(saved.shape),)
 
     def jvp(self, context: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         self._refuse_constants([tangent is not None for tangent in tangents])
@@ -159,8 +180,8 @@ class TorchLoss(Derivatives):
         def slope(upstream: Tensor, inputs: range, kept: int) -> Any:
             moving = [(i, tangent) for i in inputs if (tangent := tangents[i]) is not None]
             grads = self.gradients(upstream, *arguments) if moving else ()
-            # Padding has gradient 0, and its tangent may be NaN.
-            products = [grads[i] * tangent.where(grads[i] != 0, 0) for i, tangent in moving]
+            # Padding has gradient 0, and its tangent may be NaN. Any other 0 may have a derivative.
+            products = [grads[i] * step.where((grads[i] != 0) | step.isfinite(), 0) for i, step in moving]
             return sum(product.sum(tuple(range(kept, product.ndim))) for product in products)
 
         total = slope(ones, range(loss.per_sample), ones.ndim)
@@ -170,12 +191,7 @@ class TorchLoss(Derivatives):
             picks = ones.flatten().diag().view(-1, *ones.shape)
             total = total + torch.stack([slope(pick, shared, 0) for pick in picks]).view(ones.shape)
         total = total + torch.zeros_like(ones)
-        return (total, None, total.clone()) if context.scales else (total, None)
+        return (total, None, total.clone()) if context.has_witness else (total, None)
 
     def _refuse_constants(self, wanted: Sequence[bool]) -> None:
-        for i in range(self.loss.differentiable, len(self.names)):
-            if wanted[i]:
-                raise NotImplementedError(
-                    f"numba_kernels' {self.name} has no derivative with respect to {self.names[i]}: "
-                    "detach it, or use a loss written in PyTorch's own operations"
-                )
+        self.refuse_constants(self.names[self.loss.differentiable :], wanted[self.loss.differentiable :])

@@ -8,13 +8,15 @@ ones. That takes a few private names, and all of them are in this file.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.autograd.function import _SingleLevelFunction
 
@@ -22,6 +24,8 @@ from ..._runtime.threads import capped_threads
 from ..loss import second_derivative_error
 
 _LIBRARY = torch.library.Library("numba_kernels", "FRAGMENT")
+#: The classes that know our operators. The last two stand for plain tensors while PyTorch traces.
+PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 
 
 class Derivatives:
@@ -40,6 +44,14 @@ class Derivatives:
     def jvp(self, context: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         raise second_derivative_error(self.name)
 
+    def refuse_constants(self, names: Sequence[str], wanted: Sequence[bool]) -> None:
+        for name, is_wanted in zip(names, wanted, strict=False):
+            if is_wanted:
+                raise NotImplementedError(
+                    f"numba_kernels' {self.name} has no derivative with respect to {name}: "
+                    "detach it, or use a loss written in PyTorch's own operations"
+                )
+
 
 def define_operator(
     name: str,
@@ -49,11 +61,13 @@ def define_operator(
     compute: Callable[..., tuple[Tensor, ...]],
     describe: Callable[..., tuple[Tensor, ...]],
     derivatives: Derivatives,
+    reword: Callable[..., str] | None = None,
 ) -> Callable[..., tuple[Tensor, ...]]:
     """Register ``torch.ops.numba_kernels.<name>``, and return a function that gives its results as a tuple.
 
     `compute` gets plain CPU tensors. `describe` returns empty tensors with the same shapes, dtypes and
-    strides as its results, and may not look at values.
+    strides as its results, and may not look at values. ``reword(message, *arguments)`` gives the message
+    for arguments that `compute` refuses.
     """
     schema = f"{name}({parameters}) -> ({', '.join(['Tensor'] * results)})"
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -66,7 +80,7 @@ def define_operator(
         """The dispatcher wants a lone result bare."""
         return lambda *arguments: function(*arguments)[slice(results) if results > 1 else 0]
 
-    torch.library.register_kernel(operator, "cpu", kernel(partial(_within_threads, compute)), lib=_LIBRARY)
+    torch.library.register_kernel(operator, "cpu", kernel(partial(_run, compute, reword)), lib=_LIBRARY)
     torch.library.register_fake(operator, kernel(describe), lib=_LIBRARY)
     batched = kernel(partial(_one_by_one, call, describe))
     torch.library.register_vmap(operator, lambda *arguments: (batched(*arguments), 0), lib=_LIBRARY)
@@ -74,9 +88,16 @@ def define_operator(
     return call
 
 
-def _within_threads(compute: Callable[..., tuple[Tensor, ...]], *arguments: Any) -> tuple[Tensor, ...]:
-    with capped_threads(torch.get_num_threads()):
-        return compute(*arguments)
+def _run(
+    compute: Callable[..., tuple[Tensor, ...]], reword: Callable[..., str] | None, *arguments: Any
+) -> tuple[Tensor, ...]:
+    try:
+        with capped_threads(torch.get_num_threads()):
+            return compute(*arguments)
+    except (TypeError, ValueError) as error:
+        if reword:
+            error.args = (reword(str(error), *arguments),)
+        raise
 
 
 def _one_by_one(

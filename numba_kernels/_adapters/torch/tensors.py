@@ -32,7 +32,7 @@ def check_cpu_tensors(**tensors: Any) -> None:
 
 
 @cache
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+def _numpy_dtype(dtype: torch.dtype) -> Any:
     if dtype != torch.bfloat16:
         return np.dtype(str(dtype).removeprefix("torch."))
     with needs_extra("torch"):
