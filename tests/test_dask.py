@@ -28,18 +28,26 @@ def client():
         yield client
 
 
-def lazily(op, arguments, rng, scheduler):
+def at_random(array, rng):
+    return da.from_array(array, chunks=tuple(int(rng.integers(n // 3 + 1, n + 1)) for n in array.shape))
+
+
+def with_empty_chunks(array, rng):
+    """As a filter leaves them."""
+    return da.from_array(array, chunks=tuple(tuple(rng.permutation([n, 0, 0]).tolist()) for n in array.shape))
+
+
+def lazily(op, arguments, rng, scheduler, chunked=at_random):
     """Run `op` with every array chunked at random, and prove that nothing ran before it was asked to."""
 
     def refuse(*args, **options):
         raise AssertionError("computed too early")
 
-    def chunked(array):
-        return da.from_array(array, chunks=tuple(int(rng.integers(n // 3 + 1, n + 1)) for n in array.shape))
-
     with dask.config.set(scheduler=refuse):
         results = parts(
-            op.call(arguments | {name: chunked(arguments[name]) for name in array_names(arguments)}, adapter)
+            op.call(
+                arguments | {name: chunked(arguments[name], rng) for name in array_names(arguments)}, adapter
+            )
         )
     computed = dask.compute(*results, scheduler=scheduler)
     for lazy, value, eager in zip(results, computed, parts(op.call(arguments)), strict=True):
@@ -55,9 +63,65 @@ def test_any_chunking(op, rng):
 
 
 @every_lazy_op
+def test_empty_chunks_along_every_axis(op, rng):
+    arguments = op.arguments(rng)
+    op.check(lazily(op, arguments, rng, "sync", with_empty_chunks), arguments)
+
+
+@every_lazy_op
 def test_on_two_worker_processes(op, rng, client):
     arguments = op.arguments(rng)
     op.check(lazily(op, arguments, rng, client), arguments)
+
+
+def ramp(*shape):
+    return np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
+
+
+#: Calls with axes of length 1, which Dask would broadcast over empty chunks, and with none at all.
+SHORT_CALLS = [
+    *((name, (ramp(1, 3),)) for name in ("softmax", "log_softmax", "logsumexp")),
+    *((name, (ramp(3, 1), ramp(3, 1), 0)) for name in ("softmax_grad", "log_softmax_grad")),
+    ("logsumexp", (ramp(3, 1),)),
+    ("logsumexp", (ramp(3, 0),)),
+    ("softmax", (ramp(0, 3),)),
+    ("copysign_grad", (ramp(1), -ramp(1, 1), ramp(1, 1))),
+    ("copysign_grad", (ramp(1, 1), -ramp(3, 1), ramp(3, 1))),
+    ("index_select_grad", ((3, 1), np.array([2]), ramp(1, 1))),
+    ("index_select_grad", ((1, 2), np.array([[0], [0]]), ramp(2, 1, 2))),
+    ("rnnt_grad", (ramp(1, 2, 1, 3), ramp(1))),
+    *(
+        (name + ending, (ramp(batch, *shape), *(np.ones((batch, *rest), int) for rest in shapes)))
+        for name, shape, shapes in [
+            ("cross_entropy", (3,), [()]),
+            ("ctc_loss", (1, 3), [(1,), (), ()]),
+            ("rnnt_loss", (1, 2, 3), [(1,), (), ()]),
+        ]
+        for ending in ("", "_and_grad")
+        for batch in (0, 1, 2)
+    ),
+    ("cross_entropy_and_grad", (ramp(1, 3), ramp(1, 3) / 6)),
+]
+
+
+@pytest.mark.parametrize(("name", "arguments"), SHORT_CALLS, ids=[call[0] for call in SHORT_CALLS])
+def test_empty_chunks_count_for_nothing(name, arguments, rng):
+    is_loss = "loss" in name or "entropy" in name
+    for options in [{"reduction": kind} for kind in ("none", "sum", "mean")] if is_loss else [{}, {}]:
+        chunked = [with_empty_chunks(x, rng) if isinstance(x, np.ndarray) else x for x in arguments]
+        results = parts(getattr(adapter, name)(*chunked, **options))
+        expected = parts(getattr(nk, name)(*arguments, **options))
+        for lazy, value, eager in zip(results, dask.compute(*results), expected, strict=True):
+            assert lazy.shape == value.shape == eager.shape
+            assert_close(value, eager, "softmax")
+
+
+def test_a_filter_that_leaves_one_row():
+    logits, labels = da.from_array(ramp(6, 3), chunks=(2, 3)), da.from_array(np.arange(6), chunks=2)
+    kept = [array[labels == 1].compute_chunk_sizes() for array in (logits, labels)]
+    assert kept[1].chunks == ((1, 0, 0),)
+    loss = adapter.cross_entropy(*kept, reduction="sum")
+    assert_close(loss.compute(), np.log(np.exp([-1, 0, 1]).sum()), "softmax")
 
 
 def test_copysign_on_two_worker_processes(client):

@@ -19,6 +19,14 @@ def lazy(value: Any, name: str) -> Any:
     as_array(array._meta, name)  # refuses masked chunks
     if math.isnan(array.size):
         raise ValueError(f"{name} must have known chunk sizes: call {name}.compute_chunk_sizes()")
+    return _without_empty_chunks(array)
+
+
+def _without_empty_chunks(array: Any) -> Any:
+    """A filter leaves them, and Dask repeats an axis of length 1 for each one, as if to broadcast it."""
+    for axis, sizes in enumerate(array.chunks):
+        if len(kept := [block for block, size in enumerate(sizes) if size] or [0]) < len(sizes):
+            array = array.blocks[(slice(None),) * axis + (kept,)]
     return array
 
 
