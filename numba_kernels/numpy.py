@@ -1,6 +1,7 @@
 """NumPy's own `take`, `copysign` and `add.at`: the same signatures, types, errors and bits.
 
 Large calls on plain arrays run on the kernels, and raise no floating-point warning. All others go to NumPy.
+`take` and `copysign` may also be assigned to their names in `numpy`.
 """
 
 from __future__ import annotations
@@ -10,16 +11,21 @@ from typing import Any
 
 import numpy as np
 
+import numba_kernels as nk
+
 from ._core.dtypes import Array, DType, is_plain_data
-from ._ops.copysign.api import copysign as _copysign
-from ._ops.index_select.api import index_select, index_select_grad
 
 __all__ = ["add_at", "copysign", "take"]
+
+# Bound now, since a program may put ours in their place.
+_numpy_take, _numpy_copysign, _numpy_add_at = np.take, np.copysign, np.add.at
 
 # The elements from which a call is worth the few microseconds that it takes to reach a kernel.
 _LEAST_TAKEN = 8192
 _LEAST_COPYSIGNED = 8192
 _LEAST_ADDED = 4096
+# The elements from which a table takes longer to copy than to pick from first.
+_LEAST_COPIED = 8192
 # NumPy's quick loop for `add.at` serves only one axis.
 _LEAST_ADDED_IN_ROWS = 512
 
@@ -61,7 +67,21 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
                     return result
             except _REFUSALS:
                 pass
-    return np.take(a, indices, axis, out, mode)
+    is_table = type(a) in (np.ndarray, np.memmap) and a.size >= _LEAST_COPIED
+    if is_table and not (a.flags.c_contiguous and a.flags.aligned):  # NumPy would copy it whole
+        with suppress(*_REFUSALS):
+            a, indices = _narrowed(a, indices, axis, mode)
+    return _numpy_take(a, indices, axis, out, mode)
+
+
+def _narrowed(a: Array, indices: Any, axis: Any, mode: Any) -> tuple[Array, Any]:
+    """A table of only the entries that are picked, and the indices that give the same result from it."""
+    index, n = np.asarray(indices).astype(np.intp, casting="safe"), a.size if axis is None else a.shape[axis]
+    if not 0 < index.size < n or mode not in ("raise", "wrap", "clip"):
+        return a, indices
+    picks = (index % n if mode == "wrap" else index.clip(0, n - 1) if mode == "clip" else index).reshape(-1)
+    picked = a.flat[picks] if axis is None else a[(slice(None),) * (axis % a.ndim) + (picks,)]
+    return picked.view(type(a)), np.arange(index.size).reshape(index.shape)
 
 
 def _take(a: Array, index: Array, axis: Any, out: Any) -> Array | None:
@@ -69,9 +89,10 @@ def _take(a: Array, index: Array, axis: Any, out: Any) -> Array | None:
         return None
     if not (is_plain_data(a.dtype) and a.dtype.isnative and (out is None or type(out) is np.ndarray)):
         return None
-    if out is None and axis is not None and not a.flags.c_contiguous:  # NumPy's result is always in C order
+    # NumPy's result is always in C order. Ours follows `a`, where an axis of length 1 has no place.
+    if out is None and axis is not None and not (a.flags.c_contiguous and a.shape[axis] > 1):
         out = np.empty((*a.shape[:axis], *index.shape, *a.shape[axis:][1:]), a.dtype)
-    return index_select(a, index, axis, out=out)
+    return nk.index_select(a, index, axis, out=out)
 
 
 def copysign(x1: Any, x2: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -93,8 +114,8 @@ def copysign(x1: Any, x2: Any, /, *args: Any, **kwargs: Any) -> Any:
         out = args[0] if args else kwargs.get("out")
         with suppress(*_REFUSALS):
             if _serves_copysign(x1, x2, out):
-                return _copysign(x1, x2, out)
-    return np.copysign(x1, x2, *args, **kwargs)
+                return nk.copysign(x1, x2, out)
+    return _numpy_copysign(x1, x2, *args, **kwargs)
 
 
 def _type_code(operand: Any) -> str:
@@ -116,7 +137,9 @@ def _serves_copysign(x1: Any, x2: Any, out: Any) -> bool:
     if out is not None:
         return type(out) is np.ndarray
     # Where the operands disagree on an order in memory, NumPy has its own rule for the result's.
-    is_alike = arrays[0].shape == arrays[-1].shape and all(x.flags.f_contiguous for x in arrays)
+    is_alike = arrays[0].shape == arrays[-1].shape and all(
+        x.flags.f_contiguous and all(x.strides) for x in arrays
+    )
     return is_alike or all(map(_is_in_c_order, arrays))
 
 
@@ -128,8 +151,8 @@ def _is_in_c_order(array: Array) -> bool:
 
 
 vars(copysign).update(
-    {name: getattr(np.copysign, name) for name in dir(np.copysign) if not name.startswith("_")},
-    __wrapped__=np.copysign,  # for `inspect.signature`
+    {name: getattr(_numpy_copysign, name) for name in dir(_numpy_copysign) if not name.startswith("_")},
+    __wrapped__=_numpy_copysign,  # for `inspect.signature`
 )
 
 
@@ -148,15 +171,26 @@ def add_at(a: Any, indices: Any, b: Any = None, /) -> None:
     array([1., 0., 2.])
     """
     if type(a) is np.ndarray and a.ndim and a.size and (index := _as_indices(indices)) is not None:
+        indices = index
         is_large = index.size * (a.size // len(a)) >= (_LEAST_ADDED if a.ndim == 1 else _LEAST_ADDED_IN_ROWS)
         if is_large and a.dtype.char in _ADDED_ALIKE:
             with suppress(*_REFUSALS):
                 if (terms := _as_terms(b, a.dtype)) is not None:
                     shape = index.shape + a.shape[1:]
                     terms = terms if terms.shape == shape else np.broadcast_to(terms, shape)
-                    index_select_grad(a.shape, index, terms, out=a, accumulate=True)
+                    nk.index_select_grad(a.shape, index, terms, out=a, accumulate=True)
                     return
-    np.add.at(a, indices, *([] if b is None else [b]))
+    _numpy_add_at(a, indices, *([] if b is None else [_spread(a, indices, b)]))
+
+
+def _spread(a: Any, indices: Any, b: Any) -> Any:
+    """`b`, broadcast if NumPy would not: with one axis in `a` and in `b`, its quick loop reads past `b`."""
+    if getattr(a, "ndim", 0) != 1 or getattr(indices, "ndim", 2) < 2 or isinstance(b, int | float):
+        return b
+    with suppress(*_REFUSALS):
+        if np.ndim(b) == 1:
+            return np.broadcast_to(b, np.asarray(a)[indices].shape, subok=True)
+    return b
 
 
 def _as_terms(b: Any, dtype: DType) -> Array | None:

@@ -2,6 +2,7 @@
 
 The values agree to rounding. Lists and plain arrays of float16, float32 and float64 run on the kernels, at
 any size, and raise no floating-point warning. All other calls go to SciPy, which is imported only then.
+Each function may also be assigned to its name in `scipy.special`.
 """
 
 from __future__ import annotations
@@ -24,15 +25,20 @@ _FLOATS, _INTEGERS = "efd", "bBhHiIlLqQ"
 
 
 def _special() -> Any:
+    """The module that defines the originals: a program may have put ours in `scipy.special` itself."""
     with needs_extra("scipy"):
-        import scipy.special
-    return scipy.special
+        from scipy.special import _logsumexp
+    return _logsumexp
 
 
 def _served(x: Any, type_codes: str) -> Array | None:
     array = np.asarray(x) if type(x) is list else x
     is_plain = type(array) is np.ndarray and array.dtype.char in type_codes
-    return array if is_plain and array.ndim and array.size >= _LEAST_SIZE else None
+    if not (is_plain and array.ndim and array.size >= _LEAST_SIZE):
+        return None
+    # A result's order in memory follows the array's, and a broadcast axis gets its place from NumPy's ufuncs.
+    is_broadcast = 0 in array.strides and 0 in array.squeeze().strides
+    return np.positive(array) if is_broadcast else array
 
 
 def softmax(x: Any, axis: Any = None) -> Any:

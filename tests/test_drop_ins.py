@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import pickle
+import tracemalloc
 import warnings
 from importlib.util import find_spec
 
@@ -81,6 +82,41 @@ def test_take(every_size, data, rng, shape, index_shape, form):
         assert_same_bits(*outs)
 
 
+@pytest.mark.parametrize("form", [*awkward.INPUT_FORMS, lambda a: awkward.memory_mapped(a.T).T])
+@pytest.mark.parametrize("dtype", ["f4", "M8[s]"])
+def test_taking_a_few_rows_does_not_copy_the_table(form, dtype):
+    a = form(np.arange(400 * 200).reshape(400, 200).astype(dtype))
+    calls = [([3, -1, 7], 0), (5, 0), ((1, 2), -1), ([[9], [70_000]], None), (np.int8(4), None), ([True], 0)]
+    calls += [([-500, 3, 900], 0, None, mode) for mode in ("wrap", "clip")]
+    for arguments in calls:
+        theirs = np.take(a, *arguments)
+        tracemalloc.start()
+        try:
+            ours, peak = our_numpy.take(a, *arguments), tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert_same_outcome(ours, theirs, assert_same_array)
+        assert peak < a.nbytes / 8
+    for wrong in ([400], 0), ([0], 2), ([0.5], 0, None, "round"), ([0], True), ([0], 0, np.empty(3)):
+        assert outcome(our_numpy.take, a, *wrong) is outcome(np.take, a, *wrong)
+
+
+@pytest.mark.parametrize("form", [np.copy, awkward.fortran, awkward.rotated_axes])
+@pytest.mark.parametrize("shape", [(9000,), (100, 90)], ids=str)
+def test_results_have_numpys_order_beside_an_axis_of_length_1(form, shape):
+    for place in range(len(shape) + 1):
+        for a in (
+            form(np.ones(shape))[(slice(None),) * place + (None,)],
+            form(np.expand_dims(np.ones(shape), place)),
+        ):
+            for axis in range(a.ndim):
+                for index in [0, 0], np.zeros((50, 2), int, "F"):
+                    assert_same_array(our_numpy.take(a, index, axis), np.take(a, index, axis))
+            for signs in -1.0, a, np.ones([2 if n == 1 else 1 for n in a.shape]):
+                assert_same_array(our_numpy.copysign(a, signs), np.copysign(a, signs))
+                assert_same_array(our_numpy.copysign(signs, a), np.copysign(signs, a))
+
+
 @given(st.data(), seeds, hnp.mutually_broadcastable_shapes(num_shapes=2, max_dims=3, max_side=4))
 def test_copysign(every_size, data, rng, broadcastable):
     def operand(shape):
@@ -111,7 +147,10 @@ def test_add_at(every_size, data, rng, shape, index_shape, form):
     b = data.draw(st.just(b) | st.sampled_from([1, -1, 300, 0.5, 0.1, 1j, True, (1 << 24) + 1, None]))
     ours, theirs = form(a), form(a)
     arguments = (index,) if b is None else (index, b)
-    assert_same_outcome(outcome(our_numpy.add_at, ours, *arguments), outcome(np.add.at, theirs, *arguments))
+    found = outcome(our_numpy.add_at, ours, *arguments)
+    if np.shape(b) == whole[1:] != ():  # which NumPy itself may read past
+        arguments = index, np.broadcast_to(b, whole)
+    assert_same_outcome(found, outcome(np.add.at, theirs, *arguments))
     assert_same_bits(ours, theirs)
 
 
@@ -122,6 +161,21 @@ def test_add_at_of_a_scalar_rounds_as_numpy_does(dtype, b, rng):
     theirs = ours.copy()
     assert_same_outcome(outcome(our_numpy.add_at, ours, index, b), outcome(np.add.at, theirs, index, b))
     assert_same_bits(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "i8", "m8[s]"])
+@pytest.mark.parametrize("repeats", [3, 3000])
+@pytest.mark.parametrize("kind", [np.ndarray, Subclass])
+def test_add_at_broadcasts_its_terms(dtype, repeats, kind):
+    rows = [[0, 1]] * repeats
+    b = np.array([1, 2, 99, 99, 99, 99], dtype)[:2]
+    for index in rows, np.array(rows), np.array(rows, "u8"), (rows,), (..., np.array(rows)), [rows]:
+        for terms in b, b.view(kind), list(b):
+            a = np.zeros(2, dtype).view(kind)
+            our_numpy.add_at(a, index, terms)
+            # float16 stops counting at 2048
+            count = min(repeats, 2048) if dtype == "f2" else repeats
+            np.testing.assert_array_equal(a, np.array([count, 2 * count], dtype))
 
 
 def test_add_at_reads_terms_that_it_also_writes(rng):
@@ -157,6 +211,19 @@ def test_scipy_functions(name, data, rng, shape, form):
     assert_same_outcome(*results, compare)
 
 
+@needs_scipy
+@pytest.mark.parametrize("name", SCIPY_NAMES)
+@pytest.mark.parametrize("repeated", range(3))
+def test_a_broadcast_input_gives_scipys_order(name, repeated):
+    import scipy.special
+
+    x = np.broadcast_to(np.expand_dims(np.eye(4), repeated), (4, 4, 4))
+    for axis in range(3):
+        ours, theirs = (getattr(module, name)(x, axis) for module in (our_scipy, scipy.special))
+        assert ours.strides == theirs.strides
+        assert_close(ours, theirs, "softmax")
+
+
 X = np.random.default_rng(0).standard_normal((300, 200)).astype("f4")
 INDEX = np.arange(-100, 100)
 LARGE_CALLS = {
@@ -183,13 +250,8 @@ def test_large_ordinary_calls_reach_the_kernels_alone(name, kernels_run, monkeyp
     def refuse(*args, **keywords):
         pytest.fail("the original ran")
 
-    class WithoutOriginals:
-        take = copysign = add = property(refuse)
-
-        def __getattr__(self, name):
-            return getattr(np, name)
-
-    monkeypatch.setattr(our_numpy, "np", WithoutOriginals())
+    for original in ("_numpy_take", "_numpy_copysign", "_numpy_add_at"):
+        monkeypatch.setattr(our_numpy, original, refuse)
     monkeypatch.setattr(our_scipy, "_special", refuse)
     LARGE_CALLS[name]()
     assert kernels_run
@@ -230,6 +292,31 @@ def test_scipy_is_imported_only_for_a_call_that_needs_it():
         sys.modules["scipy.special"] = None
         with pytest.raises(ImportError, match=r"\\[scipy\\]"):
             logsumexp([1.0], b=2)
+    """)
+
+
+@needs_scipy
+@pytest.mark.parametrize("first", ["patch", "call"])
+def test_ours_can_take_the_originals_names(first):
+    run_code(f"""
+        import numpy as np
+        from numba_kernels import numpy as our_numpy, scipy as our_scipy
+        from tests.support.upstream import patch
+
+        def call(numpy, special):
+            for n in 2, 10_000:  # handed off, and served
+                x = np.zeros(n, "f4")
+                assert not numpy.take(x, np.arange(n)).any() and np.signbit(numpy.copysign(x, -1)).all()
+            for x in np.zeros(2, "c8"), np.zeros(2, "f4"):
+                assert np.allclose(special.softmax(x), 0.5)
+                assert np.allclose([-special.log_softmax(x)[0], special.logsumexp(x)], np.log(2))
+
+        if {first == "call"}:
+            call(our_numpy, our_scipy)
+        patch("scipy")
+        import scipy.special
+        assert (np.take, scipy.special.softmax) == (our_numpy.take, our_scipy.softmax)
+        call(np, scipy.special)
     """)
 
 

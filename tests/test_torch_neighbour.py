@@ -2,12 +2,15 @@
 
 import contextlib
 import pickle
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
+import numba_kernels as nk
+
 from .support.peers import import_peer
-from .support.processes import run_code
 
 torch = import_peer("torch")
 adapter = import_peer("numba_kernels.torch")
@@ -120,13 +123,13 @@ def test_a_hook_that_compresses_is_no_edit():
 
 def test_nor_are_logits_that_the_compiler_computes_again():
     function, (x,), integers = call_of("cross_entropy")
-    calls = []
+    aot, calls = import_peer("functorch.compile"), []
 
     def backend(graph, examples):
         calls.extend(node for node in graph.graph.nodes if "cross_entropy_backward" in str(node.target))
-        return graph
+        return aot.make_boxed_func(graph)
 
-    compiled = import_peer("functorch.compile").aot_function(function, backend)
+    compiled = aot.aot_function(function, backend)
     torch.testing.assert_close(results(compiled, [x], integers), results(function, [x], integers))
     assert [len(call.args) for call in calls] == [6]  # no losses to compare with
 
@@ -193,25 +196,19 @@ def test_a_dtensor_gets_pytorchs_result():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_step_peaks_at_three_tensors_and_holds_none():
     """As with torchaudio. PyTorch's own backward pass through tanh needs three."""
-    peak, held = run_code(r"""
-        import pathlib, re, torch
-        from numba_kernels.torch import rnnt_loss
 
-        def resident(field):
-            status = pathlib.Path("/proc/self/status").read_text()
-            return 1024 * int(re.search(field + r":\s*(\d+)", status)[1])
+    def resident(field):
+        return 1024 * int(re.search(field + r":\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
-        def step(frames):
-            encoder, predictor = torch.randn(8, frames, 1, 256), torch.randn(8, 1, 51, 256)
-            samples = torch.ones(8, 50).int(), torch.full([8], frames), torch.full([8], 50)
-            layer = torch.nn.Linear(256, 256)
-            rnnt_loss(layer(torch.tanh(encoder.requires_grad_() + predictor)), *samples).backward()
+    def step(frames):
+        encoder, predictor = torch.randn(8, frames, 1, 256, requires_grad=True), torch.randn(8, 1, 51, 256)
+        samples = torch.ones(8, 50).int(), torch.full([8], frames), torch.full([8], 50)
+        adapter.rnnt_loss(torch.nn.Linear(256, 256)(torch.tanh(encoder + predictor)), *samples).backward()
 
-        step(2)
-        pathlib.Path("/proc/self/clear_refs").write_text("5")
-        before, tensor = resident("VmRSS"), 8 * 100 * 51 * 256 * 4
-        step(100)
-        print((resident("VmHWM") - before) / tensor, (resident("VmRSS") - before) / tensor)
-    """).split()
-    assert float(peak) < 3.5
-    assert float(held) < 0.5
+    step(2)
+    nk.release_memory()
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts afresh
+    before, tensor = resident("VmRSS"), 8 * 100 * 51 * 256 * 4
+    step(100)
+    assert resident("VmHWM") - before < 3.5 * tensor
+    assert resident("VmRSS") - before < 0.5 * tensor

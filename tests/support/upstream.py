@@ -1,7 +1,8 @@
-"""Run NumPy's or SciPy's installed tests of a function on our drop-in for it, with no size handed off."""
+"""Run NumPy's or SciPy's installed tests with our drop-ins in the originals' places, at every size."""
 
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,15 @@ from numba_kernels import numpy as our_numpy
 from numba_kernels import scipy as our_scipy
 from numba_kernels._runtime.kernels import Kernel
 
+_CORE_FILES = ("half", "multiarray", "numeric", "regression", "ufunc", "umath")
 #: The files under each project's folder, and the tests in them.
 _TESTS = {
     "numpy": (
         [
-            f"_core/tests/test_{name}.py"
-            for name in ("half", "multiarray", "numeric", "regression", "ufunc", "umath")
+            *(f"_core/tests/test_{name}.py" for name in _CORE_FILES),
+            "lib/tests/test_arraysetops.py",
         ],
-        "take or copysign or test_half_ufuncs or ufunc_at or test_at_",
+        "take or copysign or test_half_ufuncs or ufunc_at or test_at_ or test_unique_1d or test_unique_axis",
     ),
     "scipy": (["special/tests/test_logsumexp.py"], ""),
 }
@@ -43,23 +45,32 @@ class _Overlay:
         return self._original(*args, **keywords)
 
 
-class _Swap:
-    """A pytest plugin that gives the collected modules our functions."""
+class _SwapAddAt:
+    """A pytest plugin that gives the collected modules our `add_at`, since a ufunc's method is no name."""
 
     def pytest_collection_modifyitems(self, items):
         add = _Overlay(np.add, at=our_numpy.add_at)
-        ours = {name: getattr(our_scipy, name) for name in our_scipy.__all__}
         for parameters in (item.callspec.params for item in items if hasattr(item, "callspec")):
             parameters.update({name: add for name, value in parameters.items() if value is np.add})
         for module in {item.module for item in items}:
-            if hasattr(module, "logsumexp"):
-                vars(module).update(ours)
-            else:
-                module.np = _Overlay(np, take=our_numpy.take, copysign=our_numpy.copysign, add=add)
+            module.np = _Overlay(np, add=add)
+
+
+def patch(project):
+    """Assign our functions to the originals' names, as a program does to speed up someone else's library."""
+    np.take, np.copysign = our_numpy.take, our_numpy.copysign
+    if project == "scipy":
+        special = import_module("scipy.special")
+        # SciPy's tests look each function up in this table, to learn which array libraries to try.
+        table = getattr(import_module("scipy._lib._array_api"), "xp_capabilities_table", {})
+        for name in our_scipy.__all__:
+            table[getattr(our_scipy, name)] = table.get(getattr(special, name))
+            setattr(special, name, getattr(our_scipy, name))
 
 
 def main(project):
     serve_every_size()
+    patch(project)
     planned, plain_job = [], Kernel.job
     Kernel.job = lambda kernel, *args, **arguments: (
         planned.append(kernel),
@@ -80,7 +91,7 @@ def main(project):
         "-k",
         names,
     ]
-    status = pytest.main([*map(str, options), *(str(folder / file) for file in files)], [_Swap()])
+    status = pytest.main([*map(str, options), *(str(folder / file) for file in files)], [_SwapAddAt()])
     if planned:
         print(f"{len(planned)} plans reached the kernels")
     return status

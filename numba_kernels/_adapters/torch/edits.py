@@ -31,7 +31,8 @@ def save_watched(context: Any, inputs: Sequence[Tensor | None], losses: Tensor |
     context.storages = _storages(inputs)
     # The compiler, whose stand-ins are subclasses, may compute the inputs again and round them otherwise.
     # It has PyTorch's own losses read them again too.
-    context.save_for_backward(*inputs, losses.detach().clone() if type(losses) is Tensor else None)
+    copy = None if losses is None or type(losses) is not Tensor else losses.detach().clone()
+    context.save_for_backward(*inputs, copy)
 
 
 def load_watched(context: Any) -> tuple[Sequence[Any], Tensor | None]:
