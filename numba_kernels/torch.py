@@ -49,7 +49,7 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """Compute ``torch.nn.functional.cross_entropy``, with its signature, layouts, means, dtypes and errors.
+    """Compute ``torch.nn.functional.cross_entropy``, with its signature, layouts, means and dtypes.
 
     The forward pass reads the logits and allocates nothing of their size. The backward pass reads them
     again and writes the gradient. PyTorch's own operations compute higher derivatives.
@@ -124,7 +124,8 @@ def rnnt_joiner_loss(
 ) -> Tensor:
     """Compute `numba_kernels.rnnt_joiner_loss` of CPU tensors, with first derivatives for the first four.
 
-    `weight` and `bias` are those of a ``torch.nn.Linear``. Unlike in `rnnt_loss`, `blank` defaults to 0.
+    `weight` and `bias` are those of a ``torch.nn.Linear``. Unlike in `rnnt_loss`, `blank` defaults to 0,
+    so a torchaudio model needs ``activation="relu", blank=-1``.
     The backward pass keeps a copy of the inputs and 16 bytes a cell. The products run on NumPy's BLAS.
     """
     check_cpu_tensors(encoder=encoder, predictor=predictor, weight=weight)

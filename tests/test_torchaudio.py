@@ -25,6 +25,22 @@ def test_it_replaces_torchaudio():
     torch.testing.assert_close(*[(loss, *torch.autograd.grad(loss, logits)) for loss in losses])
 
 
+def test_the_joiner_with_the_arguments_that_the_docs_give_for_torchaudio():
+    torch.manual_seed(0)
+    joiner = torchaudio.models.rnnt._Joiner(6, 5)
+    encoded, predicted, (targets, frames, counts) = torch.randn(2, 4, 6), torch.randn(2, 3, 6), batch()[1:]
+    layer = joiner.linear.weight, joiner.linear.bias
+    losses = [
+        adapter.rnnt_joiner_loss(
+            encoded, predicted, *layer, targets, frames, counts, activation="relu", blank=-1
+        ),
+        torchaudio.functional.rnnt_loss(
+            joiner(encoded, frames, predicted, counts)[0], targets, frames, counts
+        ),
+    ]
+    torch.testing.assert_close(*[(loss, *torch.autograd.grad(loss, layer)) for loss in losses])
+
+
 @pytest.mark.parametrize("options", [{}, {"blank": 0, "clamp": 0.05}, {"fused_log_softmax": False}], ids=str)
 def test_a_ragged_batch_with_uneven_weights(options, rng):
     logits = torch.tensor(rng.standard_normal((3, 12, 6, 200), "f4")).log_softmax(-1).requires_grad_()
