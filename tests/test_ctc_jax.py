@@ -32,6 +32,14 @@ def test_both_modes_under_jit(dtype, from_logits, rng):
     assert_close(jax.jvp(loss, (x,), (x,))[1], terms.sum(), "softmax", np.abs(terms).sum())
 
 
+def test_samples_without_frames():
+    losses, pull_back = jax.vjp(
+        lambda x: adapter.ctc_loss(x, [[1], [1]], [0, 0], [0, 1], reduction="none"), np.ones((2, 2, 3), "f4")
+    )
+    assert losses.tolist() == [0, np.inf]
+    assert not pull_back(np.ones(2, "f4"))[0].any()
+
+
 def test_shapes_are_checked_when_tracing():
     with pytest.raises(ValueError, match=r"\(B, T, D\)"):
         jax.eval_shape(lambda x: adapter.ctc_loss(x, [[1]], [2], [1]), np.zeros((1, 2, 2, 2), "f4"))

@@ -66,6 +66,11 @@ def test_zero_infinity_and_samples_without_frames(rng):
     assert not grad[:, 1:].any()
 
 
+def test_no_frames_at_all():
+    losses = adapter.ctc_loss(torch.zeros(0, 2, 3), torch.tensor([1]), [0, 0], [0, 1], reduction="none")
+    assert losses.tolist() == [0, np.inf]
+
+
 def test_signatures_and_the_module(rng):
     assert defaults(adapter.ctc_loss) == defaults(torch.nn.functional.ctc_loss)
     x, targets, *lengths = tensors(rng)

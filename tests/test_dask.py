@@ -116,6 +116,15 @@ def test_empty_chunks_count_for_nothing(name, arguments, rng):
             assert_close(value, eager, "softmax")
 
 
+@pytest.mark.parametrize("frames", [0, 2])
+def test_ctc_samples_without_frames(frames):
+    logits = da.ones((2, frames, 3), chunks=1)
+    losses, grad = dask.compute(
+        *adapter.ctc_loss_and_grad(logits, [[1], [1]], [0, 0], [0, 1], reduction="none")
+    )
+    assert (losses.tolist(), grad.shape, grad.any()) == ([0, np.inf], logits.shape, False)
+
+
 def test_a_filter_that_leaves_one_row():
     logits, labels = da.from_array(ramp(6, 3), chunks=(2, 3)), da.from_array(np.arange(6), chunks=2)
     kept = [array[labels == 1].compute_chunk_sizes() for array in (logits, labels)]

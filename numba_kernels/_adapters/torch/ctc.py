@@ -43,31 +43,22 @@ def _padded(targets: Array, counts: Array) -> Array:
 
 
 def _arguments(log_probs: Array, targets: Array, frames: Array, counts: Array, blank: int) -> tuple[Any, ...]:
-    """Those of `CTC`. PyTorch allows a sample with no frames, which gets one here and is mended after."""
+    """Those of `CTC`."""
     counts = as_integer_array(counts, "target_lengths")
-    frames = as_integer_array(frames, "input_lengths")
-    return log_probs, _padded(targets, counts), frames + (frames == 0), counts, blank, False
-
-
-def _mended(losses: Array, frames: Array, counts: Array) -> Array:
-    losses[frames == 0] = np.where(counts[frames == 0] == 0, 0.0, np.inf)
-    return losses
+    return log_probs, _padded(targets, counts), frames, counts, blank, False
 
 
 def _losses(*arguments: Any) -> Array:
-    return _mended(CTC.losses(*_arguments(*arguments)), *arguments[2:4])
+    return CTC.losses(*_arguments(*arguments))
 
 
-def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> None:
-    CTC.gradients(out, upstream, *_arguments(*arguments))
-    out[0][arguments[2] == 0] = 0
+def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> Array | None:
+    return CTC.gradients(out, upstream, *_arguments(*arguments))
 
 
 def _losses_and_gradient(out: Array, *arguments: Any) -> Array:
     assert CTC.losses_and_gradient
-    losses = CTC.losses_and_gradient(out, *_arguments(*arguments))
-    out[arguments[2] == 0] = 0
-    return _mended(losses, *arguments[2:4])
+    return CTC.losses_and_gradient(out, *_arguments(*arguments))
 
 
 _sample_losses = TorchLoss(
