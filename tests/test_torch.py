@@ -10,7 +10,7 @@ from .support.peers import import_peer
 
 torch = import_peer("torch")
 adapter = import_peer("numba_kernels.torch")
-tensors = import_peer("numba_kernels._adapters.torch_tensors")
+tensors = import_peer("numba_kernels._adapters.torch.tensors")
 
 
 def batch(dtype=torch.float32):
@@ -94,7 +94,7 @@ def test_no_gradient_is_computed_unless_needed(kernels_run):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_tensors_are_not_copied(dtype):
     logits = batch(dtype)[0]
-    assert tensors.as_tensor(tensors.as_array(logits)).data_ptr() == logits.data_ptr()
+    assert tensors.as_array(logits).ctypes.data == logits.data_ptr()
 
 
 def test_errors():
@@ -118,6 +118,12 @@ def test_the_operators_keep_their_schemas():
     assert str(torch.ops.numba_kernels.rnnt_grad.default._schema) == (
         "numba_kernels::rnnt_grad(Tensor saved_grad, Tensor loss_grad) -> Tensor"
     )
+
+
+def test_a_saved_program_may_call_the_backward_operator_without_the_losses():
+    logits, *rest = batch()
+    grad = torch.ops.numba_kernels.rnnt_loss_backward(torch.ones(2), logits, *rest, -1, -1.0, True, 0.0)
+    assert torch.equal(grad, *torch.autograd.grad(adapter.rnnt_loss(logits, *rest, reduction="sum"), logits))
 
 
 def test_the_saved_gradient_claims_no_derivative():

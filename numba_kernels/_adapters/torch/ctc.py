@@ -1,4 +1,4 @@
-"""PyTorch's and torchaudio's rules for CTC. Saved programs name the operators, so their schemas must stay.
+"""PyTorch's and torchaudio's rules for CTC.
 
 Whatever depends on the lengths' values happens inside an operator, where tracing does not look.
 """
@@ -11,16 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.arguments import as_integer_array, check_reduction
-from .._core.dtypes import Array
-from .._ops.ctc.api import ctc_align
-from .ctc import CTC
-from .loss import Loss, reduced
-from .torch_loss import TorchLoss
-from .torch_operator import Derivatives, define_operator
-from .torch_tensors import as_array, as_tensor, check_cpu_tensors
+import numba_kernels as nk
+
+from ..._core.arguments import as_integer_array, check_reduction
+from ..._core.dtypes import Array
+from ..ctc import CTC
+from ..loss import Loss, reduced
+from .loss import TorchLoss
+from .operator import PLAIN_TYPES, Derivatives, define_operator
+from .tensors import as_array, check_cpu_tensors, copied
+from .wording import Wording
 
 _PARAMETERS = "Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, SymInt blank"
+_NAMES = ("log_probs", "targets", "input_lengths", "target_lengths")
 
 
 def _padded(targets: Array, counts: Array) -> Array:
@@ -40,38 +43,40 @@ def _padded(targets: Array, counts: Array) -> Array:
 
 
 def _arguments(log_probs: Array, targets: Array, frames: Array, counts: Array, blank: int) -> tuple[Any, ...]:
-    """Those of `CTC`. PyTorch allows a sample with no frames, which gets one here and is mended after."""
+    """Those of `CTC`."""
     counts = as_integer_array(counts, "target_lengths")
-    frames = as_integer_array(frames, "input_lengths")
-    return log_probs, _padded(targets, counts), frames + (frames == 0), counts, blank, False
-
-
-def _mended(losses: Array, frames: Array, counts: Array) -> Array:
-    losses[frames == 0] = np.where(counts[frames == 0] == 0, 0.0, np.inf)
-    return losses
+    return log_probs, _padded(targets, counts), frames, counts, blank, False
 
 
 def _losses(*arguments: Any) -> Array:
-    return _mended(CTC.losses(*_arguments(*arguments)), *arguments[2:4])
+    return CTC.losses(*_arguments(*arguments))
 
 
-def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> None:
-    CTC.gradients(out, upstream, *_arguments(*arguments))
-    out[0][arguments[2] == 0] = 0
+def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> Array | None:
+    return CTC.gradients(out, upstream, *_arguments(*arguments))
 
 
 def _losses_and_gradient(out: Array, *arguments: Any) -> Array:
     assert CTC.losses_and_gradient
-    losses = CTC.losses_and_gradient(out, *_arguments(*arguments))
-    out[arguments[2] == 0] = 0
-    return _mended(losses, *arguments[2:4])
+    return CTC.losses_and_gradient(out, *_arguments(*arguments))
 
 
-_sample_losses = TorchLoss(Loss(CTC.name, _losses, _gradients, _losses_and_gradient), _PARAMETERS)
+_sample_losses = TorchLoss(
+    Loss(CTC.name, _losses, _gradients, _losses_and_gradient),
+    _PARAMETERS,
+    reword=Wording(_NAMES, ("T", "N", "C"), batch_axis=1),
+)
+
+
+def is_pytorchs(log_probs: Any, *rest: Any) -> bool:
+    """Whether the call is on another device, or on a subclass that may have its own idea of the loss."""
+    tensors = [value for value in (log_probs, *rest) if isinstance(value, Tensor)]
+    is_elsewhere = isinstance(log_probs, Tensor) and not log_probs.is_cpu
+    return is_elsewhere or any(type(tensor) not in PLAIN_TYPES for tensor in tensors)
 
 
 def _as_lengths(lengths: Any) -> Tensor:
-    return (lengths.cpu() if isinstance(lengths, Tensor) else torch.tensor(lengths)).reshape(-1)
+    return (lengths.cpu() if isinstance(lengths, Tensor) else torch.tensor(lengths, device="cpu")).reshape(-1)
 
 
 def loss(
@@ -92,18 +97,23 @@ def loss(
     return reduced(losses if log_probs.ndim == 3 else losses.squeeze(0), reduction)
 
 
+def _empty_paths(log_probs: Tensor) -> Tensor:
+    return log_probs.new_empty(log_probs.shape[:2], dtype=torch.int64)
+
+
 def _best_paths(
     log_probs: Tensor, targets: Tensor, frames: Tensor, counts: Tensor, blank: int
 ) -> tuple[Tensor]:
-    path, _, _, log_prob = ctc_align(
+    path, _, _, log_prob = nk.ctc_align(
         *map(as_array, (log_probs, targets, frames, counts)), blank=blank, from_logits=False
     )
-    if (failed := path[:, :1] < 0).any():
+    # A sample of no frames is all padding too, but has a path if it has no targets.
+    if (failed := (path[:, :1] < 0).all(1) & ~np.isfinite(log_prob)).any():
         sample = int(failed.argmax())
         why = "too few frames for its targets and their repeats, or a probability of 0 on every path"
         why = "NaN or +inf in log_probs" if np.isnan(log_prob[sample]) else why
         raise RuntimeError(f"sample {sample} has no alignment: it has {why}")
-    return (as_tensor(path),)
+    return (copied(path, _empty_paths(log_probs)),)
 
 
 _paths = define_operator(
@@ -111,8 +121,9 @@ _paths = define_operator(
     _PARAMETERS,
     1,
     compute=_best_paths,
-    describe=lambda log_probs, *rest: (log_probs.new_empty(log_probs.shape[:2], dtype=torch.int64),),
+    describe=lambda log_probs, *rest: (_empty_paths(log_probs),),
     derivatives=Derivatives("forced_align"),
+    reword=Wording(_NAMES, ("B", "T", "C")),
 )
 
 
@@ -123,8 +134,8 @@ def align(
     if (log_probs.ndim, targets.ndim) != (3, 2):
         shapes = f"{tuple(log_probs.shape)} and {tuple(targets.shape)}"
         raise ValueError(f"log_probs and targets must have shapes (B, T, C) and (B, L), got {shapes}")
-    frames = torch.full(log_probs.shape[:1], log_probs.shape[1]) if frames is None else frames
-    counts = torch.full(targets.shape[:1], targets.shape[1]) if counts is None else counts
+    frames = torch.full(log_probs.shape[:1], log_probs.shape[1], device="cpu") if frames is None else frames
+    counts = torch.full(targets.shape[:1], targets.shape[1], device="cpu") if counts is None else counts
     check_cpu_tensors(input_lengths=frames, target_lengths=counts)
     (path,) = _paths(log_probs.detach(), targets, frames, counts, blank)
     classes = path.where(path >= 0, blank % log_probs.shape[2])
