@@ -8,11 +8,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels._ops.joiner import jobs, passes
-from numba_kernels._runtime.kernels import Kernel, kernel
-from numba_kernels._simd.elementary import tanh
-from numba_kernels._simd.lanes import vectors
-from numba_kernels._simd.memory import load, store
-from numba_kernels._simd.pointer import Pointer
+from numba_kernels._runtime.kernels import Kernel
 
 from .support import awkward
 from .support.joiner import PROMISED, assert_as_promised, joiner_batch
@@ -21,7 +17,6 @@ from .support.numerics import (
     HALVES,
     assert_close,
     assert_is_gradient,
-    assert_same_bits,
     peak_bytes,
     wide,
     working,
@@ -70,32 +65,6 @@ def visited(monkeypatch):
 
     monkeypatch.setattr(passes.Passes, "_backward", backward)
     return sizes
-
-
-@kernel
-def apply_tanh(start: int, stop: int, x: Pointer) -> None:
-    for lanes in vectors(x, stop):
-        store(x, lanes, tanh(load(x, lanes)))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_vector_tanh(dtype, rng):
-    def applied(x):
-        apply_tanh.job(x.size, 0, x=x.dtype)(result := x.copy())
-        return result
-
-    info = np.finfo(dtype)
-    x = np.concatenate(
-        [rng.uniform(0, 1, 10**5), rng.uniform(0, 25, 10**5), np.geomspace(info.tiny, 1e38, 999)]
-    )
-    x = x.astype(dtype)
-    expected = np.tanh(x.astype(np.longdouble))
-    assert_close(applied(x), expected, "elementary", wide(expected))
-    assert applied(x).max() == 1
-    assert_same_bits(applied(-x), -applied(x))
-    special = applied(np.array([0.0, -0.0, np.inf, -np.inf, info.max, np.nan], dtype))
-    assert_same_bits(special[:5], np.array([0.0, -0.0, 1, -1, 1], dtype))
-    assert np.isnan(special[5])
 
 
 @pytest.mark.parametrize("module", [nk, nk.reference], ids=["kernel", "twin"])

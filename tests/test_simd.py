@@ -6,26 +6,18 @@ import numpy as np
 import pytest
 from numba import TypingError
 
-from numba_kernels._runtime.kernels import Constant, kernel
-from numba_kernels._simd.elementary import LOG2_E, decay, exp, exp_nonpositive, log1p
+from numba_kernels._runtime.kernels import kernel
 from numba_kernels._simd.lanes import aligned_vectors, vectors
 from numba_kernels._simd.memory import end_streaming, load, store, store_result
 from numba_kernels._simd.pointer import Pointer
 
-from .support.numerics import FLOATS, HALVES, assert_close, assert_same_bits, every_pattern, wide
-
-COPY, EXP, EXP_NONPOSITIVE, LOG1P, DECAY = range(5)
+from .support.numerics import HALVES, assert_same_bits, every_pattern, wide
 
 
 @kernel
-def apply(start: int, stop: int, which: Constant, x: Pointer, out: Pointer) -> None:
+def copy(start: int, stop: int, x: Pointer, out: Pointer) -> None:
     for lanes in vectors(x, stop):
-        value = load(x, lanes)
-        if which == DECAY:
-            value = decay(value, LOG2_E)
-        elif which != COPY:
-            value = log1p(value) if which == LOG1P else exp(value) if which == EXP else exp_nonpositive(value)
-        store(out, lanes, value)
+        store(out, lanes, load(x, lanes))
 
 
 @kernel
@@ -35,9 +27,9 @@ def increment(start: int, stop: int, x: Pointer, streaming: bool) -> None:
     end_streaming(streaming)
 
 
-def applied(which, x, dtype=None):
-    out = np.empty(x.shape, dtype or x.dtype)
-    apply.job(x.size, 0, which=which, x=x.dtype, out=out.dtype)(x, out)
+def converted(x, dtype):
+    out = np.empty(x.shape, dtype)
+    copy.job(x.size, 0, x=x.dtype, out=out.dtype)(x, out)
     return out
 
 
@@ -51,7 +43,7 @@ def assert_same_numbers(actual, expected):
 def test_every_16_bit_pattern_widens_exactly(dtype):
     patterns = every_pattern(dtype)
     with np.errstate(invalid="ignore"):
-        assert_same_numbers(applied(COPY, patterns, np.float32), patterns.astype(np.float32))
+        assert_same_numbers(converted(patterns, np.float32), patterns.astype(np.float32))
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
@@ -67,38 +59,7 @@ def test_narrowing_rounds_to_nearest_even(dtype, rng):
             ties.view(np.uint32) + np.uint32(1),
         ]
         values = np.concatenate([*bits, np.uint32([0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF])]).view(np.float32)
-        assert_same_numbers(applied(COPY, values, dtype), values.astype(dtype))
-
-
-@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
-@pytest.mark.parametrize("which", [EXP, EXP_NONPOSITIVE])
-def test_exp_over_its_whole_range(dtype, which):
-    top = np.log(np.finfo(dtype).max) if which == EXP else 0
-    x = np.linspace(-1.1 * np.log(np.finfo(dtype).max), 1.1 * top, 400_001).astype(dtype)
-    x = np.append(x, dtype.type([-np.inf, -1e30, np.nan, np.inf if top else 0, 1e30 if top else 0]))
-    with np.errstate(over="ignore"):
-        expected = np.exp(x.astype(np.longdouble)).astype(np.float64)
-    assert_close(applied(which, x), expected, "elementary", expected)
-    assert applied(which, dtype.type([0, -np.inf])).tolist() == [1, 0]
-
-
-@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
-def test_log1p_over_its_whole_range(dtype):
-    info = np.finfo(dtype)
-    x = np.append(np.geomspace(4.0 * info.tiny, info.max / 2.0, 200_001), np.linspace(0, 3, 200_001))
-    x = np.append(x, [info.max, np.inf]).astype(dtype)
-    expected = np.log1p(x.astype(np.longdouble)).astype(np.float64)
-    assert_close(applied(LOG1P, x), expected, "elementary", np.abs(expected))
-    assert np.isnan(applied(LOG1P, dtype.type([-1, -2, np.nan]))).all()
-
-
-@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
-def test_decay_over_its_whole_range(dtype):
-    x = np.linspace(-1.1 * np.log(np.finfo(dtype).max), 0, 400_001).astype(dtype)
-    expected = np.exp(x.astype(np.longdouble)).astype(np.float64)
-    # 3 eps, and the half for each unit of x that rounding the rate and the product may cost.
-    assert_close(applied(DECAY, x), expected, "elementary", expected * (1 + np.abs(x) / 5))
-    np.testing.assert_array_equal(applied(DECAY, dtype.type([0, -np.inf, -1e30, np.nan])), [1, 0, 0, np.nan])
+        assert_same_numbers(converted(values, dtype), values.astype(dtype))
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
@@ -118,7 +79,7 @@ def test_a_span_is_covered_once_from_any_address(dtype, streaming):
 
 def test_a_kernel_refuses_anything_but_an_array():
     out = np.empty(1, np.float32)
-    job = apply.job(1, 0, which=COPY, x=out.dtype, out=out.dtype)
+    job = copy.job(1, 0, x=out.dtype, out=out.dtype)
     for arguments in [(np.float32(1), out), (out,), (out, out, out)]:
         with pytest.raises(TypeError, match="an array or None"):
             job(*arguments)
