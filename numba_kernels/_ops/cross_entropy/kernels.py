@@ -17,7 +17,7 @@ from ..._core.reduction.exponentials import Exponentials
 from ..._core.reduction.formula import Factors, Group, Spans, Statistics
 from ..._core.reduction.panels import PANEL_WIDTH
 from ..._runtime.kernels import kernel
-from ..._simd.elementary import LOG2_E, decay, log1p
+from ..._simd.elementary import LOG2_E, decay, log1p_nonnegative
 from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load, load_padded, load_whole, store_whole
 from ..._simd.pointer import Pointer, stack_buffer
@@ -122,7 +122,7 @@ class CrossEntropy(NamedTuple):
             hard, mass = weight * (1.0 - smoothing), spread(peak, 0.0 if self.is_weighted else smoothing)
             if self.sum_count > _MASS:
                 mass += load_whole(statistics.sums(_MASS), lanes)
-            loss = (hard + mass) * log1p(rest) + select(
+            loss = (hard + mass) * log1p_nonnegative(rest) + select(
                 hard == 0.0, 0.0, (0.5 * peak - 0.5 * logit) * (hard + hard)
             )
             if self.sum_count > _COST:

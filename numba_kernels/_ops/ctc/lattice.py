@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ..._compiler.functions import inline, traced
 from ..._runtime.kernels import kernel
-from ..._simd.elementary import exp_nonpositive, log1p
+from ..._simd.elementary import exp_nonpositive, log1p_nonnegative
 from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load_whole, splat, store_whole
 from ..._simd.pointer import Pointer, one_register, vector_width
@@ -162,7 +162,7 @@ def _backward(sample: Sample, rows: Rows, space: Pointer, pitch: int, shares: Po
 def _add_logs(a: Vector, b: Vector) -> Vector:
     larger = maximum(a, b)
     # Equal infinities are a tie, although their difference is NaN.
-    return larger + log1p(exp_nonpositive(select(a == b, 0.0, minimum(a, b) - larger)))
+    return larger + log1p_nonnegative(exp_nonpositive(select(a == b, 0.0, minimum(a, b) - larger)))
 
 
 @inline

@@ -12,7 +12,7 @@ from ..._compiler.functions import inline
 from ..._core.operand import Operand
 from ..._core.reduction.formula import Factors, Group, Spans, Statistics
 from ..._runtime.kernels import Constant
-from ..._simd.elementary import decay, exp, log1p, positive_factor
+from ..._simd.elementary import decay, exp, log1p_nonnegative, positive_factor
 from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load, load_padded, load_whole, store_whole
 from ..._simd.pointer import Pointer, one_register, vector_width
@@ -101,7 +101,9 @@ class Softmax(NamedTuple):
                 store_whole(
                     totals,
                     lanes,
-                    select(total < 0.0, math.inf if self.logsumexps else math.nan, 0.0 - log1p(total)),
+                    select(
+                        total < 0.0, math.inf if self.logsumexps else math.nan, 0.0 - log1p_nonnegative(total)
+                    ),
                 )
             else:
                 store_whole(totals, lanes, total * -positive_factor(total, self.scale))

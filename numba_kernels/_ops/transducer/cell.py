@@ -8,7 +8,7 @@ from ..._compiler.functions import inline
 from ..._core.reduction.exponentials import Exponentials
 from ..._core.reduction.formula import Spans
 from ..._core.reduction.rows import row_peak, row_sum
-from ..._simd.elementary import LOG2_E, decay, log1p
+from ..._simd.elementary import LOG2_E, decay, log1p_nonnegative
 from ..._simd.lanes import aligned_vectors, is_element, vectors
 from ..._simd.memory import load, store, store_result
 from ..._simd.pointer import Pointer, pointer_like, prefetch_vector
@@ -30,7 +30,7 @@ def find_statistics(peaks: Pointer, rests: Pointer, x: Pointer, count: int, n: i
 def find_log_totals(logs: Pointer, rests: Pointer, count: int) -> None:
     for lanes in vectors(logs, count):
         rest = to_64_bits(load(rests, lanes))
-        store(logs, lanes, select(rest < 0.0, 0.0, log1p(rest)))  # a cell of -inf stays so
+        store(logs, lanes, select(rest < 0.0, 0.0, log1p_nonnegative(rest)))  # a cell of -inf stays so
 
 
 @inline

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ..._compiler.functions import inline
 from ..._runtime.kernels import kernel
-from ..._simd.elementary import exp_nonpositive, log1p
+from ..._simd.elementary import exp_nonpositive, log1p_nonnegative
 from ..._simd.lanes import vectors
 from ..._simd.memory import load, store
 from ..._simd.pointer import Pointer, one_register
@@ -104,7 +104,7 @@ def _forward(blank: Pointer, label: Pointer, frames: int, labels: int) -> float:
             # Equal infinities are a tie, although their difference is NaN.
             gap = select(stay == move, 0.0, minimum(move, stay) - larger)
             ratio = exp_nonpositive(gap)
-            store(following + low, lanes, larger + log1p(ratio))
+            store(following + low, lanes, larger + log1p_nonnegative(ratio))
             major = 1.0 / (1.0 + ratio)
             store(blank + at, lanes, select(stay > move, major, major * ratio))
             store(label + (at - 1), lanes, select(stay > move, major * ratio, major))
