@@ -6,7 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from numba_kernels._runtime.kernels import Constant, kernel
+from numba_kernels._core.jobs import job
+from numba_kernels._runtime.kernels import kernel
+from numba_kernels._runtime.signatures import Constant
 from numba_kernels._simd.lanes import aligned_vectors
 from numba_kernels._simd.memory import end_streaming, load, splat, store_result
 from numba_kernels._simd.pointer import Pointer
@@ -16,9 +18,17 @@ CHUNK = 4096
 
 @kernel
 def stream(
-    start: int, stop: int, reads: Constant, out: Pointer, a: Pointer, b: Pointer, c: Pointer,
-    size: int, shift: int, streaming: bool,
-) -> None:  # fmt: skip
+    start: int,
+    stop: int,
+    reads: Constant,
+    out: Pointer,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    size: int,
+    shift: int,
+    streaming: bool,
+) -> None:
     """Write `out` from `reads` inputs as long as it, or with 0 from one that is `2**shift` times shorter."""
     first, count = start * CHUNK, min(stop * CHUNK, size) - start * CHUNK
     for lanes in aligned_vectors(out + first, count):
@@ -37,8 +47,10 @@ def loop(out, arguments, bypass):
     full = [array for array in arrays if array.shape == out.shape]
     out, *inputs = (array.reshape(-1).view(np.int32) for array in (out, *(full or arrays)))
     shift = (-(-out.size // inputs[0].size) - 1).bit_length()
-    job = stream.job(
-        -(-out.size // CHUNK), out.nbytes * (1 + len(inputs)), reads=len(full),
-        out=out.dtype, a=out.dtype, b=out.dtype, c=out.dtype, size=out.size, shift=shift, streaming=bypass,
-    )  # fmt: skip
-    return partial(job, out, *(inputs * 3)[:3])
+    arguments = dict(zip("abc", inputs * 3, strict=False), size=out.size, shift=shift, streaming=bypass)
+    tasks, work, run = (
+        -(-out.size // CHUNK),
+        out.nbytes * (1 + len(inputs)),
+        job(stream, out.dtype, reads=len(full)),
+    )
+    return partial(run, tasks=tasks, work=work, reads=len(full), out=out, **arguments)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _np
 
+from ._fuse.function import fuse
 from ._ops.copysign.api import copysign, copysign_grad
 from ._ops.copysign.ufunc import build_ufunc as _build_ufunc
 from ._ops.cross_entropy.api import cross_entropy, cross_entropy_and_grad
@@ -33,6 +34,7 @@ __all__ = [
     "ctc_align",
     "ctc_loss",
     "ctc_loss_and_grad",
+    "fuse",
     "get_num_threads",
     "index_select",
     "index_select_grad",

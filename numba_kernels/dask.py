@@ -20,12 +20,11 @@ from ._core.dtypes import INT64, Array, converted
 from ._extras import needs_extra
 from ._ops.copysign import plan as _copysign
 from ._ops.ctc import plan as _ctc
-from ._ops.index_select import plan as _index_select
-from ._ops.index_select.indices import check_indices
-from ._ops.index_select.selection import selected_shape
+from ._ops.index_select import describe as _index_select
+from ._ops.index_select.describe import check_indices, selected_shape
 from ._ops.softmax import plan as _softmax
 from ._ops.transducer import plan as _transducer
-from ._ops.transducer.scaling import describe_scaling
+from ._ops.transducer.scaling_plan import describe_scaling
 
 with needs_extra("dask"):
     import dask.array as da

@@ -1,4 +1,5 @@
 import os
+import sys
 from contextlib import ExitStack
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import numba_kernels as nk
 from numba_kernels._runtime import settings as thresholds
 
+from .support.guards import guarded_allocations, guarded_jobs
 from .support.ops import SERIAL, THREADED
 
 # A first example may compile, so there is no deadline.
@@ -49,6 +51,12 @@ class Reported:
         hidden = ("plan_", "count_", "move_window", "lay_out", "add_losses")
         return (name for name in thresholds.reported if not name.startswith(hidden))
 
+    def count(self, name):
+        return list(self).count(name)
+
+    def clear(self):
+        thresholds.reported.clear()
+
     def __getitem__(self, place):
         return list(self)[place]
 
@@ -59,3 +67,12 @@ def kernels_run(change_settings):
     thresholds.reported.clear()
     change_settings(reports=True)
     return Reported()
+
+
+@pytest.fixture(params=[True, False], ids=["at_end", "at_start"])
+def guard_pages(request):
+    """Every result, scratch array and argument of a job lies against a protected page. Gives which side."""
+    if sys.platform != "linux":
+        pytest.skip("protects pages")
+    with guarded_allocations(request.param), guarded_jobs(request.param):
+        yield request.param

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._core.operand import WINDOW
+from numba_kernels._core.windows import WINDOW
 from numba_kernels._ops.ctc import plan
 
 from .support import awkward
@@ -20,7 +20,6 @@ from .support.numerics import (
     wide,
     working,
 )
-from .support.ops import forget_plans
 
 every_float = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 both_precisions = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -146,15 +145,10 @@ def test_only_a_confident_sample_is_summed_again(monkeypatch, rng):
     confident, usual = alone(40 * np.eye(4)[[1, 0, 2]], [1, 2]), batch(rng)
     losses = [nk.ctc_loss(*arguments) for arguments in (confident, usual)]
     monkeypatch.setitem(plan._CONFIDENT, 8, 0.0)
-    forget_plans()
     assert abs(nk.ctc_loss(*confident) / losses[0] - 1) > 0.1
     assert_same_bits(nk.ctc_loss(*usual), losses[1])
     monkeypatch.setitem(plan._CONFIDENT, 8, np.inf)
-    forget_plans()
-    try:
-        check_with_twin(*usual)
-    finally:
-        forget_plans()
+    check_with_twin(*usual)
 
 
 @both_precisions

@@ -2,7 +2,6 @@
 
 import itertools
 import signal
-import sys
 
 import numpy as np
 import pytest
@@ -10,9 +9,7 @@ import pytest
 import numba_kernels as nk
 from numba_kernels._ops.ctc import alignment
 from numba_kernels._ops.ctc.viterbi import BLOCK, STRIP
-from numba_kernels._runtime.kernels import Kernel
 
-from .support.awkward import protected_view
 from .support.numerics import assert_close, assert_same_bits, peak_bytes, working
 from .support.processes import run_code
 from .test_ctc import alone, batch, either_input, every_float, tiny_cases
@@ -130,34 +127,7 @@ def test_ten_minutes_take_little_memory(rng):
     assert peak_bytes(lambda: nk.ctc_align(*arguments)) < 16 << 20
 
 
-def with_guard_pages(test):
-    test = pytest.mark.skipif(sys.platform != "linux", reason="protects pages")(test)
-    # That fixture forgets the plans before and after.
-    return pytest.mark.usefixtures("kernels_run")(pytest.mark.parametrize("at_end", [True, False])(test))
-
-
-def guard_every_job(at_end, monkeypatch):
-    plain_job = Kernel.job
-
-    def guarded_job(kernel, *args, **arguments):
-        job = plain_job(kernel, *args, **arguments)
-
-        def run(*values):
-            copies = [protected_view(v, at_end) if isinstance(v, np.ndarray) else v for v in values]
-            result = job(*copies)
-            for value, copy in zip(values, copies, strict=True):
-                if value is not copy:
-                    value[...] = copy
-            return result
-
-        return run
-
-    monkeypatch.setattr(Kernel, "job", guarded_job)
-
-
-@with_guard_pages
-def test_no_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
-    guard_every_job(at_end, monkeypatch)
+def test_no_kernel_leaves_its_arrays(guard_pages, rng):
     for frames, count in [(7, 7), (8, 15), (130, 71), (200, 79), (700, STRIP + 7)]:
         arguments = batch(rng, frames, 40, count)
         check_with_twin(*arguments)

@@ -1,7 +1,5 @@
 from functools import partial
 
-from functools import partial
-
 import numpy as np
 import pytest
 
@@ -274,7 +272,9 @@ def test_a_scatter_is_cut_where_the_picks_lie(picks, ranges, rng):
     n, bounds = 10**6, np.full(ranges + 1, -1)
     index = (n * rng.random(picks) ** 3).astype(np.int64)
     selection = Selection(n, picks, 1, 1, 1, 1)
-    cut = partial(job(balance, index.dtype, index.dtype), tasks=1, work=0, bounds=bounds, index=index - n, ranges=ranges)
+    cut = partial(
+        job(balance, index.dtype, index.dtype), tasks=1, work=0, bounds=bounds, index=index - n, ranges=ranges
+    )
     cut(clear=False, selection=selection)
     assert (bounds[0], bounds[-1]) == (0, n)
     assert np.histogram(index, bounds)[0].max() <= 1.3 * picks / ranges + 1

@@ -8,12 +8,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._ops.joiner import jobs, passes
-from numba_kernels._runtime.kernels import Kernel, kernel
-from numba_kernels._simd.elementary import tanh
-from numba_kernels._simd.lanes import vectors
-from numba_kernels._simd.memory import load, store
-from numba_kernels._simd.pointer import Pointer
+from numba_kernels._ops.joiner import passes
 
 from .support import awkward
 from .support.joiner import PROMISED, assert_as_promised, joiner_batch
@@ -22,12 +17,10 @@ from .support.numerics import (
     HALVES,
     assert_close,
     assert_is_gradient,
-    assert_same_bits,
     peak_bytes,
     wide,
     working,
 )
-from .support.ops import forget_plans
 from .support.processes import ROOT, run_code
 
 ACTIVATIONS = ["tanh", "relu", None]
@@ -48,15 +41,13 @@ def check(batch, **options):
 
 @pytest.fixture
 def resize(monkeypatch):
-    """Call this with new values for the constants in `jobs`."""
+    """Call this with new values for the constants in `passes`."""
 
     def change(**constants):
         for name, value in constants.items():
-            monkeypatch.setattr(jobs, name, value)
-        forget_plans()
+            monkeypatch.setattr(passes, name, value)
 
-    yield change
-    forget_plans()
+    return change
 
 
 @pytest.fixture
@@ -71,32 +62,6 @@ def visited(monkeypatch):
 
     monkeypatch.setattr(passes.Passes, "_backward", backward)
     return sizes
-
-
-@kernel
-def apply_tanh(start: int, stop: int, x: Pointer) -> None:
-    for lanes in vectors(x, stop):
-        store(x, lanes, tanh(load(x, lanes)))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_vector_tanh(dtype, rng):
-    def applied(x):
-        apply_tanh.job(x.size, 0, x=x.dtype)(result := x.copy())
-        return result
-
-    info = np.finfo(dtype)
-    x = np.concatenate(
-        [rng.uniform(0, 1, 10**5), rng.uniform(0, 25, 10**5), np.geomspace(info.tiny, 1e38, 999)]
-    )
-    x = x.astype(dtype)
-    expected = np.tanh(x.astype(np.longdouble))
-    assert_close(applied(x), expected, "elementary", wide(expected))
-    assert applied(x).max() == 1
-    assert_same_bits(applied(-x), -applied(x))
-    special = applied(np.array([0.0, -0.0, np.inf, -np.inf, info.max, np.nan], dtype))
-    assert_same_bits(special[:5], np.array([0.0, -0.0, 1, -1, 1], dtype))
-    assert np.isnan(special[5])
 
 
 @pytest.mark.parametrize("module", [nk, nk.reference], ids=["kernel", "twin"])
@@ -317,21 +282,7 @@ def test_the_same_bits_for_any_thread_count(rng, resize, kernels_run):
     assert kernels_run.count("add_input_gradients") > 6
 
 
-@pytest.mark.parametrize("at_end", [False, True])
-def test_no_kernel_reads_past_its_arrays(at_end, rng, resize, monkeypatch):
-    def guarded(job):
-        def run(*values):
-            arrays = [(i, x) for i, x in enumerate(values) if isinstance(x, np.ndarray)]
-            copies = {i: awkward.protected_view(x, at_end) for i, x in arrays}
-            result = job(*(copies.get(i, value) for i, value in enumerate(values)))
-            for i, x in arrays:
-                x[...] = copies[i]
-            return result
-
-        return run
-
-    plain = Kernel.job
-    monkeypatch.setattr(Kernel, "job", lambda *args, **arguments: guarded(plain(*args, **arguments)))
+def test_no_kernel_reads_past_its_arrays(guard_pages, rng, resize):
     resize(MOST_ROWS=16, KEPT_BYTES=20 * 37 * 4, FIRST_FLOOR=1e4)
     encoder, predictor, weight, bias, labels, *lengths = joiner_batch(rng, [2, 3, 7], [0, 2, 4], 33, 37)
     check([encoder[:, :7], predictor[:, :5], weight, bias, labels[:, :4], *lengths], activation="relu")

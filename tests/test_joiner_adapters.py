@@ -5,7 +5,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels._adapters.joiner import JOINER
-from numba_kernels._core import plans
+from numba_kernels._core.jobs import job
 
 from .support.joiner import assert_as_promised, joiner_batch
 from .support.numerics import assert_close, assert_same_bits, wide
@@ -92,7 +92,7 @@ class TestTorch:
         tensors, counts = self.tensors(batch_of(rng)), set()
         for _ in range(3):
             self.total(*tensors).backward()
-            counts.add(sum(map(len, plans.caches)))
+            counts.add(job.cache_info().currsize)
         assert len(counts) == 1
 
     def test_both_modes_against_finite_differences(self, rng):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._ops.joiner import jobs
+from numba_kernels._ops.joiner import passes
 
 from .support.joiner import assert_as_promised, joiner_batch
 from .support.numerics import FLOATS, assert_close, assert_same_bits, wide
@@ -178,7 +178,7 @@ def test_no_transducer_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
     assert_close(nk.rnnt_loss_and_grad(x, *rest)[1], nk.reference.rnnt_loss_and_grad(x, *rest)[1], "rnnt")
     assert_same_bits(nk.rnnt_align(x, *rest)[0], nk.reference.rnnt_align(x, *rest)[0])
     # Several groups of samples, of which one is too long for its logits to be kept.
-    monkeypatch.setattr(jobs, "KEPT_BYTES", 20 * 6 * 4)
+    monkeypatch.setattr(passes, "KEPT_BYTES", 20 * 6 * 4)
     arguments = joiner_batch(rng, [2, 3, 7, 2], [0, 2, 4, 3])
     arguments[3][:2] = -1e20
     assert_as_promised(*(module.rnnt_joiner_loss_and_grad(*arguments)[1] for module in (nk, nk.reference)))

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
-import numba_kernels as nk
 from numba_kernels._core.layout import Layout
 from numba_kernels._core.operand import operand
+
+import numba_kernels as nk
 from numba_kernels._core.reduction import panels
 
 from .support.numerics import assert_close, assert_same_bits, peak_bytes, random_values

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numba_kernels._core.layout import APART, OVERLAPPING, SAME_START
 
 import numba_kernels as nk
 from numba_kernels._core import plans
-from numba_kernels._core.layout import APART, OVERLAPPING, SAME_START
 
 from .support import awkward
 from .support.numerics import assert_same_bits

@@ -10,15 +10,16 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._runtime import memory
+from numba_kernels._runtime import limits, memory
+from numba_kernels._runtime.calls import Settings
 
 from .support.ops import OPS, parts, rnnt_batch
 from .support.peers import import_peer
 from .support.processes import run_code
-from .support.teams import run_program
+from .support.teams import run_program, wait_for
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-MIB = 1 << 20
+MIB, LARGE_BYTES = 1 << 20, Settings().large_bytes
 
 
 @pytest.fixture(autouse=True)
@@ -47,15 +48,15 @@ def buffer_of(result):
 
 
 def test_a_large_result_is_a_plain_array_whose_memory_is_reused():
-    first = filled(1, memory.LARGE_BYTES)
+    first = filled(1, LARGE_BYTES)
     buffer = buffer_of(first)
     assert type(first) is np.ndarray
     assert first.flags.writeable
     del first
-    second = filled(2, memory.LARGE_BYTES)
+    second = filled(2, LARGE_BYTES)
     assert buffer_of(second)() is buffer()
     assert (second == 2).all()
-    assert filled(3, memory.LARGE_BYTES - 4).flags.owndata
+    assert filled(3, LARGE_BYTES - 4).flags.owndata
 
 
 def test_a_buffer_serves_a_smaller_result_but_no_larger_or_tiny_one(all_large):
@@ -182,8 +183,8 @@ def test_a_gradient_with_no_picks_is_zero(dtype, width, either_path, assert_show
 
 
 def test_few_rows_of_a_large_gradient_go_to_fresh_zero_pages():
-    shape = (memory.LARGE_BYTES // 1024, 256)
-    dirty = buffer_of(filled(1, memory.LARGE_BYTES))
+    shape = (LARGE_BYTES // 1024, 256)
+    dirty = buffer_of(filled(1, LARGE_BYTES))
     for grad in (
         nk.index_select_grad(shape, [7], np.ones((1, 256), "f4")),
         nk.index_select_strided_grad(shape, 7, np.ones(256, "f4")),
@@ -194,7 +195,11 @@ def test_few_rows_of_a_large_gradient_go_to_fresh_zero_pages():
 
 @pytest.mark.parametrize(
     ("shape", "step", "kernel"),
-    [((700, 5, 1), 1, "embed_interleaved"), ((3, 5, 300), 1, "embed_rows"), ((3, 5, 300), 2, "apply_elementwise")],
+    [
+        ((700, 5, 1), 1, "embed_interleaved"),
+        ((3, 5, 300), 1, "embed_rows"),
+        ((3, 5, 300), 2, "apply_elementwise"),
+    ],
 )
 def test_the_strided_gradient_is_zero_elsewhere(
     shape, step, kernel, either_path, kernels_run, assert_shows_nothing_old
@@ -265,7 +270,7 @@ def test_buffers_keep_to_the_bound(all_large, set_bound):
 def test_the_default_bound(set_bound, monkeypatch):
     for total, expected in ((2 << 30, 128 * MIB), (64 << 30, 1024 * MIB)):
         set_bound("")
-        monkeypatch.setattr("os.sysconf", lambda name, total=total: total // memory.mmap.PAGESIZE)
+        monkeypatch.setattr("os.sysconf", lambda name, total=total: total // limits.mmap.PAGESIZE)
         assert memory._bound() == expected
 
 
@@ -296,18 +301,34 @@ def test_release_memory_frees_idle_buffers_and_spares_results(all_large):
     assert in_use() is None
 
 
-@on_linux
-def test_the_system_is_offered_idle_pages_only(all_large, monkeypatch):
-    """Here it takes them at once, which would wipe a result that still used them."""
-    assert memory._MADV_FREE == 8  # Linux's number
+def test_idle_buffers_go_back_by_themselves_and_live_ones_stay(all_large):
     all_large()
-    monkeypatch.setattr(memory, "_MADV_FREE", memory.mmap.MADV_DONTNEED)
-    view = filled(1, 5 * MIB)[1:]
-    assert (view == 1).all()
-    del view
-    stale = memory.allocate((5 * MIB // 4,), np.dtype("f4"))
-    assert not stale[:MIB].any()
-    assert stale[MIB:].all()  # the part of a huge page
+    assert (memory._IDLE_LOOKS + 1) * memory._SECONDS_BETWEEN_LOOKS <= 2
+    for _ in range(2):  # the watcher leaves with the last buffer, and comes again
+        view, idle = filled(1, 5 * MIB)[1:], buffer_of(filled(2, 5 * MIB))
+        wait_for(lambda idle=idle: idle() is None)
+        assert (view == 1).all()
+        assert len(memory._pool) == 1
+        del view
+        wait_for(lambda: not memory._pool and not memory._watching.locked())
+
+
+def test_a_containers_limits_count(tmp_path):
+    files = {
+        "cpu.max": "max 100000",
+        "a/cpu.max": "50000 100000",
+        "a/memory.max": "1048576",
+        "a/b/memory.max": "max",
+    }
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "sys/fs/cgroup/a/b").mkdir(parents=True)
+    unlimited = limits.cores(tmp_path), limits.memory(tmp_path)
+    (tmp_path / "proc/self/cgroup").write_text("1:cpu:/elsewhere\n0::/a/b\n")
+    assert (limits.cores(tmp_path), limits.memory(tmp_path)) == unlimited
+    for name, text in files.items():
+        (tmp_path / "sys/fs/cgroup" / name).write_text(f"{text}\n")
+    assert limits.memory(tmp_path) == MIB
+    assert limits.cores(tmp_path) == 1 or sys.platform != "linux"
 
 
 @on_linux
@@ -322,7 +343,7 @@ def test_a_large_result_that_numpy_refuses_is_an_error_and_no_hang():
         faulthandler.dump_traceback_later(120, exit=True)
         for size in (1 << 61, 1 << 63, 10**30):
             pytest.raises(MemoryError, memory.allocate, (size,), np.dtype("u1"))
-        x, index = np.ones((1,) * 39 + (memory.LARGE_BYTES // 4,), "f4"), np.zeros((1,) * 40, int)
+        x, index = np.ones((1,) * 39 + (8 << 20,), "f4"), np.zeros((1,) * 40, int)
         print(pytest.raises(ValueError, nk.index_select, x, index).value)
     """
     assert "dimension" in run_code(code)

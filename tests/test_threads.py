@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._compiler.compiled import compiling
+from numba_kernels._compiler.waiting import compiling
 from numba_kernels._runtime import team, threads
 
 from .support.numerics import assert_same_bits

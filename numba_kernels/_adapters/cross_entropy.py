@@ -26,10 +26,16 @@ def _losses(logits: Array, labels: Array, weight: Array | None, ignore_index: in
 
 
 def _gradients(
-    out: tuple[Array], upstream: Array, logits: Array, labels: Array, weight: Array | None, *options: Any
+    out: tuple[Array],
+    upstream: Array,
+    logits: Array,
+    labels: Array,
+    weight: Array | None,
+    ignored: int,
+    smoothing: float,
 ) -> Any:
     upstream = np.broadcast_to(upstream, logits.shape[:-1])
-    return evaluate(out[0], logits, labels, weight, upstream, 1.0, -1, *options, "none", True)[0]
+    return evaluate(logits, labels, weight, upstream, -1, ignored, smoothing, "none", 1.0, out[0])[0]
 
 
 CROSS_ENTROPY = Loss("cross_entropy", _losses, _gradients, sample_axes=-1)

@@ -17,9 +17,8 @@ def _losses(*arguments: Any) -> Any:
     return ctc_loss(*arguments[:4], **_keywords(*arguments[4:]), reduction="none")
 
 
-def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> None:
-    logits, labels, frames, counts, *options = arguments
-    weighted_gradient(logits, labels, frames, counts, upstream, **_keywords(*options), out=out[0])
+def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> Any:
+    return weighted_gradient(arguments[0], arguments[1:4], upstream, out[0], **_keywords(*arguments[4:]))
 
 
 def _losses_and_gradient(out: Array, *arguments: Any) -> Any:

@@ -6,16 +6,14 @@ would take None for an absent array.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._core.dtypes import FLOAT64, Array, Shape, converted, working_dtype
-from .._core.samples import as_samples
 from .._ops.joiner.gradients import deliver_sums, zeroed_sums
-from .._ops.joiner.plan import plan_passes
+from .._ops.joiner.plan import passes_for
 from .._ops.transducer.plan import gradient_options
 from .loss import Loss
 
@@ -29,12 +27,10 @@ def _residual_shape(encoder: Any, predictor: Any, *rest: Any) -> Shape:
 def _prepared(arguments: Sequence[Any], residual: Array | None) -> tuple[Any, float]:
     """(the `Passes`, the factor of label edges)"""
     activation, blank, fastemit_lambda = arguments[7:]
-    arrays = *arguments[:4], *as_samples(*arguments[4:7])
     fastemit, _ = gradient_options(fastemit_lambda, None)
-    # Plans know a string by its address, and PyTorch makes a new one for each call.
-    plan = plan_passes(None, *arrays, None if activation == "identity" else sys.intern(activation), blank)
     edges = None if residual is None else np.ascontiguousarray(residual).reshape(-1).view(FLOAT64)
-    return plan(None, *arrays, edges), 1.0 + fastemit
+    activation = None if activation == "identity" else activation
+    return passes_for(arguments[:4], arguments[4:7], activation, blank, edges), 1.0 + fastemit
 
 
 def _losses(*arguments: Any, residual: Array | None = None) -> Array:

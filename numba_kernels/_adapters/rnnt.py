@@ -24,10 +24,8 @@ def _losses(*arguments: Any) -> Any:
     return nk.rnnt_loss(*arguments[:4], **keywords, reduction="none")
 
 
-def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> None:
-    logits, labels, input_lengths, label_lengths, *options = arguments
-    keywords = _keywords(*options)
-    weighted_gradient(logits, labels, input_lengths, label_lengths, upstream, **keywords, out=out[0])
+def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> Any:
+    return weighted_gradient(arguments[0], arguments[1:4], upstream, out[0], **_keywords(*arguments[4:]))
 
 
 def _losses_and_gradient(out: Array, *arguments: Any) -> Any:

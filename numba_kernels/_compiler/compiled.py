@@ -70,7 +70,9 @@ class Compiled:
         modules = {__name__, plain.__module__, *(record.__module__ for record in _records_in(kinds))}
         signature = plain.__module__, str(kinds), framing, blueprint and blueprint.text
         with compiling():
-            entry = cache.Entry(plain.__name__, modules | (blueprint.modules if blueprint else set()), signature)
+            entry = cache.Entry(
+                plain.__name__, modules | (blueprint.modules if blueprint else set()), signature
+            )
             self.name = entry.name
             if (saved := entry.load()) is None:
                 with reporting(plain, kinds):
@@ -93,7 +95,9 @@ class Compiled:
             )
             words = itertools.chain(entry.args[: framing.bounds], rest)
         arguments = [from_words(builder, kind, words) for kind in self._kinds]
-        result = lowered.call(builder, arguments, lambda _, code: builder.ret(builder.neg(builder.zext(code, INT))))
+        result = lowered.call(
+            builder, arguments, lambda _, code: builder.ret(builder.neg(builder.zext(code, INT)))
+        )
         builder.ret(INT(0) if lowered.result == types.none else result)
         library.add_ir_module(entry.module)
         library.add_linking_library(lowered.library)

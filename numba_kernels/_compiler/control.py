@@ -22,7 +22,9 @@ def when(condition: int, likely: bool | None = None) -> AbstractContextManager[A
     return current_builder().if_then(_test(condition), likely)
 
 
-def branch(condition: int, usual: Callable[[], _T], other: Callable[[], _T], likely: bool | None = True) -> _T:
+def branch(
+    condition: int, usual: Callable[[], _T], other: Callable[[], _T], likely: bool | None = True
+) -> _T:
     """`usual() if condition else other()`. A condition that is a Python `bool` emits only its own arm."""
     if isinstance(condition, bool):
         return usual() if condition else other()

@@ -54,11 +54,15 @@ class Records(Value, Generic[_T]):
     def __setitem__(self, index: int, record: _T) -> None:
         value = as_value(self.builder, record)
         check_fit(value.kind, self.kind.record, "an item")
-        for word, place in zip(to_words(self.builder, value.kind, value.code), self._words(index), strict=False):
+        for word, place in zip(
+            to_words(self.builder, value.kind, value.code), self._words(index), strict=False
+        ):
             self.builder.store(word, place)
 
     def __add__(self, count: int) -> Records[_T]:
-        return Records(self.builder, self.kind, self.builder.bitcast(next(self._words(count)), self.code.type))
+        return Records(
+            self.builder, self.kind, self.builder.bitcast(next(self._words(count)), self.code.type)
+        )
 
 
 class RecordsType(types.Type):
@@ -130,7 +134,9 @@ def stack_words(builder: Any, words: list[Any]) -> Any:
 
 def records_at(kind: Any, address: Any) -> Records[Any]:
     builder = current_builder()
-    return Records(builder, RecordsType(kind), builder.inttoptr(as_scalar(builder, address), cgutils.voidptr_t))
+    return Records(
+        builder, RecordsType(kind), builder.inttoptr(as_scalar(builder, address), cgutils.voidptr_t)
+    )
 
 
 @traced

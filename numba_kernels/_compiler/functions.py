@@ -90,7 +90,10 @@ class Jitted:
 class _Expanded(Jitted):
     def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with tracing(builder):
-            values = [wrapped(builder, types.unliteral(kind), arg) for kind, arg in zip(signature.args, args, strict=True)]
+            values = [
+                wrapped(builder, types.unliteral(kind), arg)
+                for kind, arg in zip(signature.args, args, strict=True)
+            ]
             return as_value(builder, self.function(*values)).code
 
 

@@ -94,7 +94,11 @@ def _read(function: Callable[..., Any]) -> Any:
     if any(isinstance(block.terminator, ir.Raise) for block in code.blocks.values()):
         raise errors.TypingError(f"{function.__name__} must not raise: no thread could report it")
     lines = [line for block in code.blocks.values() for line in block.find_insts(ir.Assign)]
-    uses = [line.value for line in lines if isinstance(line.value, ir.Expr) and line.value.op in ("call", "getitem")]
+    uses = [
+        line.value
+        for line in lines
+        if isinstance(line.value, ir.Expr) and line.value.op in ("call", "getitem")
+    ]
     # Typing an integer by its value is slow, and would lock a variable that is given a global to that value.
     by_value = {name.name for use in uses for name in use.list_vars() if name.is_temp}
     for line in lines:

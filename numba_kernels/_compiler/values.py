@@ -42,7 +42,9 @@ class Value:
         raise TypingError("a traced function cannot branch on a value: use when, choose or select")
 
 
-def _operator(for_integers: Callable[..., Any], for_floats: Any = None, result: Any = None) -> tuple[Any, Any]:
+def _operator(
+    for_integers: Callable[..., Any], for_floats: Any = None, result: Any = None
+) -> tuple[Any, Any]:
     """The method and its reflection."""
 
     def apply(a: Any, b: Any) -> Any:
@@ -52,7 +54,9 @@ def _operator(for_integers: Callable[..., Any], for_floats: Any = None, result: 
         floats = [kind for kind in kinds if isinstance(kind, types.Float)]
         is_logical = all(as_value(builder, value).kind == types.boolean for value in (a, b))
         kind = max(floats) if floats else types.boolean if is_logical else types.int64
-        code = (for_floats if floats else for_integers)(builder, *(as_scalar(builder, own, kind) for own in (a, b)))
+        code = (for_floats if floats else for_integers)(
+            builder, *(as_scalar(builder, own, kind) for own in (a, b))
+        )
         return Scalar(builder, result or kind, code)
 
     return apply, lambda a, b: apply(b, a)

@@ -36,7 +36,9 @@ if hasattr(os, "register_at_fork"):
 def _swap_handler(handler: Any) -> Any:
     """Set Python's handler of Ctrl-C, and put back the system's, which may have been installed from C."""
     if os.name == "nt":
-        system = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(signal.SIGINT)
+        system = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(
+            signal.SIGINT
+        )
         before = signal.signal(signal.SIGINT, handler)
         ctypes.pythonapi.PyOS_setsig(signal.SIGINT, ctypes.c_void_p(system))
         return before

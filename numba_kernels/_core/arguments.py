@@ -47,6 +47,14 @@ def as_array(value: Any, name: str) -> Array:
         raise ValueError(f"{name} must be a rectangular array: {error}") from None
 
 
+def without_empty_chunks(array: Any) -> Any:
+    """For a Dask array. A filter leaves them, and Dask repeats an axis of length 1 for each one, as if to broadcast it."""
+    for axis, sizes in enumerate(array.chunks):
+        if len(kept := [block for block, size in enumerate(sizes) if size] or [0]) < len(sizes):
+            array = array.blocks[(slice(None),) * axis + (kept,)]
+    return array
+
+
 def as_out(value: Any, name: str = "out") -> Array:
     if not isinstance(value, np.ndarray) or is_masked(value):
         raise TypeError(f"{name} must be a NumPy array without a mask, got {type(value).__name__}")

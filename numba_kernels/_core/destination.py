@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime import memory, settings
 from .._runtime.services import collides
 from .arguments import as_out, check_shape
 from .dtypes import Array, Description

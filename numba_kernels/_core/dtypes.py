@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .._runtime.memory import filled
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -69,8 +71,8 @@ def float_dtype(dtype: DType) -> DType:
 
 
 def converted(array: Array, dtype: DType) -> Array:
-    """`array` itself if it has `dtype`, and otherwise a copy that raises no overflow warning."""
+    """`array` itself if it has `dtype`, and otherwise a C-order copy that raises no overflow warning."""
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
-        return array.astype(dtype)
+        return filled(array.shape, dtype, array)

@@ -84,7 +84,9 @@ class _Layout:
         return ctypes.addressof(value.slot) if isinstance(value, Specialisation) else id(value)
 
     def _add(self, name: str, hint: Any, place: int, dtype: Any) -> None:
-        def step(kind: int, detail: int = 0, items: int = 0, convert: Callable[..., Any] | None = None) -> None:
+        def step(
+            kind: int, detail: int = 0, items: int = 0, convert: Callable[..., Any] | None = None
+        ) -> None:
             converter = self._address(partial(convert, name=name)) if convert else 0
             self.steps.append((Step(kind, place, detail, items, converter), name))
 
@@ -97,9 +99,14 @@ class _Layout:
         elif kind is Pointer:
             step(python_entry.POINTER, self._address(self.kernel.elements.dtype_of(qualifier)))
         elif kind is Strided:
-            step(python_entry.STRIDED, 0 if dtype is None else self._address(dtype), 0, _CONVERSIONS[qualifier])
+            step(
+                python_entry.STRIDED, 0 if dtype is None else self._address(dtype), 0, _CONVERSIONS[qualifier]
+            )
         elif kind is Integers:
-            step(python_entry.INTEGERS, convert=_CONVERSIONS["axes"] if qualifier == "axes" else arguments.as_shape)
+            step(
+                python_entry.INTEGERS,
+                convert=_CONVERSIONS["axes"] if qualifier == "axes" else arguments.as_shape,
+            )
         elif kind in _SCALARS:
             step(_SCALARS[kind][0], convert=_SCALARS[kind][1])
         else:
@@ -109,7 +116,9 @@ class _Layout:
                 place += width(own)
 
     def builtin(self) -> Callable[..., Any]:
-        refuse = partial(_refuse, self.kernel.kernel.name, self.names, [name for _, name in self.steps], self.explain)
+        refuse = partial(
+            _refuse, self.kernel.kernel.name, self.names, [name for _, name in self.steps], self.explain
+        )
         fields: dict[str, Any] = {
             "python": services.interpreter(),
             "kernel": self.kernel,
@@ -134,7 +143,9 @@ def _refuse(
     if explain:
         explain(**dict(zip(names, values, strict=True)))
     error, text = faults.EXCEPTIONS[fault]
-    raise error(f"{steps[step]} does not have the type that {kernel} takes" if fault == faults.MISFIT else text)
+    raise error(
+        f"{steps[step]} does not have the type that {kernel} takes" if fault == faults.MISFIT else text
+    )
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What the losses share: their reduction."""
+"""What the losses share: their reduction, and the units of `masks.py`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import Array, DType, converted
+from .dtypes import FLOAT64, Array, DType, converted
 from .jobs import job
+from .masks import DROWNING
 from .totals import add_losses
+
+# A total is at most 2**50 units. One that overflowed is taken for 2**26 of the lowest float64.
+_UNIT_BITS, _OVERFLOWED_UNIT = 50, 2.0**1000
 
 
 def gradient_scale(reduction: str, count: float) -> float:
@@ -22,5 +26,16 @@ def reduce_losses(losses: Array, reduction: str, count: float, dtype: DType) -> 
     if reduction == "none":
         return converted(losses, dtype)
     result, divisor = np.empty(1, dtype), float(count) if reduction == "mean" else 1.0
-    job(add_losses, dtype, losses.dtype)(tasks=1, work=0, result=result, losses=losses, size=losses.size, count=divisor)
+    job(add_losses, dtype, losses.dtype)(
+        tasks=1, work=0, result=result, losses=losses, size=losses.size, count=divisor
+    )
     return result[0]
+
+
+def units_for(totals: Array, dtype: DType) -> Array | None:
+    """Each sample's unit, or 0 if its total from scores of `dtype` can stand. None if they all can."""
+    units = np.ldexp(1.0, np.maximum(np.frexp(totals)[1] - _UNIT_BITS, 0))
+    units[~(np.abs(totals) > DROWNING)] = 0.0
+    # Only sums of float64 masks overflow. Any other infinity means that there is no path.
+    units[np.isinf(totals)] = _OVERFLOWED_UNIT if dtype == FLOAT64 else 0.0
+    return units if units.any() else None

@@ -13,23 +13,11 @@ import math
 import numpy as np
 
 from .._compiler.functions import inline
-from .dtypes import FLOAT64, Array, DType
 
 #: The rounding of a total beyond this, 2e-9 at each step, would begin to show in float32.
 DROWNING = 2.0**24
-# A total is at most 2**50 units. One that overflowed is taken for 2**26 of the lowest float64.
-_UNIT_BITS, _OVERFLOWED_UNIT = 50, 2.0**1000
 # No term has a larger fine part.
 _MOST_FINE = 2.0**20
-
-
-def units_for(totals: Array, dtype: DType) -> Array | None:
-    """Each sample's unit, or 0 if its total from scores of `dtype` can stand. None if they all can."""
-    units = np.ldexp(1.0, np.maximum(np.frexp(totals)[1] - _UNIT_BITS, 0))
-    units[~(np.abs(totals) > DROWNING)] = 0.0
-    # Only sums of float64 masks overflow. Any other infinity means that there is no path.
-    units[np.isinf(totals)] = _OVERFLOWED_UNIT if dtype == FLOAT64 else 0.0
-    return units if units.any() else None
 
 
 @inline

@@ -134,11 +134,15 @@ class Invocation(NamedTuple):
 
 def _check(argument: Argument, hint: Any, dtype: Any) -> None:
     kind = argument.kind
-    if hint == Out and not (argument.is_none or (argument.is_array and kind.mutable and str(kind.dtype) == dtype.name)):
+    if hint == Out and not (
+        argument.is_none or (argument.is_array and kind.mutable and str(kind.dtype) == dtype.name)
+    ):
         argument.refuse(f"None or a writable array of the result's dtype {dtype}")
     if hint in (int, Axes) and not (isinstance(kind, types.Integer) or (hint == Axes and argument.is_none)):
         argument.refuse("one integer" + " or None" * (hint == Axes))
-    if hint == Lengths and not all(isinstance(own, types.Integer) for own in (kind if isinstance(kind, types.BaseTuple) else [kind])):
+    if hint == Lengths and not all(
+        isinstance(own, types.Integer) for own in (kind if isinstance(kind, types.BaseTuple) else [kind])
+    ):
         argument.refuse("an integer or a tuple of integers")
     if hint is float and not isinstance(kind, types.Integer | types.Float | types.Omitted):
         argument.refuse("a real number")
@@ -164,10 +168,14 @@ class _Emitter:
 
     def symbol(self, compiled: Compiled, arguments: int) -> Any:
         self.context.add_linking_libs([compiled.library])
-        return cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(INT, [INT] * arguments), compiled.name)
+        return cgutils.get_or_insert_function(
+            self.builder.module, ir.FunctionType(INT, [INT] * arguments), compiled.name
+        )
 
     def constant(self, words: Sequence[Any]) -> Any:
-        contents = ir.ArrayType(INT, len(words))([INT(word) if isinstance(word, int) else word for word in words])
+        contents = ir.ArrayType(INT, len(words))(
+            [INT(word) if isinstance(word, int) else word for word in words]
+        )
         return cgutils.global_constant(self.builder, "numba_kernels.table", contents).ptrtoint(INT)
 
     def pointer(self, value: Any) -> Any:
@@ -189,8 +197,19 @@ class _Emitter:
         else:
             data = cgutils.alloca_once_value(builder, self.context.get_value_as_data(builder, element, value))
             owner, shape, strides = data.type(None), [], []
-        axes, itemsize = [stack_words(builder, own) for own in (shape, strides)], np.dtype(str(element)).itemsize
-        fields: Any = builder.ptrtoint(data, INT), len(shape), *axes, itemsize, WRITABLE, 0, builder.ptrtoint(owner, INT)
+        axes, itemsize = (
+            [stack_words(builder, own) for own in (shape, strides)],
+            np.dtype(str(element)).itemsize,
+        )
+        fields: Any = (
+            builder.ptrtoint(data, INT),
+            len(shape),
+            *axes,
+            itemsize,
+            WRITABLE,
+            0,
+            builder.ptrtoint(owner, INT),
+        )
         yield from Strided(*fields)
 
     def words(self, given: Any, hint: Any) -> Iterator[Any]:
@@ -215,7 +234,11 @@ class _Emitter:
         elif plain in (int, bool):
             yield self.integer(kind, value)
         else:
-            pairs = zip(kind, cgutils.unpack_tuple(builder, value), strict=True) if isinstance(kind, types.BaseTuple) else [(kind, value)]
+            pairs = (
+                zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+                if isinstance(kind, types.BaseTuple)
+                else [(kind, value)]
+            )
             lengths = [self.integer(*pair) for pair in pairs]
             yield from (len(lengths), stack_words(builder, lengths))
 
@@ -238,27 +261,56 @@ class _Emitter:
         if not isinstance(kind, types.Array):
             stored = builder.bitcast(places[RESULT_DATA], self.context.get_data_type(kind).as_pointer())
             return self.context.unpack_value(builder, kind, stored)
-        owner, data, axes = places[RESULT_OWNER], places[RESULT_DATA], list(map(builder.load, places[RESULT_AXES:]))
-        return internals.array_of(self.context, builder, kind, builder.load(owner), builder.load(data), axes[::2], axes[1::2])
+        owner, data, axes = (
+            places[RESULT_OWNER],
+            places[RESULT_DATA],
+            list(map(builder.load, places[RESULT_AXES:])),
+        )
+        return internals.array_of(
+            self.context, builder, kind, builder.load(owner), builder.load(data), axes[::2], axes[1::2]
+        )
 
     def call(self, invocation: Invocation, returned: Any) -> Any:
         builder, plan, frame = self.builder, invocation.plan, [INT(0)]
         for name, hint in list(plan.parameters.items())[1:]:
             if name in plan.fixed:
-                frame += [INT(own) if isinstance(own, int) else own for own in words_of(plan.fixed[name], self.pointer)]
+                frame += [
+                    INT(own) if isinstance(own, int) else own
+                    for own in words_of(plan.fixed[name], self.pointer)
+                ]
             else:
                 frame += self.values_of(invocation.given.get(name), hint)
-        rooms = [stack_words(builder, [INT(0)] * (RESULT_AXES + 2 * own.ndim)) for own in invocation.all_results]
-        caller = stack_words(builder, [builder.ptrtoint(self.context.nrt.get_nrt_api(builder), INT), stack_words(builder, rooms)])
+        rooms = [
+            stack_words(builder, [INT(0)] * (RESULT_AXES + 2 * own.ndim)) for own in invocation.all_results
+        ]
+        caller = stack_words(
+            builder,
+            [builder.ptrtoint(self.context.nrt.get_nrt_api(builder), INT), stack_words(builder, rooms)],
+        )
         (entry, host), thresholds = _hosts(), list(map(int, settings.defaults()._replace(is_c_order=True)))
-        words = [self.symbol(host, 6).ptrtoint(INT), caller, self.constant(thresholds), self.pointer(plan.kernel)]
+        words = [
+            self.symbol(host, 6).ptrtoint(INT),
+            caller,
+            self.constant(thresholds),
+            self.pointer(plan.kernel),
+        ]
         self.raise_fault(builder.call(self.symbol(entry, 5), [*words, stack_words(builder, frame)]))
         results = list(map(self.result, invocation.all_results, rooms))
-        return results[0] if isinstance(invocation.results, Returned) else self.context.make_tuple(builder, returned, results)
+        return (
+            results[0]
+            if isinstance(invocation.results, Returned)
+            else self.context.make_tuple(builder, returned, results)
+        )
 
 
 def _type_of_default(value: Any) -> Any:
-    return types.none if value is None else types.literal(value) if isinstance(value, int | str) else types.Omitted(value)
+    return (
+        types.none
+        if value is None
+        else types.literal(value)
+        if isinstance(value, int | str)
+        else types.Omitted(value)
+    )
 
 
 def invoking(key: object, signature: inspect.Signature, name: str, choose: Callable[..., Invocation]) -> Any:
@@ -271,7 +323,9 @@ def invoking(key: object, signature: inspect.Signature, name: str, choose: Calla
         invocation = choose(*map(Argument, named.parameters, kinds))
         for parameter, given in invocation.given.items():
             hint, dtype = invocation.plan.parameters[parameter], invocation.plan.arrays.get(parameter)
-            for own, own_dtype in zip(given, dtype, strict=True) if isinstance(given, list) else [(given, dtype)]:
+            for own, own_dtype in (
+                zip(given, dtype, strict=True) if isinstance(given, list) else [(given, dtype)]
+            ):
                 if isinstance(own, Argument) and item_of(hint) in (None, Out):
                     _check(own, item_of(hint) or hint, own_dtype)
         return invocation
@@ -280,11 +334,19 @@ def invoking(key: object, signature: inspect.Signature, name: str, choose: Calla
         try:
             given = named.bind(*args, **keywords).arguments
         except TypeError as error:
-            raise TypingError(f"in @njit code, {name} takes ({', '.join(named.parameters)}): {error}") from None
-        kinds = {own: given[own] if own in given else _type_of_default(defaults[own]) for own in named.parameters}
+            raise TypingError(
+                f"in @njit code, {name} takes ({', '.join(named.parameters)}): {error}"
+            ) from None
+        kinds = {
+            own: given[own] if own in given else _type_of_default(defaults[own]) for own in named.parameters
+        }
         invocation = chosen(tuple(kinds.values()))
         results = [result.kind for result in invocation.all_results]
-        return results[0] if isinstance(invocation.results, Returned) else types.Tuple(results), kinds, defaults
+        return (
+            results[0] if isinstance(invocation.results, Returned) else types.Tuple(results),
+            kinds,
+            defaults,
+        )
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         emitter = _Emitter(context, builder, dict(zip(named.parameters, args, strict=True)))

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .._runtime.kernels import kernel
-from .._runtime.memory import allocate
-from .._simd.pointer import Pointer
+from .._runtime.memory import allocate, filled
 from .arguments import as_integer, as_integer_array, check_shape
 from .dtypes import INT64, Array, Described, Shape
-from .scratch import filled
+from .jobs import job
+from .lengths import count_bad_labels, count_bad_lengths
 
 NAMES = ("labels", "input_lengths", "label_lengths")
 #: No label or length is this far from 0, so an integer beyond 64 bits may be clipped to it.
@@ -60,34 +58,6 @@ def describe_samples(
     return int(blank % classes)
 
 
-@kernel
-def count_bad_lengths(
-    start: int, stop: int, lengths: Pointer, longest: Pointer, batch: int, least_frames: int,
-    most_frames: int, most_labels: int,
-) -> int:  # fmt: skip
-    """`lengths` holds the frames and then the label counts; `longest` gets the most of each. One task."""
-    longest[0] = longest[1] = faults = 0
-    for sample in range(batch):
-        frames, count = lengths[sample], lengths[batch + sample]
-        faults += not (least_frames <= frames <= most_frames and 0 <= count <= most_labels)
-        longest[0], longest[1] = max(longest[0], frames), max(longest[1], count)
-    return faults
-
-
-@kernel
-def count_bad_labels(
-    start: int, stop: int, labels: Pointer, counts: Pointer, pitch: int, classes: int, blank: int,
-    wildcard: int,
-) -> int:  # fmt: skip
-    """A task is a sample. `wildcard` is the blank if there is none."""
-    faults = 0
-    for sample in range(start, stop):
-        for at in range(sample * pitch, sample * pitch + counts[sample]):
-            label = labels[at]
-            faults += (((label < 0) | (label >= classes)) & (label != wildcard)) | (label == blank)
-    return faults
-
-
 def within_int64(values: Array) -> Array:
     """Integers that int64 holds, of which whatever was out of range still is."""
     if values.dtype.kind == "O":
@@ -95,63 +65,65 @@ def within_int64(values: Array) -> Array:
     return values.clip(0, TOO_LARGE) if values.dtype.kind == "u" and values.itemsize == 8 else values
 
 
-def plan_samples(
-    labels: Described,
-    frames_allowed: range,
-    most_labels: int,
-    because: str,
-    classes: int,
-    blank: int,
-    wildcard: int | None = None,
-) -> Callable[[Array, Array, Array], Samples]:
-    """The function from (labels, input lengths, label lengths) to `Samples`.
+class Allowed(NamedTuple):
+    least_frames: int
+    most_frames: int
+    most_labels: int
+    #: Where `most_labels` comes from.
+    because: str
+    classes: int
+    blank: int
+    wildcard: int | None = None
 
-    Labels beyond a sample's length may hold anything. `because` says where `most_labels` comes from.
-    """
-    batch, least_frames, most_frames = labels.shape[0], frames_allowed.start, frames_allowed.stop - 1
-    spare = blank if wildcard is None else wildcard
-    bad_lengths = count_bad_lengths.job(
-        1, 0, lengths=INT64, longest=INT64, batch=batch, least_frames=least_frames, most_frames=most_frames,
-        most_labels=most_labels,
-    )  # fmt: skip
-    bad_labels = count_bad_labels.job(
-        batch, 0, labels=INT64, counts=INT64, pitch=..., classes=classes, blank=blank, wildcard=spare
+
+def _refuse_lengths(frames: Array, counts: Array, allowed: Allowed) -> NoReturn:
+    name, lengths, least, most, why = "input_lengths", frames, *allowed[:2], "the frames there are"
+    if ((frames >= least) & (frames <= most)).all():
+        name, lengths, least, most, why = "label_lengths", counts, 0, allowed.most_labels, allowed.because
+    sample = int(((lengths < least) | (lengths > most)).argmax())
+    raise ValueError(
+        f"{name} must be from {least} to {most} ({why}), got {lengths[sample]} for sample {sample}"
     )
 
-    def refuse_lengths(frames: Array, counts: Array) -> NoReturn:
-        name, lengths, least, most, why = (
-            "input_lengths",
-            frames,
-            least_frames,
-            most_frames,
-            "the frames there are",
-        )
-        if ((frames >= least) & (frames <= most)).all():
-            name, lengths, least, most, why = "label_lengths", counts, 0, most_labels, because
-        sample = int(((lengths < least) | (lengths > most)).argmax())
-        raise ValueError(
-            f"{name} must be from {least} to {most} ({why}), got {lengths[sample]} for sample {sample}"
-        )
 
-    def refuse_labels(labels: Array, counts: Array) -> NoReturn:
-        used = np.arange(labels.shape[1]) < counts[:, None]
-        wrong = (((labels < 0) | (labels >= classes)) & (labels != spare)) | (labels == blank)
-        sample, place = np.argwhere(used & wrong)[0]
-        otherwise = "" if wildcard is None else f"or be the wildcard ({wildcard}), "
-        raise ValueError(
-            f"labels must be in [0, {classes}) and differ from blank ({blank}), {otherwise}"
-            f"got {labels[sample, place]} at position {place} of sample {sample}"
-        )
+def _refuse_labels(labels: Array, counts: Array, allowed: Allowed) -> NoReturn:
+    *_, classes, blank, wildcard = allowed
+    wrong = (((labels < 0) | (labels >= classes)) & (labels != wildcard)) | (labels == blank)
+    sample, place = np.argwhere((np.arange(labels.shape[1]) < counts[:, None]) & wrong)[0]
+    otherwise = "" if wildcard is None else f"or be the wildcard ({wildcard}), "
+    raise ValueError(
+        f"labels must be in [0, {classes}) and differ from blank ({blank}), {otherwise}"
+        f"got {labels[sample, place]} at position {place} of sample {sample}"
+    )
 
-    def checked(labels: Array, frames: Array, counts: Array) -> Samples:
-        lengths, longest = allocate((2, batch), INT64), np.empty(2, INT64)
-        lengths[0], lengths[1] = within_int64(frames), within_int64(counts)
-        if bad_lengths(lengths, longest):
-            refuse_lengths(frames, counts)
-        (longest_input, pitch), counts = longest.tolist(), lengths[1]
-        labels = labels[:, :pitch]
-        if bad_labels(copy := filled(labels.shape, INT64, within_int64(labels)), counts, pitch):
-            refuse_labels(labels, counts)
-        return Samples(copy, lengths[0], counts, longest_input)
 
-    return checked
+def checked_samples(labels: Array, frames: Array, counts: Array, allowed: Allowed) -> Samples:
+    """For described samples. Labels beyond a sample's length may hold anything."""
+    least_frames, most_frames, most_labels, _, classes, blank, wildcard = allowed
+    lengths = allocate((2, (batch := len(labels)) + 1), INT64)
+    own_frames, own_counts = lengths[0, :batch], lengths[1, :batch]
+    own_frames[:], own_counts[:] = within_int64(frames), within_int64(counts)
+    if job(count_bad_lengths)(
+        tasks=1,
+        work=0,
+        lengths=lengths,
+        batch=batch,
+        least_frames=least_frames,
+        most_frames=most_frames,
+        most_labels=most_labels,
+    ):
+        _refuse_lengths(frames, counts, allowed)
+    labels = labels[:, : (pitch := lengths.item(1, batch))]
+    copy, spare = filled(labels.shape, INT64, within_int64(labels)), blank if wildcard is None else wildcard
+    if job(count_bad_labels)(
+        tasks=batch,
+        work=0,
+        labels=copy,
+        counts=own_counts,
+        pitch=pitch,
+        classes=classes,
+        blank=blank,
+        wildcard=spare,
+    ):
+        _refuse_labels(labels, own_counts, allowed)
+    return Samples(copy, own_frames, own_counts, lengths.item(0, batch))

@@ -64,6 +64,17 @@ def scan(call: Call, array: Strided, plan: Scan, allowed: Range) -> int:
     size = size_of(own.lengths())
     if not size:
         return 0
-    values = operand(call, own.data, merged(call, own.lengths(), own.strides, memory_order(call, own), 0), plan.mover)
-    count = count_within(call, plan.kernel, (size + WINDOW - 1) // WINDOW, 8 * size, values=values, size=size, allowed=allowed, ignores=0)
+    values = operand(
+        call, own.data, merged(call, own.lengths(), own.strides, memory_order(call, own), 0), plan.mover
+    )
+    count = count_within(
+        call,
+        plan.kernel,
+        (size + WINDOW - 1) // WINDOW,
+        8 * size,
+        values=values,
+        size=size,
+        allowed=allowed,
+        ignores=0,
+    )
     return -1 if count >= OUTSIDE else count * repeats

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from .dtypes import DType, native
-from .planning.destination import Item
-from .planning.operand import Mover
+from .planning.operand import Item, Mover
 from .planning.stages import UNUSED, Port, StageTable, plan_stage
 from .planning.strategy import Strategies
 from .scans import Scan, count_within
@@ -55,12 +54,15 @@ def _strategies(stage: Stage) -> Any:
     """Equal stages share their kernels, whose code is freed once they are dropped here and by every plan."""
     kernels = {"rows": reduce_rows, "tiles": reduce_tiles, "panels": reduce_panels, "merge": merge_sections}
     used = kernels if stage.reductions else {"elementwise": apply_elementwise}
-    moved = [own.stored for own in stage.inputs if own is not None and own.level == ELEMENT and stage.uses(own)]
+    moved = [
+        own.stored for own in stage.inputs if own is not None and own.level == ELEMENT and stage.uses(own)
+    ]
     moved += [str(result.stored) for result in stage.element_results]
     arithmetic = sum(stage.cost(at, stage.kept) for at in range(stage.depth + 1))
     return table(
         Strategies,
-        **dict.fromkeys(["elementwise", *kernels]) | {name: own.built_from(stage) for name, own in used.items()},
+        **dict.fromkeys(["elementwise", *kernels])
+        | {name: own.built_from(stage) for name, own in used.items()},
         reductions=len(stage.reductions),
         jobs=0 if stage.picks or stage.amendments else stage.jobs[-1] + 1,
         work=sum(map(itemsize, moved)) + arithmetic * 64 // stage.widths.wide // 4,
@@ -70,9 +72,7 @@ def _strategies(stage: Stage) -> Any:
     )
 
 
-def stage_table(
-    stage: Stage, inputs: Sequence[Any], results: Sequence[DType]
-) -> list[Any]:
+def stage_table(stage: Stage, inputs: Sequence[Any], results: Sequence[DType]) -> list[Any]:
     """For each input's dtype, or its (stored, wanted) pair, and each result's dtype.
 
     A kernel may see any of them as another dtype of the same size.
@@ -94,4 +94,8 @@ def stage_table(
 
 def scan(stored: DType, wanted: DType, seen: DType | None = None, ignores: bool = False) -> Any:
     """For integers that are converted to `wanted`, whose bits are then `seen` as another dtype."""
-    return table(Scan, kernel=count_within.of(wanted if seen is None else seen, ignores=ignores), mover=mover(stored, wanted))
+    return table(
+        Scan,
+        kernel=count_within.of(wanted if seen is None else seen, ignores=ignores),
+        mover=mover(stored, wanted),
+    )

@@ -119,7 +119,10 @@ def _copy_rows(goal: _Rows, source: _Rows, height: int, width: int) -> None:
     """By vectors where both sides allow, the last of which overlaps the one before."""
     sizes = goal.first.kind.itemsize, source.first.kind.itemsize
     most = widths_for(max(sizes)).narrow
-    is_packed, one = (goal.step == sizes[0]) & ((source.step == sizes[1]) | (source.step == 0)), Lanes.at(0, 1)
+    is_packed, one = (
+        (goal.step == sizes[0]) & ((source.step == sizes[1]) | (source.step == 0)),
+        Lanes.at(0, 1),
+    )
 
     def by_vectors(count: int) -> None:
         for row in each(0, height):
@@ -127,7 +130,12 @@ def _copy_rows(goal: _Rows, source: _Rows, height: int, width: int) -> None:
             repeated = _converted(load(origin, one), to).first()
             for at in each(0, width, count):
                 lanes = Lanes.at(lesser(at, width - count), count)
-                branch(source.step == 0, lambda: store(to, lanes, repeated), lambda: _move(to, origin, lanes), None)  # noqa: B023
+                branch(
+                    source.step == 0,
+                    lambda: store(to, lanes, repeated),
+                    lambda: _move(to, origin, lanes),
+                    None,
+                )  # noqa: B023
 
     def by_elements() -> None:
         for row in each(0, height):
@@ -156,7 +164,9 @@ def _move_all(start: int, stop: int, array: Operand, staged: Pointer, is_read: i
     """A block at a time: some rows along one axis, where a row is the fastest axis or several short ones."""
     axes, size, converts = array.axes, staged.kind.itemsize, array.data.kind != staged.kind
     length, outer, pattern = Variable(axes[0]), Variable(axes + 2), on_stack(WORDS, _LONGEST_PATTERN)
-    for _ in as_long_as(lambda: (outer.value[0] != ENDLESS) & (length.value * outer.value[0] <= _LONGEST_PATTERN)):
+    for _ in as_long_as(
+        lambda: (outer.value[0] != ENDLESS) & (length.value * outer.value[0] <= _LONGEST_PATTERN)
+    ):
         length.value *= outer.value[0]
         outer.value += 2
     n, rows, pitch, has_pattern = length.value, outer.value[0], outer.value[1], length.value != axes[0]
@@ -169,7 +179,9 @@ def _move_all(start: int, stop: int, array: Operand, staged: Pointer, is_read: i
         width, base = lesser(n - column, left), skip_bytes(array.data, offset_of(outer.value, row))
         dense = _Rows(staged + (at.value - start), size, n * size)
         # Down the columns, if rows are too short for a loop or the array is transposed.
-        is_down = (width < 4) | (greater(pitch, -pitch) < greater(axes[1], -axes[1])) & (pitch != 0) & (height >= 8)
+        is_down = (width < 4) | (greater(pitch, -pitch) < greater(axes[1], -axes[1])) & (pitch != 0) & (
+            height >= 8
+        )
         is_down = has_pattern | is_down & (height > width // 64 + 1)
         for part in each(0, choose(is_down, width, 1)):
             own = column + part
@@ -192,10 +204,14 @@ def move_window(start: int, stop: int, array: Operand, buffer: Other, action: in
     row, column = start // length, start % length
     first, is_within = address_of(array.data) + offset_of(rows, row) + column * step, column + count <= length
     is_whole, size = action & WHOLE != 0, array.data.kind.itemsize
-    is_direct = (array.data.kind == buffer.kind) & (is_whole == 0) & is_within & ((step == size) | (count == 1))
+    is_direct = (
+        (array.data.kind == buffer.kind) & (is_whole == 0) & is_within & ((step == size) | (count == 1))
+    )
     with when((is_direct == 0) & (action != PLACE)):
         is_flat = column + count <= (rows[0] - row % rows[0]) * choose(rows[0] == ENDLESS, 1, length)
         source = choose(is_within | is_flat, first, start), choose(is_within, -1, choose(is_flat, column, -2))
-        with when(branch(action == READ, lambda: _holds(buffer, *source, count) == 0, lambda: action >= 0, None)):
+        with when(
+            branch(action == READ, lambda: _holds(buffer, *source, count) == 0, lambda: action >= 0, None)
+        ):
             _move_all(start, stop, array, buffer + choose(is_whole, start, 0), action & WRITE == 0)
     return choose(is_direct, first, choose(is_whole, 0, address_of(buffer)))

@@ -24,7 +24,11 @@ _REDUCERS = {graph.SUM: loops.SUM, graph.MAX: loops.MAX, graph.MIN: loops.MIN, g
 def _sum_of_exponentials(op: str, terms: Node) -> Any:
     """Where the peak is found in the same stage, a section need not wait for it."""
     peak = terms.args[1] if isinstance(terms, Apply) else None
-    factor = Apply(terms.function, terms.dtype, peak.part, *terms.args[1:]) if isinstance(peak, Reduction) else None  # type: ignore[attr-defined]
+    factor = (
+        Apply(terms.function, terms.dtype, peak.part, *terms.args[1:])
+        if isinstance(peak, Reduction)
+        else None
+    )  # type: ignore[attr-defined]
     powers = Exponentials(terms, terms, factor)
     return powers.total() if op == graph.TOTAL else powers.rest()
 
@@ -32,7 +36,9 @@ def _sum_of_exponentials(op: str, terms: Node) -> Any:
 class Emitted:
     """A stage, with the uses that are its inputs and the terms that are its numbers."""
 
-    def __init__(self, step: Step, stored_as: Callable[[Term], DType], result_dtype: Callable[[Use, Any], DType]) -> None:
+    def __init__(
+        self, step: Step, stored_as: Callable[[Term], DType], result_dtype: Callable[[Use, Any], DType]
+    ) -> None:
         self.inputs: list[Use] = []
         self.numbers: list[Term] = []
         domain, nodes = step.domain, dict[Any, Node]()
@@ -52,12 +58,20 @@ class Emitted:
                 nodes[use.key] = Constant(term.detail, term.dtype)
             else:
                 nodes[use.key] = self._computed(term, [nodes[own.key] for own in step.operands(use)])
-        results = [Result(nodes[use.key], result_dtype(use, number).name, level(use)) for use, number in step.results]
+        results = [
+            Result(nodes[use.key], result_dtype(use, number).name, level(use)) for use, number in step.results
+        ]
         numbers: Any = [nodes[Use(term, ()).key] for term in self.numbers]
         inputs: Any = [nodes[use.key] for use in self.inputs]
         self.stage = stage = Stage(inputs, results, numbers)
-        if len(inputs) + len(results) > MOST_OPERANDS or len(stage.reductions) + len(stage.spread) > MOST_ROW_VALUES:
-            refuse(f"more than {MOST_OPERANDS} arrays or {MOST_ROW_VALUES} row values in a stage", "split the formula")
+        if (
+            len(inputs) + len(results) > MOST_OPERANDS
+            or len(stage.reductions) + len(stage.spread) > MOST_ROW_VALUES
+        ):
+            refuse(
+                f"more than {MOST_OPERANDS} arrays or {MOST_ROW_VALUES} row values in a stage",
+                "split the formula",
+            )
 
     def _computed(self, term: Term, args: list[Node]) -> Node:
         if term.op in (graph.VIEW, graph.EXPAND):

@@ -53,7 +53,9 @@ class Fused:
         functools.update_wrapper(self, function, updated=())
         self._has_out = False
         with suppress(ValueError):  # a built-in may have no signature
-            self._has_out = not isinstance(function, np.ufunc) and "out" in inspect.signature(function).parameters
+            self._has_out = (
+                not isinstance(function, np.ufunc) and "out" in inspect.signature(function).parameters
+            )
 
     def __repr__(self) -> str:
         return f"<fused {self.__wrapped__!r}>"
@@ -80,7 +82,9 @@ class Fused:
                 places: Any = (result.place,)
             else:
                 parts = _parts(result)
-                places = [None if out is None and type(own) is not Traced else _place(tape, own) for own in parts]
+                places = [
+                    None if out is None and type(own) is not Traced else _place(tape, own) for own in parts
+                ]
         finally:
             tape.close()
         if type(places) is tuple:
@@ -91,9 +95,13 @@ class Fused:
         outs = (None,) * len(wanted) if out is None else out if type(out) is tuple else (out,)
         found = _run(tape, (wanted,), outs)
         arrays = iter(found if len(wanted) > 1 else [found])
-        return _like(result, [own if place is None else next(arrays) for own, place in zip(parts, places, strict=True)])
+        return _like(
+            result, [own if place is None else next(arrays) for own, place in zip(parts, places, strict=True)]
+        )
 
-    def grad(self, *args: Any, out_grad: Any = 1.0, argnums: int | tuple[int, ...] = 0, **keywords: Any) -> Any:
+    def grad(
+        self, *args: Any, out_grad: Any = 1.0, argnums: int | tuple[int, ...] = 0, **keywords: Any
+    ) -> Any:
         """Compute the vector-Jacobian product with `out_grad`: an array, or a tuple if `argnums` is one."""
         return self._differentiate(False, args, keywords, out_grad, argnums)[1]
 
@@ -103,8 +111,12 @@ class Fused:
         """Compute the function's value and `grad` together."""
         return self._differentiate(True, args, keywords, out_grad, argnums)
 
-    def _differentiate(self, has_value: bool, args: Any, keywords: Any, out_grad: Any, argnums: Any) -> tuple[Any, Any]:
-        numbers = [as_integer(own, "argnums") for own in (argnums if isinstance(argnums, tuple) else (argnums,))]
+    def _differentiate(
+        self, has_value: bool, args: Any, keywords: Any, out_grad: Any, argnums: Any
+    ) -> tuple[Any, Any]:
+        numbers = [
+            as_integer(own, "argnums") for own in (argnums if isinstance(argnums, tuple) else (argnums,))
+        ]
         if not all(-len(args) <= number < len(args) for number in numbers) or not numbers:
             raise TypeError(f"argnums must name some of the {len(args)} positional arguments, got {argnums}")
         if any(type(own) is Traced for own in (*args, *keywords.values(), out_grad)):
@@ -113,21 +125,37 @@ class Fused:
         try:
             given = list(map(tape.argument, args))
             for number in numbers:
-                if not (type(args[number]) is float or (isinstance(args[number], np.ndarray | np.generic) and is_float(args[number].dtype))):
+                if not (
+                    type(args[number]) is float
+                    or (isinstance(args[number], np.ndarray | np.generic) and is_float(args[number].dtype))
+                ):
                     kind = getattr(args[number], "dtype", type(args[number]).__name__)
-                    raise TypeError(f"argnums must name floats or arrays of them, got {kind} for argument {number}")
+                    raise TypeError(
+                        f"argnums must name floats or arrays of them, got {kind} for argument {number}"
+                    )
                 given[number] = given[number] if type(given[number]) is Traced else tape.number(given[number])
             roots = [given[number].place for number in numbers]
-            result = self.__wrapped__(*given, **{name: tape.argument(value) for name, value in keywords.items()})
+            result = self.__wrapped__(
+                *given, **{name: tape.argument(value) for name, value in keywords.items()}
+            )
             values = [_place(tape, part) for part in _parts(result)]
             is_each = isinstance(out_grad, tuple) and isinstance(result, tuple | list)
             if is_each and len(out_grad) != len(values):
-                raise ValueError(f"out_grad must have an item for each of the {len(values)} results, got {len(out_grad)}")
-            cotangents = [_place(tape, tape.argument(own)) for own in (out_grad if is_each else [out_grad] * len(values))]
+                raise ValueError(
+                    f"out_grad must have an item for each of the {len(values)} results, got {len(out_grad)}"
+                )
+            cotangents = [
+                _place(tape, tape.argument(own))
+                for own in (out_grad if is_each else [out_grad] * len(values))
+            ]
         finally:
             tape.close()
         slices = [own for own in tape.sliced if own.origin[1] in roots]
-        wanted = tuple(values) * has_value, tuple(zip(values, cotangents, strict=True)), (*roots, *(own.place for own in slices))
+        wanted = (
+            tuple(values) * has_value,
+            tuple(zip(values, cotangents, strict=True)),
+            (*roots, *(own.place for own in slices)),
+        )
         count = len(wanted[0]) + len(wanted[2])
         found = _run(tape, wanted, (None,) * count)
         arrays = found if count > 1 else (found,)
@@ -146,14 +174,18 @@ class Fused:
     def _portable(self) -> Any:
         """The function under a name that leads to it, for `pickle`. Its own leads here."""
         own: Any = self.__wrapped__
-        twin = types.FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
+        twin = types.FunctionType(
+            own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__
+        )
         twin.__kwdefaults__, twin.__doc__, twin.__module__ = own.__kwdefaults__, own.__doc__, own.__module__
         twin.__qualname__ = f"{own.__qualname__}._portable"
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         own: Any = self.__wrapped__
-        if isinstance(own, types.MethodType) and isinstance(getattr(type(own.__self__), own.__name__, None), Fused):
+        if isinstance(own, types.MethodType) and isinstance(
+            getattr(type(own.__self__), own.__name__, None), Fused
+        ):
             return getattr, (own.__self__, own.__name__)
         with suppress(AttributeError, KeyError):
             if operator.attrgetter(own.__qualname__)(sys.modules[own.__module__]) is self:

@@ -28,14 +28,24 @@ class Cotangent(NamedTuple):
 def _unbroadcast(own: Cotangent, whole: Term, part: Term) -> Cotangent:
     """The cotangent of `part`, from one with the axes of `whole`, which `part` was broadcast to."""
     extra = len(whole.axes) - len(part.axes)
-    follows = [at >= extra and whole.graph.follows(part.axes[at - extra], axis) for at, axis in enumerate(whole.axes)]
-    along, kept = [at for at, axis in enumerate(whole.axes) if axis and not follows[at]], range(extra, len(whole.axes))
+    follows = [
+        at >= extra and whole.graph.follows(part.axes[at - extra], axis) for at, axis in enumerate(whole.axes)
+    ]
+    along, kept = (
+        [at for at, axis in enumerate(whole.axes) if axis and not follows[at]],
+        range(extra, len(whole.axes)),
+    )
     if not along:
-        return Cotangent(own.value.expand(whole.axes).view(kept), None if own.mask is None else own.mask.expand(whole.axes).view(kept))
+        return Cotangent(
+            own.value.expand(whole.axes).view(kept),
+            None if own.mask is None else own.mask.expand(whole.axes).view(kept),
+        )
     total = own.selected.expand(whole.axes).reduce(graph.SUM, along).view(kept)
     if own.mask is None:
         return Cotangent(total)
-    return Cotangent(total, own.mask.expand(whole.axes).cast(total.dtype).reduce(graph.SUM, along).view(kept) > 0.0)
+    return Cotangent(
+        total, own.mask.expand(whole.axes).cast(total.dtype).reduce(graph.SUM, along).view(kept) > 0.0
+    )
 
 
 def _shares(term: Term, own: Cotangent) -> Iterator[tuple[Term, Cotangent]]:
@@ -46,7 +56,10 @@ def _shares(term: Term, own: Cotangent) -> Iterator[tuple[Term, Cotangent]]:
             if derivative:
                 share = own._replace(value=derivative(own.value, term, *term.args))
                 reach = primitive.reaches[at] if primitive.reaches else None
-                yield term.args[at], _unbroadcast(share.within(reach(*term.args)) if reach else share, term, term.args[at])
+                yield (
+                    term.args[at],
+                    _unbroadcast(share.within(reach(*term.args)) if reach else share, term, term.args[at]),
+                )
         return
     for x in term.args:
         if term.op == graph.CAST:
@@ -55,7 +68,10 @@ def _shares(term: Term, own: Cotangent) -> Iterator[tuple[Term, Cotangent]]:
             yield x, _unbroadcast(own, term, x)
         elif term.op == graph.VIEW:
             order = [term.detail.index(axis) if axis in term.detail else None for axis in range(len(x.axes))]
-            yield x, Cotangent(*(None if part is None else part.expand(term.axes).view(order) for part in own))  # type: ignore[arg-type]
+            yield (
+                x,
+                Cotangent(*(None if part is None else part.expand(term.axes).view(order) for part in own)),
+            )  # type: ignore[arg-type]
         elif term.op in (graph.MAX, graph.MIN):
             is_best = ~(x < term) if term.op == graph.MAX else ~(x > term)
             ties = is_best.cast(x.dtype).reduce(graph.SUM, term.detail)
@@ -87,4 +103,7 @@ def gradients(results: Sequence[tuple[Term, Term]], arguments: Sequence[Term]) -
             for operand, share in _shares(term, _total(shares[term])):
                 shares.setdefault(operand, []).append(share)
     zeros = [Cotangent(own.graph.constant(0.0, own.dtype)) for own in arguments]
-    return [_total(shares.get(own, [zero])).selected.expand(own.axes) for own, zero in zip(arguments, zeros, strict=True)]
+    return [
+        _total(shares.get(own, [zero])).selected.expand(own.axes)
+        for own, zero in zip(arguments, zeros, strict=True)
+    ]

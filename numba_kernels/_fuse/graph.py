@@ -22,17 +22,38 @@ NO_AXIS: Axis = frozenset()
 UNIT: Axis = frozenset([(-1, 0)])
 
 #: The kinds of term besides primitives, which go by their names.
-ARRAY, FLOAT, INTEGER, LENGTH, CONSTANT, VIEW, EXPAND, CAST = "array float integer length constant view expand cast".split()
+ARRAY, FLOAT, INTEGER, LENGTH, CONSTANT, VIEW, EXPAND, CAST = (
+    "array float integer length constant view expand cast".split()
+)
 #: Reductions keep their axes, with length 1. The last two sum exponentials, as `Exponentials` does.
 REDUCTIONS = SUM, MAX, MIN, PEAK, TOTAL, REST = "sum max min peak total rest".split()
-_TO_MASKS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf", "isfinite")
+_TO_MASKS = (
+    "less",
+    "less_equal",
+    "greater",
+    "greater_equal",
+    "equal",
+    "not_equal",
+    "isnan",
+    "isinf",
+    "isfinite",
+)
 
 
 class Term(NDArrayOperatorsMixin):
     """`dtype` is the one that it is computed in. NumPy's operators and ufuncs make primitives of terms."""
 
-    def __init__(self, graph: Graph, op: str, args: tuple[Term, ...], detail: Any, dtype: str, axes: tuple[Axis, ...]) -> None:
-        self.graph, self.op, self.args, self.detail, self.dtype, self.axes = graph, op, args, detail, dtype, axes
+    def __init__(
+        self, graph: Graph, op: str, args: tuple[Term, ...], detail: Any, dtype: str, axes: tuple[Axis, ...]
+    ) -> None:
+        self.graph, self.op, self.args, self.detail, self.dtype, self.axes = (
+            graph,
+            op,
+            args,
+            detail,
+            dtype,
+            axes,
+        )
         self.serial = len(graph.terms)
         self.has_reduction: bool = op in REDUCTIONS or any(arg.has_reduction for arg in args)
 
@@ -123,7 +144,9 @@ class Graph:
     def fit(self, term: Term, axes: tuple[Axis, ...], fault: str) -> Term:
         """`term`, which must broadcast to `axes` and no further."""
         whole = self.broadcast(term.axes, axes)
-        if len(whole) > len(axes) or any(self.is_one(a) > self.is_one(b) for a, b in zip(axes, whole, strict=True)):
+        if len(whole) > len(axes) or any(
+            self.is_one(a) > self.is_one(b) for a, b in zip(axes, whole, strict=True)
+        ):
             raise ValueError(fault)
         self.equal |= {pair for pair in zip(axes, whole, strict=True) if pair[0] != pair[1]}
         return term.expand(axes)
@@ -141,7 +164,9 @@ def where(mask: Term, chosen: Term | float, otherwise: Term | float) -> Term:
     return mask.graph.apply("where", mask, chosen, otherwise)
 
 
-def walk(roots: Iterable[_T], children: Callable[[_T], Iterable[_T]], key: Callable[[_T], Any] = id) -> Iterator[_T]:
+def walk(
+    roots: Iterable[_T], children: Callable[[_T], Iterable[_T]], key: Callable[[_T], Any] = id
+) -> Iterator[_T]:
     """Each item once, after its children. A long formula would overflow Python's stack."""
     seen, pending = set(), [(root, False) for root in reversed(list(roots))]
     while pending:

@@ -26,7 +26,9 @@ _WEAK = {"bool": bool, "int64": int, "float64": float}
 def _stand_in(tape: Tape, argument: Argument) -> Any:
     if argument.is_none or isinstance(argument.kind, types.Literal | types.Omitted):
         return getattr(argument.kind, "literal_value", getattr(argument.kind, "value", None))
-    if isinstance(argument.kind, types.BaseTuple) and all(isinstance(own, types.Literal) for own in argument.kind):
+    if isinstance(argument.kind, types.BaseTuple) and all(
+        isinstance(own, types.Literal) for own in argument.kind
+    ):
         return tuple(own.literal_value for own in argument.kind)
     dtype = argument.dtype()
     if not argument.is_array and dtype.name in _WEAK:
@@ -43,10 +45,17 @@ def numba_type_of(fused: Any) -> Any:
     signature = inspect.signature(function)
     if any(own.kind in (own.VAR_POSITIONAL, own.VAR_KEYWORD) for own in signature.parameters.values()):
         raise TypingError(f"in @njit code, {name} must name each of its parameters")
-    own_parameters, out = list(signature.parameters.values()), inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+    own_parameters, out = (
+        list(signature.parameters.values()),
+        inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None),
+    )
 
     def choose(*arguments: Argument) -> Invocation:
-        given, outs, tape = arguments[: len(own_parameters)], arguments[len(own_parameters) :], Tape(is_frozen=True)
+        given, outs, tape = (
+            arguments[: len(own_parameters)],
+            arguments[len(own_parameters) :],
+            Tape(is_frozen=True),
+        )
         try:
             values = [_stand_in(tape, argument) for argument in given]
             pairs = list(zip(own_parameters, values, strict=True))
@@ -56,17 +65,25 @@ def numba_type_of(fused: Any) -> Any:
             if not all(type(part) is Traced for part in parts):
                 raise TypeError(f"{name} must return what it computes from its arguments")
             plan, results = built(tuple(tape.entries), (tuple(map(tape.operand, parts)),), True)
-            if any(dtype.itemsize == 2 and dtype.kind not in "iu" for dtype in (*plan.arrays["arrays"], *plan.arrays["out"])):
+            if any(
+                dtype.itemsize == 2 and dtype.kind not in "iu"
+                for dtype in (*plan.arrays["arrays"], *plan.arrays["out"])
+            ):
                 raise TypeError("Numba has no 16-bit floats")
         except (TypeError, ValueError, IndexError, np.exceptions.AxisError) as error:
             raise TypingError(f"{error}. {_OFFERED}") from None
         finally:
             tape.close()
         goals = outs[0].items(len(results)) if outs else [None] * len(results)
-        returned = tuple(Returned(own.dtype, len(own.term.axes), goal, own.is_scalar) for own, goal in zip(results, goals, strict=True))
+        returned = tuple(
+            Returned(own.dtype, len(own.term.axes), goal, own.is_scalar)
+            for own, goal in zip(results, goals, strict=True)
+        )
         lists = {"arrays": tape.arrays, "floats": tape.floats, "integers": tape.integers, "out": goals}
         return Invocation(plan, returned if type(result) is tuple else returned[0], lists)
 
     internals.escapes(getattr(fused, "__module__", ""), name)
-    whole = signature if "out" in signature.parameters else signature.replace(parameters=[*own_parameters, out])
+    whole = (
+        signature if "out" in signature.parameters else signature.replace(parameters=[*own_parameters, out])
+    )
     return invoking(fused, whole, name, choose)

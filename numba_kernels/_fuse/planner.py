@@ -70,8 +70,13 @@ def _looked_up(call: Call, words: Int64s, names: Integers) -> Integers:
 
 
 @inline
-def _words(call: Call, program: Program, arrays: Records[Strided], floats: Int64s, integers: Int64s) -> Int64s:
-    words, first = call.take(program.floats + program.integers + program.length_count), program.floats + program.integers
+def _words(
+    call: Call, program: Program, arrays: Records[Strided], floats: Int64s, integers: Int64s
+) -> Int64s:
+    words, first = (
+        call.take(program.floats + program.integers + program.length_count),
+        program.floats + program.integers,
+    )
     for at in range(first):
         words[at] = floats[at] if at < program.floats else integers[at - program.floats]
     for number in range(program.length_count):
@@ -90,13 +95,24 @@ def _words(call: Call, program: Program, arrays: Records[Strided], floats: Int64
 
 @planner
 def plan_formula(
-    call: Call, table: Records[Program], arrays: Records[Strided], floats: Records[float], integers: Records[int], out: Records[Out]
+    call: Call,
+    table: Records[Program],
+    arrays: Records[Strided],
+    floats: Records[float],
+    integers: Records[int],
+    out: Records[Out],
 ) -> None:
     program = table[0]
     words = _words(call, program, arrays, words_at(location(floats)), words_at(location(integers)))
     slots, first = arrays_at(address_of(call.take(program.slots * _STRIDED_WORDS))), program.arrays
     for slot in range(program.slots):
-        slots[slot] = arrays[slot] if slot < first else out[slot - first] if slot < first + program.outputs else absent()
+        slots[slot] = (
+            arrays[slot]
+            if slot < first
+            else out[slot - first]
+            if slot < first + program.outputs
+            else absent()
+        )
     for number in range(program.outputs):
         if out[number].exists():
             check_out(call, out[number], _looked_up(call, words, program.results[number].shape))
@@ -104,7 +120,11 @@ def plan_formula(
             for other in range(first + program.outputs if program.step_count > 1 else 0):
                 is_read = other < first and not program.results[number].is_last
                 array = arrays[other] if other < first else out[other - first]
-                if (is_read or first <= other != first + number) and array.exists() and may_overlap(array, out[number]):
+                if (
+                    (is_read or first <= other != first + number)
+                    and array.exists()
+                    and may_overlap(array, out[number])
+                ):
                     slots[first + number] = absent()
     for number in range(program.step_count):
         step = program.steps[number]
@@ -112,12 +132,21 @@ def plan_formula(
         placed = _placed_at(address_of(call.take(count * _PLACED_WORDS)))
         for at in range(count):
             placed[at] = Placed(slots[step.wires[at].slot], step.wires[at].places)
-        run_stage(call, step.stage, _looked_up(call, words, step.shape), step.reduced, placed, _looked_up(call, words, step.numbers).values)
+        run_stage(
+            call,
+            step.stage,
+            _looked_up(call, words, step.shape),
+            step.reduced,
+            placed,
+            _looked_up(call, words, step.numbers).values,
+        )
         for at in range(inputs, count):
             slots[step.wires[at].slot] = placed[at].array
     for number in range(program.outputs):
         result, output = slots[first + number], program.results[number]
         if out[number].exists():
-            slots[first + number] = deliver(call, result, out[number], memory_order(call, result), output.mover)
+            slots[first + number] = deliver(
+                call, result, out[number], memory_order(call, result), output.mover
+            )
     for number in range(program.outputs):
         call.give(slots[first + number], program.results[number].is_scalar and not out[number].exists())

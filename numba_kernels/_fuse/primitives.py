@@ -110,7 +110,9 @@ PRIMITIVES: dict[str, Primitive] = {
     "absolute": Primitive(magnitude, (lambda g, y, x: g * np.sign(x),), _NUMBERS),
     "sign": Primitive(sign, (), "fi"),
     "copysign": Primitive(elementary.copysign, (_copysign, None)),
-    "maximum": Primitive(greatest, (_shared, _shared), _NUMBERS, (lambda a, b: ~(a < b), lambda a, b: ~(b < a))),
+    "maximum": Primitive(
+        greatest, (_shared, _shared), _NUMBERS, (lambda a, b: ~(a < b), lambda a, b: ~(b < a))
+    ),
     "minimum": Primitive(least, (_shared, _shared), _NUMBERS, (lambda a, b: ~(a > b), lambda a, b: ~(b > a))),
     "where": Primitive(select, (None, _kept, _kept), _ANY, (None, lambda m, a, b: m, lambda m, a, b: ~m)),
     "floor": Primitive(elementary.floor),

@@ -53,7 +53,10 @@ def _results(reader: Reader, wanted: Wanted) -> list[Value]:
             pairs.append((result.term, term))
     arguments = [values[place] for place in wanted.arguments]
     grads = gradients(pairs, [own.term for own in arguments])
-    return [*(values[place] for place in wanted.values), *(own._replace(term=grad) for own, grad in zip(arguments, grads, strict=True))]
+    return [
+        *(values[place] for place in wanted.values),
+        *(own._replace(term=grad) for own, grad in zip(arguments, grads, strict=True)),
+    ]
 
 
 class _Tables:
@@ -83,10 +86,17 @@ class _Tables:
         first = len(self.reader.dtypes)
         if number is not None:
             return first + number
-        return term.detail if term.op == graph.ARRAY else self.slots.setdefault(term, first + len(self.results) + len(self.slots))
+        return (
+            term.detail
+            if term.op == graph.ARRAY
+            else self.slots.setdefault(term, first + len(self.results) + len(self.slots))
+        )
 
     def step(self, step: Any) -> Any:
-        emitted, axes = Emitted(step, lambda term: native(self._stored_as(term)), self._result_dtype), step.domain.axes
+        emitted, axes = (
+            Emitted(step, lambda term: native(self._stored_as(term)), self._result_dtype),
+            step.domain.axes,
+        )
         for use in step.uses:
             if use.term.op in graph.REDUCTIONS and use.key not in step.loaded:
                 [terms] = step.operands(use)
@@ -95,7 +105,9 @@ class _Tables:
         wires = [(use, None) for use in emitted.inputs] + step.results
         return tables.table(
             Step,
-            stage=tables.stage_table(emitted.stage, inputs, [self._result_dtype(*own) for own in step.results]),
+            stage=tables.stage_table(
+                emitted.stage, inputs, [self._result_dtype(*own) for own in step.results]
+            ),
             shape=_integers(list(map(self.word, axes))),
             numbers=_integers(list(map(self._number, emitted.numbers))),
             reduced=sum(1 << axis for axis in step.domain.reduced) - (1 << 64) * (63 in step.domain.reduced),
@@ -103,14 +115,25 @@ class _Tables:
         )
 
     def program(self) -> Any:
-        steps, last = list(map(self.step, self.schedule.steps)), {number for _, number in self.schedule.steps[-1].results}
+        steps, last = (
+            list(map(self.step, self.schedule.steps)),
+            {number for _, number in self.schedule.steps[-1].results},
+        )
         outputs = [
-            Output(_integers(list(map(self.word, own.term.axes))), own.is_scalar, tables.mover(own.dtype), number in last)
+            Output(
+                _integers(list(map(self.word, own.term.axes))),
+                own.is_scalar,
+                tables.mover(own.dtype),
+                number in last,
+            )
             for number, own in enumerate(self.results)
         ]
         nonempty = list(map(self.word, self.reader.graph.nonempty))
         equal = [self.word(axis) for pair in self.equal if pair[0] != pair[1] for axis in pair]
-        lengths = [_integers([own for member in sorted(axis - graph.UNIT) for own in member]) for axis in self.lengths]
+        lengths = [
+            _integers([own for member in sorted(axis - graph.UNIT) for own in member])
+            for axis in self.lengths
+        ]
         return tables.table(
             Program,
             arrays=len(self.reader.dtypes),
@@ -128,12 +151,16 @@ class _Tables:
         )
 
 
-def _explain(axes: Sequence[Axis], results: Sequence[Value], arrays: Sequence[Array], out: Any, **_: Any) -> None:
+def _explain(
+    axes: Sequence[Axis], results: Sequence[Value], arrays: Sequence[Array], out: Any, **_: Any
+) -> None:
     shape_of(axes, arrays)
     if len(out) != len(results):
         raise ValueError(f"out must have an array for each of the {len(results)} results, got {len(out)}")
     for own, result in zip(out, results, strict=True):
-        check_out(own if own is None else as_out(own), Description(shape_of(result.term.axes, arrays), result.dtype))
+        check_out(
+            own if own is None else as_out(own), Description(shape_of(result.term.axes, arrays), result.dtype)
+        )
 
 
 @lru_cache(_MOST_PROGRAMS)
@@ -149,4 +176,7 @@ def built(entries: tuple[tuple[Any, ...], ...], wanted: Any, is_frozen: bool = F
         "integers": [None] * counts[graph.INTEGER],
         "out": [result.dtype for result in results],
     }
-    return Built(Plan(plan_formula.of(), {"table": table}, arrays, partial(_explain, list(own.lengths), results)), results)
+    return Built(
+        Plan(plan_formula.of(), {"table": table}, arrays, partial(_explain, list(own.lengths), results)),
+        results,
+    )

@@ -115,7 +115,11 @@ class Reader:
         self.dtypes.append(dtype)
         self.graph.ones |= {(number, axis) for axis, is_one in enumerate(flags) if is_one}
         axes = tuple(frozenset([(number, axis)]) for axis in range(len(flags)))
-        return Value(self.graph.term(graph.ARRAY, (), number, computed_in(native(dtype)), axes), native(dtype), is_scalar)
+        return Value(
+            self.graph.term(graph.ARRAY, (), number, computed_in(native(dtype)), axes),
+            native(dtype),
+            is_scalar,
+        )
 
     def _typed(self, sample: Any, make: Callable[[DType], Term]) -> Value:
         """The result of an element-wise operation, for which NumPy or Python gave `sample`."""
@@ -123,7 +127,9 @@ class Reader:
         if not is_real(dtype):
             refuse(f"a result of dtype {dtype}", "use floats, integers or bools")
         term = make(dtype)
-        return Value(term, dtype, not term.axes, type(sample)(1) if type(sample) in (bool, int, float) else None)
+        return Value(
+            term, dtype, not term.axes, type(sample)(1) if type(sample) in (bool, int, float) else None
+        )
 
     def _primitive(self, name: str, dtype: DType, operands: Sequence[Value]) -> Term:
         kind = "f" if is_float(dtype) else dtype.kind
@@ -143,7 +149,9 @@ class Reader:
             return self._primitive(name, INT64, operands)
         # NumPy rounds a Python number to a 16-bit array's dtype, which decides whether they are equal.
         dtype = np.asarray(operator.add(*(own.sample for own in operands))).dtype
-        return self.graph.apply(name, *(own.to(dtype) if own.weak is None else _rounded(own.to(dtype), dtype) for own in operands))
+        return self.graph.apply(
+            name, *(own.to(dtype) if own.weak is None else _rounded(own.to(dtype), dtype) for own in operands)
+        )
 
     def _apply(self, function: Any, *operands: Value) -> Value:
         name = _name_of(function)
@@ -153,7 +161,12 @@ class Reader:
         if name in _COMPARISONS:
             return self._typed(sample, lambda _: self._compare(name, operands))
         if name in ("isnan", "isinf", "isfinite"):
-            return self._typed(sample, lambda _: self._primitive(name, own.dtype if is_float((own := operands[0]).dtype) else FLOAT64, operands))
+            return self._typed(
+                sample,
+                lambda _: self._primitive(
+                    name, own.dtype if is_float((own := operands[0]).dtype) else FLOAT64, operands
+                ),
+            )
         return self._typed(sample, lambda dtype: self._primitive(name, dtype, operands))
 
     def _simple_power(self, place: int, how: tuple[Any, type, float]) -> Value:
@@ -165,7 +178,9 @@ class Reader:
 
     def _copysign(self, *given: Any) -> Value:
         operands = list(map(self._operand, given))
-        dtype = copysign_dtype(*(own.dtype if own.weak is None else type(own.weak).__name__ for own in operands))
+        dtype = copysign_dtype(
+            *(own.dtype if own.weak is None else type(own.weak).__name__ for own in operands)
+        )
         return self._typed(np.ones(1, dtype), lambda dtype: self._primitive("copysign", dtype, operands))
 
     def _where(self, *given: Any) -> Value:
@@ -182,7 +197,9 @@ class Reader:
                 term = term if bound is None else self._primitive(name, dtype, [bound, Value(term, dtype)])
             return term
 
-        return self._typed(np.clip(x.sample, *(None if own is None else own.sample for own in bounds)), clipped)
+        return self._typed(
+            np.clip(x.sample, *(None if own is None else own.sample for own in bounds)), clipped
+        )
 
     def _astype(self, place: int, dtype: DType) -> Value:
         x = self.values[place]
@@ -207,7 +224,9 @@ class Reader:
         own, spare = iter(range(len(x.term.axes))), len(x.term.axes) - kinds.count(":")
         if spare < 0 or kinds.count(...) > 1:
             raise IndexError(f"too many indices for an array of {len(x.term.axes)} axes")
-        order = [None if kind is None else next(own) for kind in kinds for _ in range(spare if kind is ... else 1)]
+        order = [
+            None if kind is None else next(own) for kind in kinds for _ in range(spare if kind is ... else 1)
+        ]
         return Value(term := x.term.view([*order, *own]), x.dtype, not term.axes and not kinds)
 
     def _length(self, place: int, axes: tuple[int]) -> Value:
@@ -226,9 +245,13 @@ class Reader:
         if name in ("var", "std"):
             term = composites.var(term, along, self._operand(ddof).to(dtype))
             return self._reduced(np.sqrt(term) if name == "std" else term, dtype, along, how[1])
-        return self._reduced(composites.mean(term, along) if name == "mean" else term.reduce(name, along), dtype, along, how[1])
+        return self._reduced(
+            composites.mean(term, along) if name == "mean" else term.reduce(name, along), dtype, along, how[1]
+        )
 
-    def _softmax(self, name: str, given: Any, given_mask: Any, given_scale: Any, how: tuple[Any, bool]) -> Value:
+    def _softmax(
+        self, name: str, given: Any, given_mask: Any, given_scale: Any, how: tuple[Any, bool]
+    ) -> Value:
         x, mask = self._operand(given), None if given_mask is None else self._operand(given_mask)
         scale = self._operand(given_scale).term
         if mask is not None and mask.dtype != BOOL:

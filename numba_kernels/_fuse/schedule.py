@@ -52,7 +52,9 @@ def operands(use: Use) -> list[Use]:
     for arg in term.args:
         extra = len(term.axes) - len(arg.axes)
         pairs = zip(arg.axes, term.axes[extra:], places[extra:], strict=True)
-        uses.append(Use(arg, tuple(place if term.graph.follows(own, axis) else -1 for own, axis, place in pairs)))
+        uses.append(
+            Use(arg, tuple(place if term.graph.follows(own, axis) else -1 for own, axis, place in pairs))
+        )
     return uses
 
 
@@ -157,12 +159,18 @@ class Schedule:
                     marked.add(use.key)
         return step, next(self._worth_storing(step, goals, fused, foreign | costly), None)
 
-    def _worth_storing(self, step: Step, goals: Sequence[Use], fused: set[Any], wanted: set[Any]) -> Iterator[Term]:
+    def _worth_storing(
+        self, step: Step, goals: Sequence[Use], fused: set[Any], wanted: set[Any]
+    ) -> Iterator[Term]:
         """The last terms that are smaller than the stage, and hold a foreign reduction or costly work."""
         for use in reversed(step.uses):
             is_small = len(use.span) < len(step.domain.axes) and use.term.op not in (graph.VIEW, graph.EXPAND)
             is_goal = any(use.term is goal.term for goal in goals)
-            if use.key in wanted and use.key not in fused and (use.term.op in graph.REDUCTIONS or (is_small and not is_goal)):
+            if (
+                use.key in wanted
+                and use.key not in fused
+                and (use.term.op in graph.REDUCTIONS or (is_small and not is_goal))
+            ):
                 yield use.term
 
     def _store(self, term: Term) -> None:
@@ -181,11 +189,18 @@ class Schedule:
         self._waiting += 1
         while goals:
             if len(self.steps) + self._waiting > MOST_STAGES:
-                refuse(f"a formula of more than {MOST_STAGES} stages", "fuse the body of a loop, and call that in the loop")
+                refuse(
+                    f"a formula of more than {MOST_STAGES} stages",
+                    "fuse the body of a loop, and call that in the loop",
+                )
             placed = [(*self._domain(term), number) for term, number in goals]
             # Element results go first, so that the stages for reduced ones can use their row values.
             domain = max(placed, key=lambda own: len(own[1].span))[0]
-            group = [(use, number) for own, use, number in placed if self._signature(own) == self._signature(domain)]
+            group = [
+                (use, number)
+                for own, use, number in placed
+                if self._signature(own) == self._signature(domain)
+            ]
             step, missing = self._step(domain, [use for use, _ in group])
             if missing is not None:
                 self._store(missing)

@@ -53,8 +53,12 @@ class Tape:
 
     def refuse_more(self) -> NoReturn:
         if self.room:
-            refuse(f"more than {MOST_ENTRIES} operations", "fuse the body of a loop, and call that in the loop")
-        refuse("a stand-in that has outlived its call", "return the value, and keep the array that comes back")
+            refuse(
+                f"more than {MOST_ENTRIES} operations", "fuse the body of a loop, and call that in the loop"
+            )
+        refuse(
+            "a stand-in that has outlived its call", "return the value, and keep the array that comes back"
+        )
 
     def close(self) -> None:
         self.room = 0
@@ -73,7 +77,9 @@ class Tape:
             traced.origin = value, traced.place, ()
             return traced
         if hasattr(value, "__array__") and not isinstance(value, np.generic | type):
-            refuse(f"an argument of type {type(value).__name__}", "pass np.asarray(value), or value.filled(...)")
+            refuse(
+                f"an argument of type {type(value).__name__}", "pass np.asarray(value), or value.filled(...)"
+            )
         return value
 
     def number(self, value: Any) -> Traced:
@@ -85,7 +91,9 @@ class Tape:
             self.floats.append(value)
         elif kind is Traced:
             if value.tape is not self:
-                value.tape.refuse_more() if not value.tape.room else refuse("a stand-in of another call", "pass it as an argument")
+                value.tape.refuse_more() if not value.tape.room else refuse(
+                    "a stand-in of another call", "pass it as an argument"
+                )
             return value.place
         elif kind is int and not -(1 << 63) <= value < 1 << 63:
             self.floats.append(float(value))
@@ -109,7 +117,9 @@ class Tape:
             if own is array:
                 return place
         place = self.array(array).place
-        if array.flags.writeable and (array.base is None or getattr(getattr(array.base, "flags", None), "writeable", False)):
+        if array.flags.writeable and (
+            array.base is None or getattr(getattr(array.base, "flags", None), "writeable", False)
+        ):
             self.locked += ((array, place),)
             array.flags.writeable = False
         return place
@@ -150,11 +160,15 @@ def _reduction(name: str) -> Any:
     def reduce(self: Traced, axis: Any = None, *others: Any, keepdims: Any = False, **options: Any) -> Traced:
         ddof = options.pop("ddof", 0) if options and name in ("var", "std") else 0
         if (others or options) and any(value is not None for value in (*others, *options.values())):
-            refuse(f"{name} with arguments other than axis, keepdims and ddof", "use astype and np.where first")
+            refuse(
+                f"{name} with arguments other than axis, keepdims and ddof", "use astype and np.where first"
+            )
         axes = (axis,) if type(axis) is int else as_any_axes(axis)
         how = axes, keepdims if type(keepdims) is bool else as_flag(keepdims, "keepdims")
         tape = self.tape
-        return tape.note((name, self.place, tape.operand(as_number(ddof, "ddof")) if name in ("var", "std") else None, how))
+        return tape.note(
+            (name, self.place, tape.operand(as_number(ddof, "ddof")) if name in ("var", "std") else None, how)
+        )
 
     return reduce
 
@@ -184,19 +198,30 @@ class Traced(StandIn):
     __and__, __rand__, __iand__ = _binary(operator.and_)
     __or__, __ror__, __ior__ = _binary(operator.or_)
     __xor__, __rxor__, __ixor__ = _binary(operator.xor)
-    __lt__, __le__, __gt__, __ge__ = (_binary(getattr(operator, name))[0] for name in ("lt", "le", "gt", "ge"))
+    __lt__, __le__, __gt__, __ge__ = (
+        _binary(getattr(operator, name))[0] for name in ("lt", "le", "gt", "ge")
+    )
     __eq__, __ne__, __rpow__ = _binary(operator.eq)[0], _binary(operator.ne)[0], _binary(operator.pow)[1]
-    __neg__, __pos__, __abs__, __invert__ = map(_unary, (operator.neg, operator.pos, operator.abs, operator.invert))
+    __neg__, __pos__, __abs__, __invert__ = map(
+        _unary, (operator.neg, operator.pos, operator.abs, operator.invert)
+    )
     sum, mean, max, min, var, std = map(_reduction, ("sum", "mean", "max", "min", "var", "std"))
 
     __matmul__ = __rmatmul__ = __imatmul__ = _refusal("the matrix product @", _OUTSIDE)
     __floordiv__ = __rfloordiv__ = __ifloordiv__ = _refusal("//", "use np.floor(a / b)")
     __mod__ = __rmod__ = __imod__ = __divmod__ = __rdivmod__ = _refusal("%", "use a - b * np.floor(a / b)")
     __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refusal("a shift", _OUTSIDE)
-    __bool__ = __float__ = __int__ = __index__ = __complex__ = __round__ = _refusal("an array's value in Python", _NO_VALUES)
+    __bool__ = __float__ = __int__ = __index__ = __complex__ = __round__ = _refusal(
+        "an array's value in Python", _NO_VALUES
+    )
     __setitem__ = _refusal("a write to an array", "use np.where(mask, new, old), and out= for the result")
-    __array__ = _refusal("np.asarray, or a function that needs the values", f"use nk.scipy's functions for SciPy's, or {_OUTSIDE}")
-    __iter__ = __contains__ = _refusal("iterating over an array", "index an argument, or reduce along the axis")
+    __array__ = _refusal(
+        "np.asarray, or a function that needs the values",
+        f"use nk.scipy's functions for SciPy's, or {_OUTSIDE}",
+    )
+    __iter__ = __contains__ = _refusal(
+        "iterating over an array", "index an argument, or reduce along the axis"
+    )
     __reduce_ex__ = _refusal("copying or pickling an array", "return the value")
 
     def __pow__(self, exponent: Any) -> Traced:
@@ -210,7 +235,10 @@ class Traced(StandIn):
         if self.tape.value_at(self.place).is_scalar:
             return new
         if self.origin is not None:
-            refuse("an operator such as += on an argument or a view", "write y = y + z, and use out= for the result")
+            refuse(
+                "an operator such as += on an argument or a view",
+                "write y = y + z, and use out= for the result",
+            )
         self.place = self.tape.note(("assign", self.place, new.place)).place
         return self
 
@@ -225,15 +253,23 @@ class Traced(StandIn):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Traced:
         tape = self.tape
         if options or method != "__call__":
-            what = f"{ufunc.__name__} with {', '.join(options)}=" if method == "__call__" else f"{ufunc.__name__}.{method}"
-            refuse(what, "write y = y + z for work in place, np.where for where=, and sum, max or min to reduce")
+            what = (
+                f"{ufunc.__name__} with {', '.join(options)}="
+                if method == "__call__"
+                else f"{ufunc.__name__}.{method}"
+            )
+            refuse(
+                what, "write y = y + z for work in place, np.where for where=, and sum, max or min to reduce"
+            )
         if len(operands) == 1:
             return tape.note((ufunc, self.place))
         if ufunc is np.power and operands[0] is self:
             return _power(ufunc, *operands)
         return tape.note((ufunc, *map(tape.operand, operands)))
 
-    def __array_function__(self, function: Any, types: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    def __array_function__(
+        self, function: Any, types: Any, args: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
         name, tape = function.__name__, self.tape
         if function is np.where and len(args) == 3:
             return tape.note(("where", *map(tape.operand, args)))
@@ -260,7 +296,9 @@ class Traced(StandIn):
         low, high, tape = options.pop("a_min", min), options.pop("a_max", max), self.tape
         if options:
             refuse(f"clip with {', '.join(options)}=", "pass only the bounds")
-        return tape.note(("clip", self.place, *[None if bound is None else tape.operand(bound) for bound in (low, high)]))
+        return tape.note(
+            ("clip", self.place, *[None if bound is None else tape.operand(bound) for bound in (low, high)])
+        )
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Traced:
         if not copy and self.dtype == dtype:
@@ -285,15 +323,32 @@ class Traced(StandIn):
 
     def __getitem__(self, index: Any) -> Traced:
         parts = index if type(index) is tuple else (index,)
-        kinds = tuple([":" if type(own) is slice and own == _WHOLE else own if own is None or own is ... else 0 for own in parts])
+        kinds = tuple(
+            [
+                ":" if type(own) is slice and own == _WHOLE else own if own is None or own is ... else 0
+                for own in parts
+            ]
+        )
         if 0 not in kinds:
             return self._view(("index", self.place, kinds), operator.itemgetter(index))
-        if any(kind == 0 and (type(own) is bool or not isinstance(own, slice | int | np.integer)) for kind, own in zip(kinds, parts, strict=True)):
-            refuse("an index that is an array, a list or a mask", "use np.where for a mask, and nk.index_select outside")
+        if any(
+            kind == 0 and (type(own) is bool or not isinstance(own, slice | int | np.integer))
+            for kind, own in zip(kinds, parts, strict=True)
+        ):
+            refuse(
+                "an index that is an array, a list or a mask",
+                "use np.where for a mask, and nk.index_select outside",
+            )
         if type(self.origin) is not tuple or self.tape.is_frozen:
-            refuse("a slice of anything but an argument in Python", "slice the arrays that it is computed from, or pass the slices")
+            refuse(
+                "a slice of anything but an argument in Python",
+                "slice the arrays that it is computed from, or pass the slices",
+            )
         # With `...`, NumPy gives a view even of one element.
-        (array, root, steps), step = self.origin, operator.itemgetter(parts if ... in kinds else (*parts, ...))
+        (array, root, steps), step = (
+            self.origin,
+            operator.itemgetter(parts if ... in kinds else (*parts, ...)),
+        )
         part = replayed(array, steps := (*steps, step))
         view = self.tape.array(part, not part.ndim and ... not in kinds)
         view.origin = array, root, steps
@@ -338,5 +393,6 @@ def replayed(array: Array, steps: Sequence[Callable[[Array], Array]]) -> Array:
 
 _new = object.__new__
 _AS_METHODS: dict[Any, str] = {np.amax: "max", np.amin: "min"} | {
-    getattr(np, name): name for name in ("sum", "mean", "max", "min", "var", "std", "clip", "astype", "shape", "ndim")
+    getattr(np, name): name
+    for name in ("sum", "mean", "max", "min", "var", "std", "clip", "astype", "shape", "ndim")
 }

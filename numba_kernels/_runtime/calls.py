@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .._compiler.frames import Records, records_at, stack_words, to_words
 from .._compiler.functions import expanded, inline, traced
 from .._compiler.values import as_value, current_builder, scalar
-from .._simd.pointer import LINE_BYTES, Pointer, address_of, as_bytes, words_at
+from .._simd.pointer import Pointer, address_of, as_bytes, words_at
 from .._simd.system import call_address
 from .faults import TOO_LARGE, require
 from .signatures import Int64s, Slot, Strided, numba_type
@@ -42,6 +42,8 @@ class Settings(NamedTuple):
     cached_sums: int = 256 << 10
     #: The threads that can run at once.
     cores: int = 1
+    #: Small tables share blocks of this size, the first of which is on the stack.
+    arena_words: int = _ARENA_WORDS
     #: Whether new results are in C order, as Numba's types want, and not in that of the inputs.
     is_c_order: bool = False
     #: Whether Python is told of each kernel that runs.
@@ -74,9 +76,9 @@ class Call(NamedTuple):
         """Uninitialised words, until the call ends."""
         if count > (self.words[_END] - self.words[_NEXT]) >> 3:
             require(count < 1 << 58, TOO_LARGE)
-            size = 8 * max(count, _ARENA_WORDS) + LINE_BYTES
-            self.words[_NEXT] = self.ask(SCRATCH, size, 0, 0, 0) + LINE_BYTES - 1 & -LINE_BYTES
-            self.words[_END] = self.words[_NEXT] + size - LINE_BYTES
+            size = 8 * max(count, self.settings().arena_words)
+            self.words[_NEXT] = self.ask(SCRATCH, size, 0, 0, 0)
+            self.words[_END] = self.words[_NEXT] + size
         self.words[_NEXT] += 8 * count
         return words_at(self.words[_NEXT] - 8 * count)
 
@@ -107,7 +109,8 @@ class Call(NamedTuple):
 def begin(words: Pointer, host: int, context: int, settings: int) -> Call:
     """For a host, on `CALL_WORDS` of its stack."""
     words[HOST], words[CONTEXT], words[SETTINGS], words[GIVEN], words[OWNED] = host, context, settings, 0, 0
-    words[_NEXT], words[_END] = address_of(words + (OWNERS + _MOST_OWNERS)), address_of(words + CALL_WORDS)
+    words[_NEXT] = address_of(words + (OWNERS + _MOST_OWNERS))
+    words[_END] = words[_NEXT] + 8 * min(Call(words).settings().arena_words, _ARENA_WORDS)
     return Call(words)
 
 

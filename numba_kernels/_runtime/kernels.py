@@ -76,7 +76,11 @@ class Kernel:
     def parameters(self) -> dict[str, Any]:
         """Those in the frame, so neither the bounds nor a blueprint."""
         hints = hints_of(self._plain).items()
-        return {name: hint for name, hint in hints if name not in ("start", "stop", "return") and not hasattr(hint, "modules")}
+        return {
+            name: hint
+            for name, hint in hints
+            if name not in ("start", "stop", "return") and not hasattr(hint, "modules")
+        }
 
     @cache  # noqa: B019
     def of(self, *elements: Any, **constants: int) -> Specialisation:
@@ -102,8 +106,12 @@ class Kernel:
 
     def _emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
         given = dict(zip(signature.pysig.parameters, zip(signature.args, args, strict=True), strict=True))
-        frame = stack_words(builder, [word for name in self.parameters for word in to_words(builder, *given[name])])
-        tasks, work = (next(to_words(builder, *given[name])) if self.bounds else INT(1) for name in ("tasks", "work"))
+        frame = stack_words(
+            builder, [word for name in self.parameters for word in to_words(builder, *given[name])]
+        )
+        tasks, work = (
+            next(to_words(builder, *given[name])) if self.bounds else INT(1) for name in ("tasks", "work")
+        )
         launch: Any = _launch
         values = [*args[:2], INT(self.fingerprint), tasks, work, frame]
         return launch.emit(context, builder, types.int64(*signature.args[:2], *[types.int64] * 4), values)

@@ -31,7 +31,9 @@ def openmp_cpus() -> set[int]:
     cpus: set[int] = set()
     with suppress(OSError):
         if any(map(os.environ.get, _OPENMP_BINDING)):
-            for file in set(re.findall(r"/.*/lib[gi]?omp[^/\s]*\.so\S*", Path("/proc/self/maps").read_text())):
+            for file in set(
+                re.findall(r"/.*/lib[gi]?omp[^/\s]*\.so\S*", Path("/proc/self/maps").read_text())
+            ):
                 with suppress(OSError, AttributeError):
                     openmp = ctypes.CDLL(file)
                     for place in range(openmp.omp_get_num_places()):

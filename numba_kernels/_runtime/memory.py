@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from . import limits, settings
 from .threads import without_signals
@@ -162,14 +162,26 @@ def obtain(
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """A C-contiguous array, every element of which the caller must write."""
+    if not settings.is_large(math.prod(shape) * dtype.itemsize):
+        try:
+            return np.empty(shape, dtype)
+        except MemoryError:
+            pass  # `obtain` gives idle memory back and tries again
     return obtain(shape, dtype)[0]
+
+
+def filled(shape: tuple[int, ...], dtype: np.dtype[Any], value: ArrayLike) -> NDArray[Any]:
+    """A C-order array of a number, or of an array that broadcasts to it."""
+    array = allocate(shape, dtype)
+    array[...] = value
+    return array
 
 
 def scratch(dtype: np.dtype[Any], *shapes: tuple[int, ...]) -> list[NDArray[Any]]:
     """Arrays that start on cache lines, so that no whole vector straddles two. They are recycled as one."""
     line, sizes = _LINE_BYTES // dtype.itemsize, list(map(math.prod, shapes))
     if sum(sizes) < 1 << 12:  # finding the address would cost more than it saves
-        return [np.empty(shape, dtype) for shape in shapes]
+        return [allocate(shape, dtype) for shape in shapes]
     memory, arrays = allocate((sum(sizes) + line * len(sizes),), dtype), []
     at = -memory.ctypes.data % _LINE_BYTES // dtype.itemsize
     for shape, size in zip(shapes, sizes, strict=True):

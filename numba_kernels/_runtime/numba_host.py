@@ -48,7 +48,10 @@ def _give(call: Call, caller: Caller, array: Strided, as_scalar: bool) -> None:
     for at in range(array.itemsize if as_scalar else 0):
         as_bytes(result + RESULT_DATA)[at] = array.data[at]
     for axis in range(array.ndim):
-        result[RESULT_AXES + 2 * axis], result[RESULT_AXES + 2 * axis + 1] = array.shape[axis], array.strides[axis]
+        result[RESULT_AXES + 2 * axis], result[RESULT_AXES + 2 * axis + 1] = (
+            array.shape[axis],
+            array.strides[axis],
+        )
     if result[RESULT_OWNER]:
         call_address(caller.runtime[_ACQUIRE], array.owner)
 
@@ -64,10 +67,14 @@ def host_in_numba(words: Pointer, request: int, a: int, b: int, c: int, d: int) 
         owner = call_address(caller.runtime[_ALLOCATE], (a if request == SCRATCH else b) + LINE_BYTES)
         require(owner != 0, TOO_LARGE)
         call.own(owner)
-        data = as_bytes(words_at(call_address(caller.runtime[_GET_DATA], owner) + LINE_BYTES - 1 & -LINE_BYTES))
+        data = as_bytes(
+            words_at(call_address(caller.runtime[_GET_DATA], owner) + LINE_BYTES - 1 & -LINE_BYTES)
+        )
         if request == ALLOCATE:
             like = arrays_at(a)[0]
-            arrays_at(a)[0] = Strided(data, like.ndim, like.shape, like.strides, like.itemsize, WRITABLE, 0, owner)
+            arrays_at(a)[0] = Strided(
+                data, like.ndim, like.shape, like.strides, like.itemsize, WRITABLE, 0, owner
+            )
         return address_of(data)
     return 1  # one thread, and any interleaved axes may collide
 

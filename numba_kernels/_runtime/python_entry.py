@@ -73,7 +73,9 @@ def _is_exact(python: Interpreter, kind: int, value: int) -> bool:
         return True
     if kind >= STRIDED:
         return value == python.none or own == python.ndarray
-    return own == (python.float_type if kind == FLOAT else python.bool_type if kind == FLAG else python.int_type)
+    return own == (
+        python.float_type if kind == FLOAT else python.bool_type if kind == FLAG else python.int_type
+    )
 
 
 @inline
@@ -93,10 +95,14 @@ def _read_array(call: Call, python: Interpreter, words: Pointer, value: int, ste
         if step.kind == STRIDED:
             arrays_at(address_of(words))[0] = absent()
         return
-    require(type_of(value) == python.ndarray or objects.is_subtype(type_of(value), python.ndarray) != 0, MISFIT)
+    require(
+        type_of(value) == python.ndarray or objects.is_subtype(type_of(value), python.ndarray) != 0, MISFIT
+    )
     array = words_at(value)
     dtype, ndim = array[DTYPE], as_int32(array + NDIM)[0]
-    require(step.detail != 0 and (dtype == step.detail or objects.compare(dtype, step.detail, _EQUAL) > 0), MISFIT)
+    require(
+        step.detail != 0 and (dtype == step.detail or objects.compare(dtype, step.detail, _EQUAL) > 0), MISFIT
+    )
     words[0] = array[DATA]
     if step.kind == STRIDED:
         # A copy, since another thread may give the array a new shape while this one waits.
@@ -104,7 +110,9 @@ def _read_array(call: Call, python: Interpreter, words: Pointer, value: int, ste
         for axis in range(ndim):
             axes[axis], axes[ndim + axis] = words_at(array[SHAPE])[axis], words_at(array[STRIDES])[axis]
         data, itemsize = as_bytes(words_at(array[DATA])), words_at(dtype)[ITEMSIZE]
-        arrays_at(address_of(words))[0] = Strided(data, ndim, axes, axes + ndim, itemsize, flags, dtype, value)
+        arrays_at(address_of(words))[0] = Strided(
+            data, ndim, axes, axes + ndim, itemsize, flags, dtype, value
+        )
 
 
 def fill_and_run(words: Pointer, address: int, arguments: Pointer, progress: Pointer) -> int:

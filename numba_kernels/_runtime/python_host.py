@@ -126,7 +126,9 @@ def _allocate(call: Call, python: Interpreter, address: int, size: int, how: int
         release(pair)
     call.own(owner)
     data = as_bytes(words_at(words_at(owner)[DATA]))
-    arrays_at(address)[0] = Strided(data, like.ndim, like.shape, like.strides, like.itemsize, flags, like.dtype, owner)
+    arrays_at(address)[0] = Strided(
+        data, like.ndim, like.shape, like.strides, like.itemsize, flags, like.dtype, owner
+    )
 
 
 def host_in_python(words: Pointer, request: int, a: int, b: int, c: int, d: int) -> int:

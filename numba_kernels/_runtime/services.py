@@ -50,7 +50,11 @@ def _allocate(address: int, how: int) -> tuple[NDArray[Any], int]:
     wanted = dict(zip(Strided._fields, _words(address, len(Strided._fields)), strict=True))
     shape, strides = (_words(wanted[name], wanted["ndim"]) for name in ("shape", "strides"))
     array, is_cold, is_zero = memory.obtain(
-        shape, _object(wanted["dtype"]), strides, zeros=how != calls.PLAIN, recycle=how != calls.UNTOUCHED_ZEROS
+        shape,
+        _object(wanted["dtype"]),
+        strides,
+        zeros=how != calls.PLAIN,
+        recycle=how != calls.UNTOUCHED_ZEROS,
     )
     return array, COLD * is_cold + ZEROED * is_zero
 
@@ -83,7 +87,10 @@ class _Method(ctypes.Structure):
 
 @cache
 def _started() -> tuple[NDArray[Any], _Method]:
-    entry, filling = Compiled(enter, (int64, WORDS, int64, int64)), Compiled(fill_and_run, (WORDS, int64, WORDS, WORDS))
+    entry, filling = (
+        Compiled(enter, (int64, WORDS, int64, int64)),
+        Compiled(fill_and_run, (WORDS, int64, WORDS, WORDS)),
+    )
     host, byte, thresholds = Compiled(host_in_python, (WORDS, *[int64] * 5)), np.dtype("u1"), settings.words()
     addresses: dict[str, Any] = {
         "none": id(None),
@@ -99,7 +106,10 @@ def _started() -> tuple[NDArray[Any], _Method]:
         "settings": thresholds.ctypes.data,
         "team": ctypes.addressof(_team),
     }
-    started = np.array(Interpreter(**addresses), np.int64), _Method(b"job", entry.address, _FASTCALL_WITH_KEYWORDS)
+    started = (
+        np.array(Interpreter(**addresses), np.int64),
+        _Method(b"job", entry.address, _FASTCALL_WITH_KEYWORDS),
+    )
     keep_for_ever((started, entry, filling, host, byte, thresholds, _serve, _team))
     return started
 

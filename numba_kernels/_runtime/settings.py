@@ -16,7 +16,9 @@ from .limits import cores
 
 #: The names of the kernels that have run, while `reports` is set.
 reported: list[str] = []
-_THREADED_WORK, _LARGE_BYTES = map(Settings._fields.index, ("threaded_work", "large_bytes"))
+_THREADED_WORK, _LARGE_BYTES, _BYPASSES = map(
+    Settings._fields.index, ("threaded_work", "large_bytes", "bypasses")
+)
 
 
 def defaults() -> Settings:
@@ -34,6 +36,10 @@ def current() -> Settings:
 
 def threaded_work() -> int:
     return words().item(_THREADED_WORK)
+
+
+def bypasses() -> bool:
+    return bool(words().item(_BYPASSES))
 
 
 def is_large(size: int) -> bool:

@@ -99,7 +99,9 @@ class Elements(NamedTuple):
     def dtype_of(self, qualifier: str | None) -> np.dtype[Any]:
         if qualifier == "working":
             return np.dtype(str(working_type(pointer_to(self.dtype))))
-        return self.dtype if qualifier is None else self.other if qualifier == "other" else np.dtype(qualifier)
+        return (
+            self.dtype if qualifier is None else self.other if qualifier == "other" else np.dtype(qualifier)
+        )
 
 
 @cache
@@ -110,7 +112,9 @@ def numba_type(hint: Any, elements: Elements = Elements()) -> Any:  # noqa: B008
     if kind is Pointer:
         return pointer_to(elements.dtype_of(qualifier), 0 if qualifier else elements.registers)
     if issubclass(kind, tuple):
-        return types.BaseTuple.from_types([numba_type(own, elements) for own in hints_of(kind).values()], kind)
+        return types.BaseTuple.from_types(
+            [numba_type(own, elements) for own in hints_of(kind).values()], kind
+        )
     return {int: types.int64, bool: types.int64, float: types.float64}[kind]
 
 

@@ -80,7 +80,8 @@ def capped_threads(n: int) -> Iterator[None]:
 
 def threads_for(work: int) -> int:
     """The threads for this much work, now and on this thread. Each needs enough to pay for waking it."""
-    enough = 1 + work // settings.threaded_work()
+    if (enough := 1 + work // settings.threaded_work()) == 1:
+        return 1
     return min(_threads, _cap.threads, internals.numba_thread_limit() or _threads, enough)
 
 

@@ -45,7 +45,9 @@ def each_whole(count: int, width: int) -> Iterator[Lanes]:
 
 
 def each_register(count: int, width: int, first: int = 0) -> Iterator[Lanes]:
-    return (Lanes.at(start, width, lesser(count - start, width), False) for start in each(first, count, width))
+    return (
+        Lanes.at(start, width, lesser(count - start, width), False) for start in each(first, count, width)
+    )
 
 
 def each_vector(count: int, widths: Widths, first: int = 0) -> Iterator[Lanes]:
@@ -122,8 +124,12 @@ SUM = Reducer("sum", operator.add, lambda dtype: 0, rounds=True)
 #: NaN is passed over.
 PEAK = Reducer("peak", maximum, lambda dtype: float(np.finfo(dtype).min))
 #: As NumPy's, which keep NaN.
-MAX = Reducer("max", lambda term, best: select(term != term, term, maximum(term, best)), lambda dtype: -math.inf)
-MIN = Reducer("min", lambda term, best: select((term < best) | (term != term), term, best), lambda dtype: math.inf)
+MAX = Reducer(
+    "max", lambda term, best: select(term != term, term, maximum(term, best)), lambda dtype: -math.inf
+)
+MIN = Reducer(
+    "min", lambda term, best: select((term < best) | (term != term), term, best), lambda dtype: math.inf
+)
 
 
 def _folded(values: Vector, reducer: Reducer, width: int) -> Vector:
@@ -156,7 +162,9 @@ def reduce_span(
         runs = starts(widths.wide)
         for start in each(first, lesser(first + span, whole), widths.wide):
             take(runs, Lanes.at(start, widths.wide))
-        for (reducer, _), is_carried, total, error, run in zip(reductions, carries, totals, errors, runs, strict=True):
+        for (reducer, _), is_carried, total, error, run in zip(
+            reductions, carries, totals, errors, runs, strict=True
+        ):
             part = _folded(run.value, reducer, widths.narrow)
             if is_carried:
                 total.value, error.value = carry(total.value, error.value, part)
@@ -165,7 +173,9 @@ def reduce_span(
     for lanes in each_register(count, widths.narrow, whole):
         take(rests, lanes)
     results = []
-    for (reducer, _), is_carried, total, error, rest in zip(reductions, carries, totals, errors, rests, strict=True):
+    for (reducer, _), is_carried, total, error, rest in zip(
+        reductions, carries, totals, errors, rests, strict=True
+    ):
         value = settle(total.value, error.value) if is_carried else total.value
         results.append(across_lanes(reducer.combine(rest.value, value), reducer.combine))
     return results

@@ -69,7 +69,9 @@ class Pointer(Value):
         """The bit patterns to store for a vector, or for a scalar in every lane."""
         if not isinstance(values, Vector):
             values = as_vector(self.builder, values, working_type(self.kind), width)
-        values = (values != 0 if self.kind.element == "bool" != str(values.kind.element) else values).converted(working_type(self.kind))
+        values = (
+            values != 0 if self.kind.element == "bool" != str(values.kind.element) else values
+        ).converted(working_type(self.kind))
         if self.kind.is_float and self.kind.itemsize == 2:
             return halves.narrow(self.kind.element, values).code
         return values.converted(types.Integer(f"uint{8 * self.kind.itemsize}"), "bitcast").code
@@ -138,7 +140,9 @@ def on_stack(kind: PointerType, count: int) -> Pointer:
     with builder.goto_entry_block():
         buffer = builder.alloca(ir.ArrayType(ir.IntType(8), count * kind.itemsize + LINE_BYTES))
     buffer.align = LINE_BYTES
-    return Pointer(builder, kind, builder.bitcast(builder.gep(buffer, [INT(0), INT(LINE_BYTES)]), cgutils.voidptr_t))
+    return Pointer(
+        builder, kind, builder.bitcast(builder.gep(buffer, [INT(0), INT(LINE_BYTES)]), cgutils.voidptr_t)
+    )
 
 
 def _stack_buffer(choose: Callable[[PointerType], Any]) -> Callable[[Pointer, int], Pointer]:

@@ -26,7 +26,11 @@ _RETURNS = {
 
 def _word(value: Any) -> Any:
     builder = current_builder()
-    return builder.ptrtoint(value.code, INT) if isinstance(value, Pointer | Records) else as_scalar(builder, value)
+    return (
+        builder.ptrtoint(value.code, INT)
+        if isinstance(value, Pointer | Records)
+        else as_scalar(builder, value)
+    )
 
 
 def _atomic(operation: str) -> Callable[[Pointer, int], int]:
@@ -63,7 +67,8 @@ def call_address(address: Any, *args: Any) -> int:
     """Call a C function of 64-bit words."""
     builder, prototype = current_builder(), ir.FunctionType(INT, [INT] * len(args))
     return scalar(
-        builder, builder.call(builder.inttoptr(_word(address), prototype.as_pointer()), list(map(_word, args)))
+        builder,
+        builder.call(builder.inttoptr(_word(address), prototype.as_pointer()), list(map(_word, args))),
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import numba_kernels as nk
+from numba_kernels._runtime import settings
 
 from .numerics import assert_close, assert_same_bits, random_values, wide
 
@@ -220,7 +221,7 @@ OPS = [
     Op("rnnt_joiner_loss_and_grad", _joiner, "rnnt", has_out=False),
 ]
 #: The public functions that are no ops.
-SETTINGS = {"get_num_threads", "release_memory", "set_num_threads"}
+SETTINGS = {"fuse", "get_num_threads", "release_memory", "set_num_threads"}
 OPS_WITH_OUT = [op for op in OPS if op.has_out]
 
 
@@ -231,6 +232,11 @@ def array_names(arguments):
 #: Settings under which no call uses threads, and under which every call does.
 SERIAL = {"threaded_work": 1 << 62}
 THREADED = {"threaded_work": 1, "cached_sums": 1, "cores": 1024}
+
+
+def settle(**fields):
+    """Change settings for good, in a process of its own."""
+    settings.words()[:] = settings.current()._replace(**fields)
 
 
 def run_everything(rows=5, n=37):

@@ -11,9 +11,9 @@ def threaded_digest(_=None):
     """Run every op with threads forced on, and summarise the results."""
     import hashlib
 
-    from .ops import run_everything, set_threaded_work
+    from .ops import THREADED, run_everything, settle
 
-    set_threaded_work(1)
+    settle(**THREADED)
     return hashlib.sha256(run_everything(rows=40, n=300)).hexdigest()
 
 
@@ -130,45 +130,29 @@ def protected_pages():
     """Every array that a kernel sees lies against a protected page: inputs, outputs and scratch."""
     import numpy as np
 
-    from numba_kernels._runtime.kernels import Kernel
-
     from . import awkward
-    from .awkward import protected_view
+    from .guards import guarded_allocations, guarded_jobs
     from .numerics import FLOATS, LENGTHS
     from .ops import OPS, array_names
 
-    def guarded(call):
-        def run(*args):
-            copies = {}
-            for arg in args:
-                if isinstance(arg, np.ndarray) and id(arg) not in copies:
-                    copies[id(arg)] = arg, protected_view(arg, at_end)
-            result = call(*(copies[id(arg)][1] if id(arg) in copies else arg for arg in args))
-            for original, copy in copies.values():
-                if original.flags.writeable:
-                    original[...] = copy
-            guarded_arrays.append(len(copies))
-            return result
+    def check(op, arguments, form):
+        arguments |= {
+            name: awkward.protected_view(form()(arguments[name]), at_end) for name in array_names(arguments)
+        }
+        op.check(op.call(arguments), arguments)
 
-        return run
-
-    plain_job, guarded_arrays = Kernel.job, []
-    Kernel.job = lambda *args, **arguments: guarded(plain_job(*args, **arguments))
     rng = np.random.default_rng(0)
     forms = [awkward.every_other, awkward.padded_rows, awkward.reversed_strides, awkward.fortran]
-    for at_end in (True, False):  # noqa: B007
-        for op in OPS:
-            for dtype in FLOATS:
-                for n in LENGTHS[:-1:2] + LENGTHS[9:14:2]:
-                    arguments = op.arguments(rng, dtype, rows=2, n=n)
-                    op.check(op.call(arguments), arguments)
-                    if n in (3, 5, 33, 129):
-                        arguments |= {
-                            name: rng.choice(forms)(arguments[name]) for name in array_names(arguments)
-                        }
-                        op.check(op.call(arguments), arguments)
-    assert len(guarded_arrays) > 1000
-    assert min(guarded_arrays) >= 1
+    for at_end in (True, False):
+        with guarded_allocations(at_end) as allocations, guarded_jobs(at_end) as jobs:
+            for op in OPS:
+                for dtype in FLOATS:
+                    for n in LENGTHS[:-1:2] + LENGTHS[9:14:2]:
+                        check(op, op.arguments(rng, dtype, rows=2, n=n), lambda: np.asarray)
+                        if n in (3, 5, 33, 129):
+                            check(op, op.arguments(rng, dtype, rows=2, n=n), lambda: rng.choice(forms))
+        assert min(len(allocations), len(jobs)) > 1000
+        assert min(jobs) >= 1
 
 
 def _resident_bytes():
@@ -179,7 +163,7 @@ def _resident_bytes():
 def memory_stays_flat():
     import numpy as np
 
-    from .ops import OPS, set_threaded_work
+    from .ops import OPS, SERIAL, THREADED, settle
 
     calls = [(op, op.arguments(np.random.default_rng(0))) for op in OPS]
     arrays = [
@@ -188,7 +172,7 @@ def memory_stays_flat():
 
     def run(count):
         for number in range(count):
-            set_threaded_work(1 if number % 200 < 4 else 1 << 62)
+            settle(**THREADED if number % 200 < 4 else SERIAL)
             for op, arguments in calls:
                 op.call(arguments)
         return _resident_bytes(), list(map(sys.getrefcount, arrays))

@@ -17,11 +17,13 @@ import numpy as np
 
 import numba_kernels as nk
 from numba_kernels._core.dtypes import INT64
-from numba_kernels._runtime import memory, team, threads
+from numba_kernels._core.jobs import job
+from numba_kernels._runtime import memory, team
 from numba_kernels._runtime.kernels import kernel
-from numba_kernels._simd.pointer import Pointer
+from numba_kernels._runtime.signatures import Int64s
 from numba_kernels._simd.system import atomic_add, atomic_read, c_function, swap_float_mode
 
+from .ops import settle
 from .processes import finish, start_python
 
 #: Enough for every thread allowed.
@@ -31,14 +33,14 @@ _sleep, _MILLISECOND = (c_function("Sleep"), 1) if os.name == "nt" else (c_funct
 
 
 @kernel
-def tally(start: int, stop: int, counts: Pointer, stamp: int) -> int:
+def tally(start: int, stop: int, counts: Int64s, stamp: int) -> int:
     for task in range(start, stop):
         atomic_add(counts + task, stamp)
     return stop - start
 
 
 @kernel
-def meet(start: int, stop: int, arrived: Pointer, modes: Pointer, wanted: int, linger: int) -> int:
+def meet(start: int, stop: int, arrived: Int64s, modes: Int64s, wanted: int, linger: int) -> int:
     """Wait for `wanted` arrivals, and return 1 if they came. Each takes a thread of its own."""
     modes[start] = swap_float_mode(-1, 0)
     atomic_add(arrived, 1)
@@ -51,11 +53,13 @@ def meet(start: int, stop: int, arrived: Pointer, modes: Pointer, wanted: int, l
 
 
 def tally_job(tasks):
-    return tally.job(tasks, MUCH_WORK, counts=INT64, stamp=...)
+    return lambda counts, stamp: job(tally)(tasks=tasks, work=MUCH_WORK, counts=counts, stamp=stamp)
 
 
 def meeting(count):
-    return meet.job(count, MUCH_WORK, arrived=INT64, modes=INT64, wanted=..., linger=...)
+    return lambda arrived, modes, wanted, linger: job(meet)(
+        tasks=count, work=MUCH_WORK, arrived=arrived, modes=modes, wanted=wanted, linger=linger
+    )
 
 
 def wait_for(condition):
@@ -84,9 +88,9 @@ def hold_the_team(count):
     """Have a daemon thread keep `count` threads in a job. Returns the function that lets them finish."""
     nk.set_num_threads(count)
     wait_until_helpers_sleep()
-    job, arrived, met = meeting(count), np.zeros(1, INT64), []
+    run, arrived, met = meeting(count), np.zeros(1, INT64), []
     holder = threading.Thread(
-        target=lambda: met.append(job(arrived, np.zeros(count, INT64), count + 1, 0)), daemon=True
+        target=lambda: met.append(run(arrived, np.zeros(count, INT64), count + 1, 0)), daemon=True
     )
     holder.start()
     wait_for(lambda: arrived[0] == count)
@@ -152,7 +156,7 @@ def forks():
 
 def interrupts():
     """A timer raises `KeyboardInterrupt` as Ctrl-C does, at any point of a threaded, recycling call."""
-    memory.LARGE_BYTES, threads.THREADED_WORK = 1, 1
+    settle(large_bytes=1, threaded_work=1)
     assert_all_take_work(3)
     x, swallowed = scores()[:8], []
     expected = nk.softmax(x)
@@ -172,11 +176,11 @@ def interrupts():
 
 
 def interrupted_first_call():
-    """Ctrl-C arrives inside each of LLVM's callbacks into Python."""
+    """Ctrl-C arrives while LLVM is at work."""
     from llvmlite.binding import ExecutionEngine
 
-    plain = ExecutionEngine._find_module_ptr
-    ExecutionEngine._find_module_ptr = lambda *args: (signal.raise_signal(signal.SIGINT), plain(*args))[1]
+    plain = ExecutionEngine.finalize_object
+    ExecutionEngine.finalize_object = lambda *args: (signal.raise_signal(signal.SIGINT), plain(*args))[1]
     signal.signal(signal.SIGINT, signal.default_int_handler)
     x, result, interrupted = np.ones(3, "f4"), None, 0
     while result is None and interrupted < 20:
@@ -184,7 +188,7 @@ def interrupted_first_call():
             result = nk.copysign(x, -x)
         except KeyboardInterrupt:
             interrupted += 1
-            ExecutionEngine._find_module_ptr = plain
+            ExecutionEngine.finalize_object = plain
     assert interrupted == 1
     assert result.tolist() == [-1, -1, -1]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -192,7 +196,7 @@ def interrupted_first_call():
 
 def exit_with(state):
     nk.set_num_threads(4)
-    memory.LARGE_BYTES = 1
+    settle(large_bytes=1)
     x, results = scores(), []
     nk.softmax(x)
     assert team.helpers() == 3
@@ -228,7 +232,7 @@ def no_room_for_threads():
     nk.set_num_threads(1)
     x = scores()
     expected, out = nk.softmax(x), nk.softmax(x, out=np.empty_like(x))
-    team.addresses()
+    team.entries()
     threading.stack_size(3 << 20)
     nk.set_num_threads(12)
     for room, most in ((1 << 19, 0), (4 << 20, 4)):
@@ -286,7 +290,7 @@ def idle_helpers():
 
 
 def recycling_across_a_fork():
-    memory.LARGE_BYTES = 1
+    settle(large_bytes=1)
     x = scores()
     expected, alive, idle = nk.softmax(x).copy(), nk.softmax(x), nk.softmax(x)
     del idle

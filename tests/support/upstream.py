@@ -10,7 +10,9 @@ import pytest
 
 from numba_kernels import numpy as our_numpy
 from numba_kernels import scipy as our_scipy
-from numba_kernels._runtime.kernels import Kernel
+from numba_kernels._runtime import settings
+
+from .ops import settle
 
 _CORE_FILES = ("half", "multiarray", "numeric", "regression", "ufunc", "umath")
 #: The files under each project's folder, and the tests in them.
@@ -71,11 +73,8 @@ def patch(project):
 def main(project):
     serve_every_size()
     patch(project)
-    planned, plain_job = [], Kernel.job
-    Kernel.job = lambda kernel, *args, **arguments: (
-        planned.append(kernel),
-        plain_job(kernel, *args, **arguments),
-    )[1]
+    settle(reports=True)
+    planned = settings.reported
     folder, (files, names) = Path(__import__(project).__file__).parent, _TESTS[project]
     options = [
         "-q",

@@ -86,12 +86,19 @@ def _label_weights(weight: Array | None, ignore_index: int, labels: Array) -> Ar
 
 
 def _cross_entropy_block(
-    options: tuple[Any, ...], reduction: str, scale: float, x: Array, labels: Array, weight: Any, count: Any
+    options: tuple[Any, ...],
+    reduction: str,
+    scale: float | None,
+    x: Array,
+    labels: Array,
+    weight: Any,
+    count: Any,
 ) -> Any:
     labels = labels if is_float(labels.dtype) else labels.squeeze(options[0])
-    return cross_entropy.evaluate(
-        None, x, labels, weight, None, scale * gradient_scale(reduction, float(count)), *options
-    )
+    if scale is None:
+        return cross_entropy.evaluate(x, labels, weight, None, *options, None, None), None
+    factor = np.asarray(scale * gradient_scale(reduction, float(count)))  # NaN if no row counts
+    return cross_entropy.evaluate(x, labels, weight, factor, *options, 1.0, None)
 
 
 def cross_entropy_loss(
@@ -114,9 +121,9 @@ def cross_entropy_loss(
                 _label_weights, axes, *weights, ignore_index, None, labels, axes, concatenate=True, meta=meta
             )
             count = summed(shares, None, FLOAT64)
-    options = (axis, ignore_index, smoothing, "none", grad_scale is not None)
+    options = (axis, ignore_index, smoothing, "none")
     pairs = da.blockwise(
-        partial(_cross_entropy_block, options, reduction, grad_scale or 0.0), axes,
+        partial(_cross_entropy_block, options, reduction, grad_scale), axes,
         x, axes, chunked_like(labels, x), axes, *weights, count, (),
         concatenate=True, meta=np.empty((0,) * x.ndim, grad.dtype),
     )  # fmt: skip

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ..._compiler.functions import inline
 from ..._runtime.calls import COLLIDES, UNTOUCHED_ZEROS, ZEROS_IF_FREE, Call, location, stacked
 from ..._runtime.faults import OUT_OVERLAPS, OUT_READ_ONLY, OUT_SHAPE, TOO_LARGE, require
 from ..._runtime.signatures import COLD, WRITABLE, Int64s, Integers, Strided
 from ..windows import WRITE, Operand
-from .operand import Mover, move_all
+from .operand import Item, Mover, move_all
 from .strided import has_shape, merged, size_of
 
 _HUGE_PAGE = 2 << 20
-
-
-class Item(NamedTuple):
-    """The dtype of a new array."""
-
-    dtype: int
-    size: int
 
 
 @inline
@@ -48,13 +39,19 @@ def check_out(call: Call, out: Strided, shape: Integers) -> None:
 def new_array(call: Call, out: Strided, shape: Integers, order: Int64s, item: Item, how: int) -> Strided:
     """Dense in `order`, unless it is a result and the host wants C order."""
     size_of(shape)
-    strides, size, follows = call.take(shape.length), item.size, out.exists() or not call.settings().is_c_order
+    strides, size, follows = (
+        call.take(shape.length),
+        item.size,
+        out.exists() or not call.settings().is_c_order,
+    )
     step = size
     for place in range(shape.length - 1, -1, -1):
         axis = order[place] if follows else place
         require(float(step) * shape.values[axis] < 2.0**62, TOO_LARGE)
         strides[axis], step, size = step, step * (shape.values[axis] or 1), size * shape.values[axis]
-    return call.allocate(Strided(out.data, shape.length, shape.values, strides, item.size, 0, item.dtype, 0), size, how)
+    return call.allocate(
+        Strided(out.data, shape.length, shape.values, strides, item.size, 0, item.dtype, 0), size, how
+    )
 
 
 @inline
@@ -74,12 +71,16 @@ def streams(call: Call, result: Strided, is_apart: bool) -> bool:
     Fresh pages, which the system zeroes as they are first touched, and in-place rows are in cache.
     """
     settings = call.settings()
-    is_cold = result.flags & COLD != 0 or (is_apart and size_of(result.lengths()) * result.itemsize >= settings.large_bytes)
+    is_cold = result.flags & COLD != 0 or (
+        is_apart and size_of(result.lengths()) * result.itemsize >= settings.large_bytes
+    )
     return is_cold and settings.bypasses != 0
 
 
 @inline
-def copy_between(call: Call, out: Strided, temporary: Strided, order: Int64s, mover: Mover, action: int) -> None:
+def copy_between(
+    call: Call, out: Strided, temporary: Strided, order: Int64s, mover: Mover, action: int
+) -> None:
     """For a temporary that is dense in `order`. An item may be several of the mover's words."""
     words, ndim = out.itemsize // mover.itemsize, out.ndim
     size, axes = size_of(out.lengths()) * words, merged(call, out.lengths(), out.strides, order, 0)

@@ -14,8 +14,8 @@ from ..._simd.pointer import address_of, words_at
 from ..strategies.nodes import ELEMENT, ROW, TABLE
 from ..strategies.ports import Operands
 from ..windows import ENDLESS, Operand
-from .destination import Item, check_out, deliver, new_array, streams
-from .operand import Mover, operand
+from .destination import check_out, deliver, new_array, streams
+from .operand import Item, Mover, operand
 from .strategy import STORED, Extent, Strategies, run_strategy
 from .strided import has, may_overlap, merged, size_of, sort_axes
 
@@ -74,7 +74,10 @@ def _place_strides(strides: Int64s, placed: Placed, shape: Integers, skipped: in
     for own in range(placed.array.ndim):
         axis = placed.place(own, shape.length)
         if placed.array.shape[own] != 1:
-            require(axis >= 0 and not has(skipped, axis) and placed.array.shape[own] == shape.values[axis], BROADCAST)
+            require(
+                axis >= 0 and not has(skipped, axis) and placed.array.shape[own] == shape.values[axis],
+                BROADCAST,
+            )
             strides[axis] = placed.array.strides[own]
 
 
@@ -128,7 +131,9 @@ def _judge(table: StageTable, arrays: Records[Placed], strides: Int64s, ndim: in
         array, port = arrays[other].array, table.ports[other]
         if port.level != UNUSED and array.exists() and may_overlap(array, out):
             is_same = other < table.inputs and port.level == table.ports[number].level == ELEMENT
-            is_same = is_same and address_of(array.data) == address_of(out.data) and array.itemsize == out.itemsize
+            is_same = (
+                is_same and address_of(array.data) == address_of(out.data) and array.itemsize == out.itemsize
+            )
             for axis in range(ndim):
                 is_same = is_same and strides[other * ndim + axis] == strides[number * ndim + axis]
             if not is_same:
@@ -139,7 +144,12 @@ def _judge(table: StageTable, arrays: Records[Placed], strides: Int64s, ndim: in
 
 @planner
 def plan_stage(
-    call: Call, stage: Records[StageTable], shape: Integers, reduced: int, arrays: Records[Placed], numbers: Int64s
+    call: Call,
+    stage: Records[StageTable],
+    shape: Integers,
+    reduced: int,
+    arrays: Records[Placed],
+    numbers: Int64s,
 ) -> None:
     """Run a stage, and put each result in place of its `out`. What the bits depend on comes from the inputs."""
     table, ndim, size = stage[0], shape.length, size_of(shape)
@@ -149,7 +159,9 @@ def plan_stage(
         placed, skipped = arrays[number], _skipped(table.ports[number].level, reduced)
         if number >= table.inputs and placed.array.exists():
             check_out(call, placed.array, _result_shape(call, placed, shape, skipped))
-        _place_strides(strides + number * ndim, placed, shape, 0 if table.ports[number].level == UNUSED else skipped)
+        _place_strides(
+            strides + number * ndim, placed, shape, 0 if table.ports[number].level == UNUSED else skipped
+        )
     sort_axes(order, ndim, strides, table.inputs)
     goals, is_cold = _operands_at(address_of(call.take(count * _OPERAND_WORDS))), False
     results = arrays_at(address_of(call.take(table.results * _STRIDED_WORDS)))
@@ -159,7 +171,9 @@ def plan_stage(
         verdict = _judge(table, arrays, strides, ndim, number) if result.exists() else _IN_THE_WAY
         if verdict == _IN_THE_WAY:
             lengths = _result_shape(call, placed, shape, skipped)
-            result = new_array(call, result, lengths, _result_order(call, placed, order, ndim), port.item, PLAIN)
+            result = new_array(
+                call, result, lengths, _result_order(call, placed, order, ndim), port.item, PLAIN
+            )
             _place_strides(strides + number * ndim, Placed(result, placed.places), shape, skipped)
         results[number - table.inputs] = result
         is_cold |= port.level == ELEMENT and streams(call, result, verdict == _APART)
@@ -184,13 +198,22 @@ def plan_stage(
         placed, result = arrays[number], results[number - table.inputs]
         is_temporary = placed.array.exists() and result.owner != placed.array.owner
         own_order = _result_order(call, placed, order, ndim) if is_temporary else order
-        arrays[number] = Placed(deliver(call, result, placed.array, own_order, table.ports[number].mover), placed.places)
+        arrays[number] = Placed(
+            deliver(call, result, placed.array, own_order, table.ports[number].mover), placed.places
+        )
 
 
 @inline
 def run_stage(
-    call: Call, stage: Records[StageTable], shape: Integers, reduced: int, arrays: Records[Placed], numbers: Int64s
+    call: Call,
+    stage: Records[StageTable],
+    shape: Integers,
+    reduced: int,
+    arrays: Records[Placed],
+    numbers: Int64s,
 ) -> Strided:
     """The first result."""
-    plan_stage(call, stage[0].planner, stage=stage, shape=shape, reduced=reduced, arrays=arrays, numbers=numbers)
+    plan_stage(
+        call, stage[0].planner, stage=stage, shape=shape, reduced=reduced, arrays=arrays, numbers=numbers
+    )
     return arrays[stage[0].inputs].array

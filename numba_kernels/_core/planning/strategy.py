@@ -74,7 +74,9 @@ def _has(levels: Integers, level: int) -> bool:
 
 
 @inline
-def _elementwise(call: Call, own: Strategies, operands: Operands, levels: Integers, size: int, work: int) -> None:
+def _elementwise(
+    call: Call, own: Strategies, operands: Operands, levels: Integers, size: int, work: int
+) -> None:
     run = size
     # Every run is a whole number of the fastest axes, so the shortest divides the others.
     for number in range(levels.length):
@@ -83,7 +85,9 @@ def _elementwise(call: Call, own: Strategies, operands: Operands, levels: Intege
             run = array.axes[0]
     is_direct = _are_direct(operands, levels, ELEMENT, run) and _are_direct(operands, levels, STORED, run)
     tasks, widest = (size + CHUNK - 1) // CHUNK, ENDLESS if is_direct else own.window
-    apply_elementwise(call, own.elementwise, tasks, work, operands=operands, size=size, run=run, widest=widest)
+    apply_elementwise(
+        call, own.elementwise, tasks, work, operands=operands, size=size, run=run, widest=widest
+    )
 
 
 @inline
@@ -96,18 +100,33 @@ def _fold(n: int, inner: int, width: int) -> int:
 
 
 @inline
-def _panels(call: Call, own: Strategies, operands: Operands, extent: Extent, section: int, stores: bool, work: int) -> None:
+def _panels(
+    call: Call, own: Strategies, operands: Operands, extent: Extent, section: int, stores: bool, work: int
+) -> None:
     outer, n, inner = extent
     tasks, sections = outer * ((inner + own.panel - 1) // own.panel), (n + section - 1) // section
     words = outer * (sections + 1) * inner if sections > 1 else 0
     require(words < (1 << 58) // own.reductions, TOO_LARGE)
-    panels = Panels(inner, _fold(section, inner, own.panel), section, sections, call.take(words * own.reductions))
+    panels = Panels(
+        inner, _fold(section, inner, own.panel), section, sections, call.take(words * own.reductions)
+    )
     for job in range(own.jobs if sections > 1 else 0):
-        reduce_panels(call, own.panels, tasks * sections, work, operands=operands, panels=panels, job=job, parts=sections)
+        reduce_panels(
+            call,
+            own.panels,
+            tasks * sections,
+            work,
+            operands=operands,
+            panels=panels,
+            job=job,
+            parts=sections,
+        )
         merge_sections(call, own.merge, tasks, 32 * words, operands=operands, panels=panels, job=job)
     job, parts = own.jobs if sections > 1 else WHOLE_ROWS, sections if stores else 1
     work = work if parts == sections else 0
-    reduce_panels(call, own.panels, tasks * parts, work, operands=operands, panels=panels, job=job, parts=parts)
+    reduce_panels(
+        call, own.panels, tasks * parts, work, operands=operands, panels=panels, job=job, parts=parts
+    )
 
 
 @inline
@@ -137,4 +156,6 @@ def run_strategy(call: Call, own: Strategies, given: Operands, levels: Integers,
         block = max(1, min(BLOCK_ROWS, own.window // n))
         reduce_rows(call, own.rows, outer, work, operands=operands, block=block, widest=widest)
     else:
-        _panels(call, own, operands, extent, n if is_whole else _SECTION // columns, _has(levels, STORED), work)
+        _panels(
+            call, own, operands, extent, n if is_whole else _SECTION // columns, _has(levels, STORED), work
+        )

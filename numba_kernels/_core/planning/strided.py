@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from ..._compiler.functions import inline
 from ..._runtime.calls import Call
-from ..._runtime.faults import AXIS, BROADCAST, NEGATIVE_LENGTH, REPEATED_AXIS, TOO_LARGE, TOO_MANY_AXES, require
+from ..._runtime.faults import (
+    AXIS,
+    BROADCAST,
+    NEGATIVE_LENGTH,
+    REPEATED_AXIS,
+    TOO_LARGE,
+    TOO_MANY_AXES,
+    require,
+)
 from ..._runtime.signatures import Bytes, Int64s, Integers, Strided
 from ..._simd.pointer import address_of
 from ..windows import ENDLESS

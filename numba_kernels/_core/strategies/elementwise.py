@@ -18,7 +18,9 @@ ALIGNED_FROM = 512
 
 @kernel
 @traced
-def apply_elementwise(start: int, stop: int, operands: Operands, size: int, run: int, widest: int, stage: Stage) -> None:
+def apply_elementwise(
+    start: int, stop: int, operands: Operands, size: int, run: int, widest: int, stage: Stage
+) -> None:
     """No window crosses a multiple of `run`, or has more than `widest` elements."""
     ports = Ports(stage, operands, stage.window)
     at, end, streams = Variable(start * CHUNK), lesser(stop * CHUNK, size), ports.streams()
@@ -29,9 +31,13 @@ def apply_elementwise(start: int, stop: int, operands: Operands, size: int, run:
             # A window that ends on a cache line leaves no line to be half streamed.
             trimmed = choose(streams, address_of(lead + first) % LINE_BYTES // lead.kind.itemsize, 0)
             count = lesser(end - first, lesser(widest - trimmed, run - first % run))
-            sources = {node: from_array(node, span) for node, span in ports.read(stage.nodes, first, count).items()}
+            sources = {
+                node: from_array(node, span) for node, span in ports.read(stage.nodes, first, count).items()
+            }
             goals = [view.place(first, count) for _, view in ports.stored]
-            for lanes in each_aligned_vector(goals[0], count, stage.widths, streams | (count >= ALIGNED_FROM)):
+            for lanes in each_aligned_vector(
+                goals[0], count, stage.widths, streams | (count >= ALIGNED_FROM)
+            ):
                 ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), streams)
             for _, view in ports.stored:
                 view.write(first, count)

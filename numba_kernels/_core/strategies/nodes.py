@@ -28,7 +28,9 @@ class Node(Vector, Deferred):
     def __init__(self, label: str, dtype: str, args: tuple[Any, ...] = (), level: int | None = None) -> None:
         self.label, self.dtype, self.args, self.serial = label, dtype, args, next(_serials)
         self.sources = [arg for arg in args if isinstance(arg, Node)]
-        self.level: int = max([node.level for node in self.sources], default=UNIFORM) if level is None else level
+        self.level: int = (
+            max([node.level for node in self.sources], default=UNIFORM) if level is None else level
+        )
         self.depth: int = max([node.depth for node in self.sources], default=0)
 
     __hash__ = object.__hash__  # type: ignore[assignment]
@@ -85,7 +87,9 @@ class Input(Node):
 
     def __init__(self, stored: Any, level: int = ELEMENT) -> None:
         self.stored = str(stored)
-        super().__init__(f"input {stored} {level}", "float32" if "float16" in self.stored else self.stored, (), level)
+        super().__init__(
+            f"input {stored} {level}", "float32" if "float16" in self.stored else self.stored, (), level
+        )
 
 
 class Number(Node):

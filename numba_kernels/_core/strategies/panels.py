@@ -53,17 +53,32 @@ class _Panel:
 
     def __init__(self, ports: Ports, values: RowValues, group: Group, panels: Panels, first: int) -> None:
         self.ports, self.stage, self.values, self.columns = ports, ports.stage, values, group.columns
-        self.begin, self.pitch, self.width = group.corner + first * group.inner, panels.fold * group.inner, panels.fold * group.columns
-        self.end = group.corner + (lesser(first + panels.section, ports.operands.n) - 1) * group.inner + group.columns
+        self.begin, self.pitch, self.width = (
+            group.corner + first * group.inner,
+            panels.fold * group.inner,
+            panels.fold * group.columns,
+        )
+        self.end = (
+            group.corner
+            + (lesser(first + panels.section, ports.operands.n) - 1) * group.inner
+            + group.columns
+        )
 
-    def strips(self, at: int, first: int, last: int) -> Iterator[tuple[int, int, dict[Node, Pointer], dict[Node, Source]]]:
+    def strips(
+        self, at: int, first: int, last: int
+    ) -> Iterator[tuple[int, int, dict[Node, Pointer], dict[Node, Source]]]:
         """For a pass: (a strip's position, its elements, its inputs, where its nodes come from)."""
         nodes = self.stage.in_pass(at)
         for start in each(first, last, self.pitch):
             count = lesser(self.width, self.end - start)
             spans = self.ports.read(nodes, start, count)
             sources = {node: from_buffer(node, self.values.buffers[node]) for node in self.stage.spread}
-            yield start, count, spans, sources | {node: from_array(node, span) for node, span in spans.items()}
+            yield (
+                start,
+                count,
+                spans,
+                sources | {node: from_array(node, span) for node, span in spans.items()},
+            )
 
     def repeat_over_folds(self, depth: int) -> None:
         """Turn one value a column into one for each position in a strip."""
@@ -87,12 +102,18 @@ class _Panel:
             for _, count, spans, sources in self.strips(at, first, last):
                 for lanes in each_vector(count, stage.widths):
                     self.ports.fetch_ahead(spans, lanes, self.pitch)
-                    for own, terms in zip(reductions, self.ports.compute(stage.roots[at], lanes, sources), strict=True):
+                    for own, terms in zip(
+                        reductions, self.ports.compute(stage.roots[at], lanes, sources), strict=True
+                    ):
                         terms = own.reducer.present(terms, lanes)
-                        store_whole(runs[own], lanes, own.reducer.combine(terms, load_whole(runs[own], lanes)))
+                        store_whole(
+                            runs[own], lanes, own.reducer.combine(terms, load_whole(runs[own], lanes))
+                        )
             for own in carried:
                 for lanes in each_whole(self.width, narrow):
-                    total, error = carry(*(load_whole(buffers[own], lanes) for buffers in (totals, errors, runs)))
+                    total, error = carry(
+                        *(load_whole(buffers[own], lanes) for buffers in (totals, errors, runs))
+                    )
                     store_whole(totals[own], lanes, choose(last == self.end, settle(total, error), total))
                     store_whole(errors[own], lanes, error)
                     store_whole(runs[own], lanes, 0.0)
@@ -102,7 +123,9 @@ class _Panel:
             for lanes in each_whole(half.value, narrow):
                 for own, total in totals.items():
                     low = load_whole(total, lanes)
-                    high = own.reducer.present(load_whole(total + half.value, lanes), _within(lanes, half.value))
+                    high = own.reducer.present(
+                        load_whole(total + half.value, lanes), _within(lanes, half.value)
+                    )
                     store_whole(total, lanes, own.reducer.combine(high, low))
 
     def store(self) -> None:
@@ -119,18 +142,27 @@ def _within(lanes: Lanes, count: int) -> Lanes:
     return Lanes.at(lanes.start, lanes.kind.width, lesser(count - lanes.start, lanes.kind.width))
 
 
-def _each_group(start: int, stop: int, panels: Panels, n: int, parts: int, stage: Stage) -> Iterator[tuple[Group, int, int, int]]:
+def _each_group(
+    start: int, stop: int, panels: Panels, n: int, parts: int, stage: Stage
+) -> Iterator[tuple[Group, int, int, int]]:
     """A task is (outer, one of `parts`, some columns). Yields (their group, the outer, the part, the column)."""
     inner, across = panels.inner, (panels.inner + (stage.panel - 1)) // stage.panel
     for task in each(start, stop):
         outer, part, column = task // across // parts, task // across % parts, task % across * stage.panel
         columns = lesser(inner - column, stage.panel)
-        yield Group(outer * inner + column, 1, columns, outer * n * inner + column, inner), outer, part, column
+        yield (
+            Group(outer * inner + column, 1, columns, outer * n * inner + column, inner),
+            outer,
+            part,
+            column,
+        )
 
 
 @kernel
 @traced
-def reduce_panels(start: int, stop: int, operands: Operands, panels: Panels, job: int, parts: int, stage: Stage) -> None:
+def reduce_panels(
+    start: int, stop: int, operands: Operands, panels: Panels, job: int, parts: int, stage: Stage
+) -> None:
     """Do one of the stage's jobs on the first `parts` sections. The job after its last stores the results."""
     ports, last_job = Ports(stage, operands, stage.panel, stage.panel), stage.jobs[-1] + 1
     values, finishes = RowValues(ports, stage.panel), (job == WHOLE_ROWS) | (job == last_job)
@@ -144,7 +176,9 @@ def reduce_panels(start: int, stop: int, operands: Operands, panels: Panels, job
                 with when((job == WHOLE_ROWS) | (job == own_job)):
                     panel.reduce(at)
                 for own in reductions:
-                    part, result = (panels.saved(stage, own, outer, at, column) for at in (section, panels.sections))
+                    part, result = (
+                        panels.saved(stage, own, outer, at, column) for at in (section, panels.sections)
+                    )
                     sides = choose(job == own_job, (part, values.buffers[own]), (values.buffers[own], result))
                     _copy(*sides, choose(job >= own_job, group.columns, 0), stage)
             with when(finishes):
@@ -173,14 +207,22 @@ def merge_sections(start: int, stop: int, operands: Operands, panels: Panels, jo
                             return panels.saved(stage, reduction, outer, section, column)  # noqa: B023
 
                         element, known = element_type(own.dtype), values.sources()
-                        known |= {node: from_array(node, saved(node, panels.sections)) for node in stage.reductions}
-                        total, error = (Variable(own.reducer.start(element, lanes.kind.width)) for _ in range(2))
+                        known |= {
+                            node: from_array(node, saved(node, panels.sections)) for node in stage.reductions
+                        }
+                        total, error = (
+                            Variable(own.reducer.start(element, lanes.kind.width)) for _ in range(2)
+                        )
                         for section in each(0, panels.sections):
-                            parts = {node.part: from_array(node, saved(node, section)) for node in stage.reductions}
+                            parts = {
+                                node.part: from_array(node, saved(node, section)) for node in stage.reductions
+                            }
                             [part] = ports.compute([stage.merged(own)], lanes, known | parts)
                             if own.reducer.carries(element):
                                 total.value, error.value = carry(total.value, error.value, part)
                             else:
                                 total.value = own.reducer.combine(part, total.value)
-                        result = settle(total.value, error.value) if own.reducer.carries(element) else total.value
+                        result = (
+                            settle(total.value, error.value) if own.reducer.carries(element) else total.value
+                        )
                         store(saved(own, panels.sections), lanes, result)

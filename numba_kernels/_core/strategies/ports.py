@@ -20,7 +20,20 @@ from ..._simd.pointer import LINE_BYTES, Pointer, as_float64, on_stack, prefetch
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, as_vector
 from ..windows import Operand, Window, window
-from .nodes import ELEMENT, MASK, ROW, TABLE, UNIFORM, Apply, Constant, Input, Length, Node, element_type, needed
+from .nodes import (
+    ELEMENT,
+    MASK,
+    ROW,
+    TABLE,
+    UNIFORM,
+    Apply,
+    Constant,
+    Input,
+    Length,
+    Node,
+    element_type,
+    needed,
+)
 from .stage import Result, Stage
 
 #: Where a node's vector comes from, if it is not computed.
@@ -72,14 +85,22 @@ class Ports:
             return window(array._replace(data=data), on_stack(data.kind, count))
 
         self.stage, self.operands = stage, operands
-        inputs = [(number, own) for number, own in enumerate(stage.inputs) if own is not None and stage.uses(own)]
-        self.inputs: dict[Node, Window] = {own: opened(number, own.stored, own.level) for number, own in inputs}
+        inputs = [
+            (number, own) for number, own in enumerate(stage.inputs) if own is not None and stage.uses(own)
+        ]
+        self.inputs: dict[Node, Window] = {
+            own: opened(number, own.stored, own.level) for number, own in inputs
+        }
         results = enumerate(stage.results, len(stage.inputs))
         self.results = [(own, opened(number, own.stored, own.level)) for number, own in results]
         self.stored = [(own, view) for own, view in self.results if own.level == ELEMENT]
         words = {"f": as_float64(operands.numbers)}
-        scalars: dict[Node, Any] = {own: view.read(0, 1)[0] for own, view in self.inputs.items() if own.level == UNIFORM}
-        scalars |= {own: words.get(own.dtype[0], operands.numbers)[at] for at, own in enumerate(stage.numbers)}
+        scalars: dict[Node, Any] = {
+            own: view.read(0, 1)[0] for own, view in self.inputs.items() if own.level == UNIFORM
+        }
+        scalars |= {
+            own: words.get(own.dtype[0], operands.numbers)[at] for at, own in enumerate(stage.numbers)
+        }
         scalars |= {own: operands.n for own in stage.nodes if isinstance(own, Length)}
         scalars |= {own: own.args[0] for own in stage.nodes if isinstance(own, Constant)}
         self._uniform = {own: from_scalar(own, value) for own, value in scalars.items()}
@@ -97,14 +118,20 @@ class Ports:
                 values[node] = known[node](lanes)
             else:
                 assert isinstance(node, Apply), node.label
-                values[node] = node.function(*(values[arg] if isinstance(arg, Node) else arg for arg in node.args))
+                values[node] = node.function(
+                    *(values[arg] if isinstance(arg, Node) else arg for arg in node.args)
+                )
             assert values[node].kind.element == element_type(node.dtype), node.label
         return [values[root] for root in roots]
 
     def fetch_ahead(self, spans: Mapping[Node, Pointer], lanes: Lanes, distance: int | None = None) -> None:
         """Ask for what lies some elements on from a whole vector, or else `operands.ahead` bytes on."""
         for span in spans.values() if lanes.is_full is True else ():
-            later = skip_bytes(span + lanes.start, self.operands.ahead) if distance is None else span + (lanes.start + distance)
+            later = (
+                skip_bytes(span + lanes.start, self.operands.ahead)
+                if distance is None
+                else span + (lanes.start + distance)
+            )
             for offset in range(0, lanes.kind.width * span.kind.itemsize, LINE_BYTES):
                 prefetch(skip_bytes(later, offset))
 
@@ -153,7 +180,10 @@ class RowValues:
         if isinstance(stage.reach, Node) and stage.reach.level == ROW:
             self._derived.append(stage.reach)
         self._found = {*stage.reductions, *stage.picks}
-        self.buffers = {node: buffer_for(node, capacity) for node in needed([*self._found, *self._derived], lambda _: True)}
+        self.buffers = {
+            node: buffer_for(node, capacity)
+            for node in needed([*self._found, *self._derived], lambda _: True)
+        }
         self._inputs: dict[Node, Pointer] = {}
 
     def _each_place(self, group: Group, place: Node) -> Iterator[tuple[int, int, int, int]]:
@@ -167,7 +197,9 @@ class RowValues:
     def begin(self, group: Group, spans: Mapping[Node, Pointer] | None = None) -> None:
         """Read the group's row inputs, and make its picks: from any `spans`, which start at its corner."""
         views = self._ports.inputs
-        self._inputs = {own: view.read(group.first_row, group.size()) for own, view in views.items() if own.level == ROW}
+        self._inputs = {
+            own: view.read(group.first_row, group.size()) for own, view in views.items() if own.level == ROW
+        }
         for pick in self._ports.stage.picks:
             goal, view, span = self.buffers[pick], views[pick.array], (spans or {}).get(pick.array)
             for member, at, exists, position in self._each_place(group, pick.place):
@@ -186,7 +218,10 @@ class RowValues:
         ports, count = self._ports, group.size()
         nodes = [node for node in self._derived if node.depth == depth and node not in self._found]
         results = [pair for pair in ports.results if pair[0].level == ROW and depth == ports.stage.depth]
-        goals = [branch(writes, lambda: view.place(group.first_row, count), lambda: view.buffer) for _, view in results]  # noqa: B023
+        goals = [
+            branch(writes, lambda: view.place(group.first_row, count), lambda: view.buffer)
+            for _, view in results
+        ]  # noqa: B023
         for lanes in each_register(count, ports.stage.widths.narrow) if nodes or results else ():
             values = ports.compute([*nodes, *(result.value for result, _ in results)], lanes, self.sources())
             for node, value in zip(nodes, values, strict=False):

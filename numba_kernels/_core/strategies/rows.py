@@ -44,7 +44,9 @@ def _block_of(view: Window, first: int, count: int, n: int) -> _Block:
 
     def spaced() -> _Block:
         is_even = (array.run == n) & (first % array.axes[2] + count <= array.axes[2])
-        return _Block(view.read(first * n, choose(is_even, n, count * n)), choose(is_even, array.axes[3], packed))
+        return _Block(
+            view.read(first * n, choose(is_even, n, count * n)), choose(is_even, array.axes[3], packed)
+        )
 
     return branch(array.mover == 0, lambda: _Block(array.data + first * n, packed), spaced)
 
@@ -54,7 +56,9 @@ def _reach(flags: Pointer, n: int, granule: int) -> int:
     width, end = widths_for(1).narrow, Variable(n)
     for _ in as_long_as(
         lambda: branch(
-            end.value >= width, lambda: count_lanes(load(flags, Lanes.at(end.value - width, width)) != 0) == 0, lambda: n < 0
+            end.value >= width,
+            lambda: count_lanes(load(flags, Lanes.at(end.value - width, width)) != 0) == 0,
+            lambda: n < 0,
         )
     ):
         end.value -= width
@@ -76,8 +80,12 @@ class _Rows:
     def begin(self, group: Group) -> None:
         stage, n, reach = self.stage, self.n, self.stage.reach
         self.values.begin(group)
-        read = {node for at in range(stage.depth + 1) for node in stage.in_pass(at) if isinstance(node, Input)}
-        views = {node: view for node, view in self.ports.inputs.items() if node.level == ELEMENT and node in read}
+        read = {
+            node for at in range(stage.depth + 1) for node in stage.in_pass(at) if isinstance(node, Input)
+        }
+        views = {
+            node: view for node, view in self.ports.inputs.items() if node.level == ELEMENT and node in read
+        }
         self.blocks = {node: _block_of(view, group.first_row, group.slabs, n) for node, view in views.items()}
         self.values.derive(group, 0)
         if isinstance(reach, Node):
@@ -121,7 +129,9 @@ class _Rows:
                 return values[: len(reductions)]
 
             kinds = [(own.reducer, element_type(own.dtype)) for own in reductions]
-            for own, total in zip(reductions, reduce_span(self.live(member), stage.widths, kinds, terms_at), strict=True):
+            for own, total in zip(
+                reductions, reduce_span(self.live(member), stage.widths, kinds, terms_at), strict=True
+            ):
                 self.values.buffers[own][member] = total
 
     def store(self, group: Group, widest: int, is_kept: bool) -> None:
@@ -132,14 +142,21 @@ class _Rows:
             span = group.corner + column, (group.slabs - 1) * n + width
             firsts = [view.place(*span) for _, view in ports.stored]
             for member in each(0, group.slabs):
-                goals, sources = [first + member * n for first in firsts], self.sources(stage.depth, member, column, is_kept)
+                goals, sources = (
+                    [first + member * n for first in firsts],
+                    self.sources(stage.depth, member, column, is_kept),
+                )
                 with when(self.streams):  # the line where two rows meet cannot bypass the cache
                     prefetch(skip_bytes(goals[0] + group.slabs * n + n, -LINE_BYTES // 2))
                 live = self.live(member) - column
-                for lanes in each_aligned_vector(goals[0], width, stage.widths, self.streams | (width >= ALIGNED_FROM)):
+                for lanes in each_aligned_vector(
+                    goals[0], width, stage.widths, self.streams | (width >= ALIGNED_FROM)
+                ):
                     branch(
                         stage.reach is None or lanes.start < live,
-                        lambda: ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), self.streams),  # noqa: B023
+                        lambda: ports.store(
+                            goals, lanes, ports.compute(stage.roots[-1], lanes, sources), self.streams
+                        ),  # noqa: B023
                         lambda: ports.store(goals, lanes, backgrounds, self.streams),  # noqa: B023
                         None,
                     )

@@ -68,10 +68,20 @@ class Stage:
         reach: Vector | None = None,
         flushes: bool = False,
     ) -> None:
-        self.inputs, self.results, self.numbers, self.reach, self.flushes = inputs, results, numbers, reach, flushes
+        self.inputs, self.results, self.numbers, self.reach, self.flushes = (
+            inputs,
+            results,
+            numbers,
+            reach,
+            flushes,
+        )
         self.element_results = [result for result in results if result.level == ELEMENT]
         self.amendments = [result.amendment for result in results if result.amendment]
-        roots = [*(result.value for result in results), reach, *(node for pair in self.amendments for node in pair)]
+        roots = [
+            *(result.value for result in results),
+            reach,
+            *(node for pair in self.amendments for node in pair),
+        ]
         reductions = [node for node in needed(roots) if isinstance(node, Reduction)]
         self.nodes = needed([*roots, *(node.rebased for node in reductions)])
         self.reductions = [node for node in self.nodes if isinstance(node, Reduction)]
@@ -114,11 +124,15 @@ class Stage:
         """The costly element values that a later pass needs again."""
 
         def saving(node: Node) -> int:
-            return sum(_cost(own) for own in needed([node], lambda own: own.level != ELEMENT) if own.level == ELEMENT)
+            return sum(
+                _cost(own) for own in needed([node], lambda own: own.level != ELEMENT) if own.level == ELEMENT
+            )
 
         found: dict[Node, int] = {}
         for at in range(1, self.depth + 1):
-            earlier = {node for node in self.in_pass(at) if node.level == ELEMENT and self.first_pass(node) < at}
+            earlier = {
+                node for node in self.in_pass(at) if node.level == ELEMENT and self.first_pass(node) < at
+            }
             edge = needed(self.roots[at], lambda node: node.level != ELEMENT or node in earlier)  # noqa: B023
             found |= {node: saving(node) for node in edge if node in earlier and node.dtype != MASK}
         best = sorted(found, key=found.__getitem__, reverse=True)[:_MOST_KEPT]
@@ -153,7 +167,10 @@ class Stage:
 
     @cached_property
     def _moved(self) -> list[str]:
-        return [*(own.stored for own in self.inputs if own is not None and self.uses(own)), *(str(own.stored) for own in self.results)]
+        return [
+            *(own.stored for own in self.inputs if own is not None and self.uses(own)),
+            *(str(own.stored) for own in self.results),
+        ]
 
     @cached_property
     def window(self) -> int:

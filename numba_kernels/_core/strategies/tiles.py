@@ -47,29 +47,48 @@ def _collapse_rows(goal: Pointer, terms: Pointer, reducer: Reducer, count: int, 
 
         def pieces(register: int, column: int) -> Vector:
             rows = range(register, width, side)
-            return _joined([load_whole(terms + (lanes.start + row) * n, Lanes.at(column, side)) for row in rows])  # noqa: B023
+            return _joined(
+                [load_whole(terms + (lanes.start + row) * n, Lanes.at(column, side)) for row in rows]
+            )  # noqa: B023
 
-        results = [Variable(select(is_present, pieces(register, whole), identity)) for register in range(side)]
+        results = [
+            Variable(select(is_present, pieces(register, whole), identity)) for register in range(side)
+        ]
         for column in each(0, whole, side):
             for register, result in enumerate(results):
                 result.value = reducer.combine(pieces(register, column), result.value)
         registers = [result.value for result in results]
         while len(registers) > 1:
-            evens = [at // side * side + at % (side // 2) * 2 + at % side // (side // 2) * width for at in range(width)]
+            evens = [
+                at // side * side + at % (side // 2) * 2 + at % side // (side // 2) * width
+                for at in range(width)
+            ]
             registers = [
-                reducer.combine(*(a.holding(shuffle(a.builder, a.code, [at + odd for at in evens], b.code)) for odd in (0, 1)))
+                reducer.combine(
+                    *(
+                        a.holding(shuffle(a.builder, a.code, [at + odd for at in evens], b.code))
+                        for odd in (0, 1)
+                    )
+                )
                 for a, b in zip(registers[::2], registers[1::2], strict=True)
             ]
         store_whole(goal, lanes, registers[0])
 
 
-def _collapse_columns(goal: Pointer, terms: Pointer, reducer: Reducer, slabs: int, n: int, inner: int) -> None:
+def _collapse_columns(
+    goal: Pointer, terms: Pointer, reducer: Reducer, slabs: int, n: int, inner: int
+) -> None:
     """In ascending order, so that each vector overwrites the excess of the one before."""
     for slab in each(0, slabs):
         for lanes in each_whole(inner, _register(terms)):
-            even, odd = (Variable(reducer.start(working_type(terms.kind), lanes.kind.width)) for _ in range(2))
+            even, odd = (
+                Variable(reducer.start(working_type(terms.kind), lanes.kind.width)) for _ in range(2)
+            )
             for place in each(slab * n, (slab + 1) * n):
-                even.value, odd.value = odd.value, reducer.combine(load_whole(terms + place * inner, lanes), even.value)
+                even.value, odd.value = (
+                    odd.value,
+                    reducer.combine(load_whole(terms + place * inner, lanes), even.value),
+                )
             store_whole(goal + slab * inner, lanes, reducer.combine(even.value, odd.value))
 
 
@@ -87,7 +106,14 @@ def _spread_rows(goal: Pointer, values: Pointer, count: int, n: int) -> None:
             for lanes in each_whole(n, 2 * width):
                 store_whole(goal + row * n, lanes, values[row])
 
-    branch(n <= 4, lambda: by(4, 1), lambda: branch(n <= 8, lambda: by(8, 1), lambda: branch(n <= 16, lambda: by(16, 1), long_rows, None), None), None)
+    branch(
+        n <= 4,
+        lambda: by(4, 1),
+        lambda: branch(
+            n <= 8, lambda: by(8, 1), lambda: branch(n <= 16, lambda: by(16, 1), long_rows, None), None
+        ),
+        None,
+    )
 
 
 def _spread_columns(goal: Pointer, values: Pointer, slabs: int, n: int, inner: int) -> None:
@@ -99,7 +125,9 @@ def _spread_columns(goal: Pointer, values: Pointer, slabs: int, n: int, inner: i
 
 @kernel
 @traced
-def reduce_tiles(start: int, stop: int, operands: Operands, outer: int, inner: int, slabs: int, stage: Stage) -> None:
+def reduce_tiles(
+    start: int, stop: int, operands: Operands, outer: int, inner: int, slabs: int, stage: Stage
+) -> None:
     """A task is a tile of `slabs`, which is a multiple of 16 where inner is 1."""
     ports, n = Ports(stage, operands, stage.tile, MOST_ROWS), operands.n
     values, streams = RowValues(ports, MOST_ROWS), ports.streams()
@@ -118,7 +146,11 @@ def reduce_tiles(start: int, stop: int, operands: Operands, outer: int, inner: i
                 for node in stage.spread:
                     if node.depth == at:
                         goal, own = spread[node], values.buffers[node]
-                        branch(inner == 1, lambda: _spread_rows(goal, own, count, n), lambda: _spread_columns(goal, own, count, n, inner))  # noqa: B023
+                        branch(
+                            inner == 1,
+                            lambda: _spread_rows(goal, own, count, n),
+                            lambda: _spread_columns(goal, own, count, n, inner),
+                        )  # noqa: B023
                         sources[node] = from_buffer(node, goal)
                 if at == stage.depth:
                     break
@@ -132,18 +164,27 @@ def reduce_tiles(start: int, stop: int, operands: Operands, outer: int, inner: i
                 sources |= {node: from_buffer(node, terms[node]) for node in fresh}
                 for own in stage.passes[at]:
                     sides = values.buffers[own], terms[own.terms], own.reducer, count, n
-                    branch(inner == 1, lambda: _collapse_rows(*sides), lambda: _collapse_columns(*sides, inner))  # noqa: B023
+                    branch(
+                        inner == 1, lambda: _collapse_rows(*sides), lambda: _collapse_columns(*sides, inner)
+                    )  # noqa: B023
             if not ports.stored:
                 continue
             # A store into a line that has just been streamed would fetch it back.
             is_staged = streams if stage.amendments else False
             places = [view.place(group.corner, size) for _, view in ports.stored]
-            goals = [choose(is_staged, view.buffer, own) for (_, view), own in zip(ports.stored, places, strict=True)]
+            goals = [
+                choose(is_staged, view.buffer, own)
+                for (_, view), own in zip(ports.stored, places, strict=True)
+            ]
             direct = streams & (is_staged == 0)
             for lanes in each_aligned_vector(goals[0], size, stage.widths, direct):
                 ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), direct)
             for (result, view), goal, place in zip(ports.stored, goals, places, strict=True):
                 values.amend(group, result, lambda position: goal + (position - group.corner))  # noqa: B023
-                for lanes in each_aligned_vector(place, choose(is_staged, size, 0), stage.widths, True) if stage.amendments else ():
+                for lanes in (
+                    each_aligned_vector(place, choose(is_staged, size, 0), stage.widths, True)
+                    if stage.amendments
+                    else ()
+                ):
                     store_result(place, lanes, load(goal, lanes), True)
                 view.write(group.corner, size)

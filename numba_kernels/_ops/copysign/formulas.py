@@ -61,7 +61,9 @@ def _special(x: Vector, encoding: Encoding, grad: Vector, nan: float) -> Vector:
 def gradient_stage(x_is: Encoding, y_is: Encoding, dtype: str, nan: int) -> Stage:
     """Where x is not broadcast."""
     x, y, g = Input(x_is.bits), Input(y_is.bits), Input(bits_of(dtype))
-    grad = select((x < x_is.sign_limit) ^ (y < y_is.sign_limit), _negated_float(g) if "float" in dtype else -g, g)
+    grad = select(
+        (x < x_is.sign_limit) ^ (y < y_is.sign_limit), _negated_float(g) if "float" in dtype else -g, g
+    )
     return Stage([x, y, g], [Result(_special(x, x_is, grad, nan), g.stored)])
 
 

@@ -12,7 +12,9 @@ _WEAK = {"bool": "bool", "int64": "int", "float64": "float"}
 
 @overloads(api.copysign)
 def _(x: Argument, y: Argument, out: Argument) -> Invocation:
-    dtype = result_dtype(*(own.dtype() if own.is_array else _WEAK.get(own.dtype().name, own.dtype()) for own in (x, y)))
+    dtype = result_dtype(
+        *(own.dtype() if own.is_array else _WEAK.get(own.dtype().name, own.dtype()) for own in (x, y))
+    )
     result = Returned(dtype, max(x.ndim, y.ndim), out, is_scalar=True)
     return Invocation(plan_for(x.dtype(), y.dtype(), None, dtype), result, {"x": x, "y": y, "out": out})
 

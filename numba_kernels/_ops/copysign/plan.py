@@ -59,7 +59,9 @@ def _explain(dtype: DType, x: Array, y: Array, out: Any) -> None:
 def _explain_grad(x: Array, y: Array, out_grad: Array, out: Any) -> None:
     check_out(out, describe_grad(x, y, out_grad))
     if is_float(x.dtype) and not is_float(out_grad.dtype) and not np.isfinite(x).all():
-        raise TypeError(f"out_grad must be a float, to hold the NaN for x's inf or NaN, got dtype {out_grad.dtype}")
+        raise TypeError(
+            f"out_grad must be a float, to hold the NaN for x's inf or NaN, got dtype {out_grad.dtype}"
+        )
 
 
 def _encoding(dtype: DType, has_sign: bool = True) -> Encoding:
@@ -83,7 +85,9 @@ def plan_for(x: DType, y: DType, y_scalar: str | None = None, dtype: DType | Non
     signs = _signs(y, dtype, y_scalar is not None)
     stage = copysign_stage(dtype.name, None if y.kind in "bu" else bits_of(signs[1].name))
     table = tables.stage_table(stage, [(x, dtype), signs], [dtype])
-    return Plan(plan_copysign.of(), {"stage": table}, {"x": x, "y": y, "out": dtype}, partial(_explain, dtype))
+    return Plan(
+        plan_copysign.of(), {"stage": table}, {"x": x, "y": y, "out": dtype}, partial(_explain, dtype)
+    )
 
 
 @cache
@@ -97,10 +101,17 @@ def gradient_plan_for(x: DType, y: DType, g: DType, y_scalar: str | None = None)
     needs_scan = is_float(x) and not is_float(g)
     table = tables.table(
         Gradient,
-        plain=tables.stage_table(gradient_stage(x_is, y_is, dtype.name, infinity | infinity >> 1), inputs, [dtype]),
+        plain=tables.stage_table(
+            gradient_stage(x_is, y_is, dtype.name, infinity | infinity >> 1), inputs, [dtype]
+        ),
         summed=tables.stage_table(summed_stage(x_is, y_is, dtype.name), inputs, [dtype]),
         values=tables.scan(x, native(x), np.dtype(x_is.bits)) if needs_scan else tables.NO_SCAN,
         finite=Range(0, x_is.largest, x_is.magnitude_mask, 0),
         zeros=[0] * MOST_AXES,
     )
-    return Plan(plan_copysign_grad.of(), {"table": table}, {"x": x, "y": y, "out_grad": g, "out": dtype}, _explain_grad)
+    return Plan(
+        plan_copysign_grad.of(),
+        {"table": table},
+        {"x": x, "y": y, "out_grad": g, "out": dtype},
+        _explain_grad,
+    )

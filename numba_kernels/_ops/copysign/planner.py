@@ -33,7 +33,9 @@ def plan_copysign(call: Call, stage: Records[StageTable], x: Strided, y: Strided
 
 
 @planner
-def plan_copysign_grad(call: Call, table: Gradient, x: Strided, y: Strided, out_grad: Strided, out: Out) -> None:
+def plan_copysign_grad(
+    call: Call, table: Gradient, x: Strided, y: Strided, out_grad: Strided, out: Out
+) -> None:
     shape, summed = broadcast(call, x, y), 0
     require(has_shape(out_grad, shape), GRADIENT_SHAPE)
     if table.values.kernel:
@@ -41,7 +43,9 @@ def plan_copysign_grad(call: Call, table: Gradient, x: Strided, y: Strided, out_
     for axis in range(shape.length):
         own = axis + x.ndim - shape.length
         summed |= int(shape.values[axis] != (x.shape[own] if own >= 0 else 1)) << axis
-    arrays = stacked((aligned(x, x.ndim), aligned(y, y.ndim), aligned(out_grad, shape.length), aligned(out, x.ndim)))
+    arrays = stacked(
+        (aligned(x, x.ndim), aligned(y, y.ndim), aligned(out_grad, shape.length), aligned(out, x.ndim))
+    )
     grad = run_stage(call, table.summed if summed else table.plain, shape, summed, arrays, x.shape)
     call.give(grad, False)
     if call.settings().is_c_order:  # Python makes its own

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._compiler.compiled import Compiled, keep_for_ever
 from ..._compiler.waiting import compiling
-from ..._core.arguments import as_array, check_real, is_masked
+from ..._core.arguments import as_array, check_real, is_masked, without_empty_chunks
 from ..._core.dtypes import is_bfloat16
 from ..._runtime.numpy_api import binary_ufunc
 from ..._runtime.signatures import pointer_to
@@ -54,7 +54,7 @@ def build_ufunc() -> np.ufunc:
 def _as_operand(value: Any, name: str) -> Any:
     if type(value) not in PYTHON_SCALARS and not keeps_its_kind(value):
         check_real((value := as_array(value, name)).dtype, name)
-    return value
+    return without_empty_chunks(value) if type(value).__module__ == "dask.array.core" else value
 
 
 def keeps_its_kind(value: Any) -> bool:

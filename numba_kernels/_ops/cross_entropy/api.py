@@ -53,7 +53,7 @@ def cross_entropy(
     >>> nk.cross_entropy(np.zeros((3, 4)), [0, 3, -100], reduction="none").round(4)
     array([1.3863, 1.3863, 0.    ])
     """
-    return _run(logits, labels, weight, None, axis, ignore_index, label_smoothing, reduction, None, None)
+    return evaluate(logits, labels, weight, None, axis, ignore_index, label_smoothing, reduction, None, None)
 
 
 def cross_entropy_and_grad(
@@ -93,17 +93,7 @@ def cross_entropy_and_grad(
     array([[ 0.25,  0.25, -0.75,  0.25]])
     """
     scale = as_finite(grad_scale, "grad_scale")
-    return _run(logits, labels, weight, None, axis, ignore_index, label_smoothing, reduction, scale, out)
-
-
-def weighted_cross_entropy_gradient(
-    logits: Array, labels: Array, axis: int, upstream: ArrayLike, *,
-    weight: Array | None, ignore_index: int, label_smoothing: float, out: Array | None = None,
-) -> Array:  # fmt: skip
-    """For the adapters: the gradient of ``sum(upstream * losses)``, rounded once."""
-    factors = np.asarray(upstream)
-    by_row, scale = (None, float(factors)) if factors.ndim == 0 and np.isfinite(factors) else (factors, 1.0)
-    return _run(logits, labels, weight, by_row, axis, ignore_index, label_smoothing, "none", scale, out)[1]
+    return evaluate(logits, labels, weight, None, axis, ignore_index, label_smoothing, reduction, scale, out)
 
 
 def as_labels(value: Any) -> Array:
@@ -119,7 +109,7 @@ def as_labels(value: Any) -> Array:
         return array
 
 
-def _run(
+def evaluate(
     logits: Any,
     labels: Any,
     weight: Any,
@@ -131,10 +121,19 @@ def _run(
     scale: float | None,
     out: Any,
 ) -> Any:
-    """The loss, and with a `scale` the gradient too. `upstream` broadcasts to the rows."""
-    x, labels, weight = as_array(logits, "logits"), as_labels(labels), None if weight is None else as_array(weight, "weight")
+    """The loss, and with a `scale` the gradient too. `upstream` multiplies each row's."""
+    x, labels, weight = (
+        as_array(logits, "logits"),
+        as_labels(labels),
+        None if weight is None else as_array(weight, "weight"),
+    )
     check_reduction(reduction)
-    if not (labels.dtype.kind in "if" and labels.itemsize <= 8 and type(ignore_index) is int and abs(ignore_index) < 1 << 62):
+    if not (
+        labels.dtype.kind in "if"
+        and labels.itemsize <= 8
+        and type(ignore_index) is int
+        and abs(ignore_index) < 1 << 62
+    ):
         labels, ignore_index = _plain_labels(x, labels, weight, axis, ignore_index, smoothing, out)
     others = None if weight is None else weight.dtype, None if upstream is None else upstream.dtype
     return plan_for(x.dtype, labels.dtype, *others, reduction, scale is not None).run(

@@ -31,14 +31,18 @@ def describe(
     axis = as_axis(axis, len(logits.shape))
     rows = logits.shape[:axis] + logits.shape[axis + 1 :]
     if not (is_float(labels.dtype) and labels.shape == logits.shape):
-        hint = ": cast one-hot labels to floats, with labels.astype(logits.dtype)" * (labels.shape == logits.shape)
+        hint = ": cast one-hot labels to floats, with labels.astype(logits.dtype)" * (
+            labels.shape == logits.shape
+        )
         if labels.dtype.kind not in "iuO":
             raise TypeError(
                 f"labels must hold integers, or probabilities in the logits' shape {logits.shape}, "
                 f"got dtype {labels.dtype} and shape {labels.shape}{hint}"
             )
         if labels.shape != rows:
-            raise ValueError(f"labels must have shape {rows}, that of logits without axis, got {labels.shape}{hint}")
+            raise ValueError(
+                f"labels must have shape {rows}, that of logits without axis, got {labels.shape}{hint}"
+            )
     if weight is not None:
         check_real(weight.dtype, "weight")
         check_shape(weight, logits.shape[axis : axis + 1], "weight", "one for each class")
@@ -51,12 +55,22 @@ def describe(
 
 
 def explain(
-    logits: Array, labels: Array, weight: Any, axis: Any, ignore_index: Any, label_smoothing: Any, out: Any, **_: Any
+    logits: Array,
+    labels: Array,
+    weight: Any,
+    axis: Any,
+    ignore_index: Any,
+    label_smoothing: Any,
+    out: Any,
+    **_: Any,
 ) -> None:
     _, grad, axis = describe(logits, labels, weight, axis, ignore_index, label_smoothing, "none")
     check_out(out, grad)
     classes, ignored = logits.shape[axis], as_integer(ignore_index, "ignore_index")
-    if not is_float(labels.dtype) and (wrong := np.asarray((labels != ignored) & ((labels < 0) | (labels >= classes)))).any():
+    if (
+        not is_float(labels.dtype)
+        and (wrong := np.asarray((labels != ignored) & ((labels < 0) | (labels >= classes)))).any()
+    ):
         place = tuple(np.argwhere(wrong)[0].tolist())
         raise IndexError(
             f"labels must be in [0, {classes}) or equal ignore_index ({ignored}), got {labels[place]} at {place}"
@@ -64,7 +78,15 @@ def explain(
 
 
 @cache
-def plan_for(x: DType, labels: DType, weight: DType | None, upstream: DType | None, reduction: str, differentiates: bool, may_smooth: bool = True) -> Plan:
+def plan_for(
+    x: DType,
+    labels: DType,
+    weight: DType | None,
+    upstream: DType | None,
+    reduction: str,
+    differentiates: bool,
+    may_smooth: bool = True,
+) -> Plan:
     """For labels that are floats or fit int64."""
     check_real(x, "logits")
     if weight is not None:
@@ -72,13 +94,24 @@ def plan_for(x: DType, labels: DType, weight: DType | None, upstream: DType | No
     dtype = float_dtype(x)
     working, has_labels = working_dtype(dtype), not is_float(labels)
     targets = INT64 if has_labels else dtype if labels == dtype else working
-    variant = Variant(dtype.name, None if has_labels else targets.name, weight is not None, upstream is not None, differentiates)
+    variant = Variant(
+        dtype.name,
+        None if has_labels else targets.name,
+        weight is not None,
+        upstream is not None,
+        differentiates,
+    )
     inputs = [(x, dtype), (labels, targets), (weight, working), (weight, working), (upstream, working)]
-    results, is_weighed = [working, *[dtype] * differentiates], has_labels and weight is not None and reduction == "mean"
+    results, is_weighed = (
+        [working, *[dtype] * differentiates],
+        has_labels and weight is not None and reduction == "mean",
+    )
     smoothed = tables.stage_table(stage_for(variant), inputs, results)
     table = tables.table(
         CrossEntropy,
-        plain=tables.stage_table(stage_for(variant._replace(is_smoothed=False)), inputs, results) if has_labels else smoothed,
+        plain=tables.stage_table(stage_for(variant._replace(is_smoothed=False)), inputs, results)
+        if has_labels
+        else smoothed,
         smoothed=smoothed if may_smooth else None,
         labels=tables.scan(labels, INT64, ignores=True) if has_labels else tables.NO_SCAN,
         weights=tables.mover(weight, working) if weight is not None and is_weighed else tables.NO_MOVER,

@@ -6,12 +6,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, as_finite, as_integer_array
-from ..._core.dtypes import FLOAT64, Array
-from ..._core.samples import as_samples
-from ..._core.scratch import filled
-from .alignment import Alignment, plan_alignment
-from .plan import plan_gradient, plan_loss
+from ..._core.arguments import as_finite, as_integer, check_reduction
+from ..._core.dtypes import FLOAT64, Array, converted
+from ..._core.losses import gradient_scale, reduce_losses
+from ..._runtime.memory import filled
+from .alignment import Aligner, Alignment
+from .plan import Batch
 
 
 def ctc_loss(
@@ -59,8 +59,9 @@ def ctc_loss(
     >>> print(np.exp(-loss).round(12))
     0.75
     """
-    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
-    return plan_loss(None, *arrays, blank, from_logits, reduction)(None, *arrays)
+    check_reduction(reduction)
+    batch = Batch(logits, (labels, input_lengths, label_lengths), blank, from_logits)
+    return reduce_losses(batch.sums(False)[0], reduction, batch.size, batch.dtype)
 
 
 def ctc_loss_and_grad(
@@ -101,21 +102,25 @@ def ctc_loss_and_grad(
     array([[-0.333, -0.667],
            [-0.333, -0.667]])
     """
-    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
-    plan = plan_gradient(out, *arrays, blank, from_logits, reduction)
-    results: tuple[Any, Array] = plan(out, *arrays, None, as_finite(grad_scale, "grad_scale"))
-    return results
+    check_reduction(reduction)
+    scale = as_finite(grad_scale, "grad_scale")
+    batch = Batch(logits, (labels, input_lengths, label_lengths), blank, from_logits, out)
+    losses, grad = batch.losses_and_gradient(None, scale * gradient_scale(reduction, batch.size))
+    return reduce_losses(losses, reduction, batch.size, batch.dtype), grad
 
 
 def weighted_gradient(
-    logits: Array, labels: Array, input_lengths: Array, label_lengths: Array, weights: ArrayLike, *,
-    blank: int, from_logits: bool, out: Array | None = None,
-) -> Array:  # fmt: skip
-    """For the adapters: the gradient of ``sum(weights * losses)``, rounded once."""
-    arrays = logits, *as_samples(labels, input_lengths, label_lengths)
-    plan = plan_gradient(out, *arrays, blank, from_logits, "none")
-    grad: Array = plan(out, *arrays, filled(logits.shape[:1], FLOAT64, weights), 1.0)[1]
-    return grad
+    logits: Array,
+    samples: tuple[Array, ...],
+    weights: ArrayLike,
+    out: Array,
+    *,
+    blank: int,
+    from_logits: bool,
+) -> Array:
+    """For the adapters: the losses. `out` gets the gradient of ``sum(weights * losses)``, rounded once."""
+    batch = Batch(logits, samples, blank, from_logits, out)
+    return converted(batch.losses_and_gradient(filled((batch.size,), FLOAT64, weights), 1.0)[0], batch.dtype)
 
 
 def ctc_align(
@@ -179,8 +184,6 @@ def ctc_align(
     >>> nk.ctc_align(logits, [[4, 3, 2]], [5], [3], wildcard=4, optional=[[0, 1, 0]]).spans[0].tolist()
     [[0, 2], [-1, -1], [4, 5]]
     """
-    groups = None if optional is None else as_integer_array(optional, "optional")
-    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths), groups
-    plan = plan_alignment(None, *arrays, blank, from_logits, wildcard, wildcard_penalty, skip_penalty)
-    alignment: Alignment = plan(None, *arrays)
-    return alignment
+    wildcard = None if wildcard is None else as_integer(wildcard, "wildcard")
+    batch = Batch(logits, (labels, input_lengths, label_lengths), blank, from_logits, None, wildcard)
+    return Aligner(batch, wildcard_penalty, skip_penalty).run(optional)

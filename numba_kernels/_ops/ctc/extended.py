@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 
 from ..._compiler.functions import traced
-from ..._simd.elementary import exp, exp_nonpositive, log1p
+from ..._simd.elementary import exp, exp_nonpositive, log1p_nonnegative
 from ..._simd.vector import Vector, fma, from_bits, maximum, minimum, select, to_bits, to_floats
 
 LOG_BASE = math.log(4)
@@ -57,7 +57,7 @@ def add_logs(
     is_first, ratio = gap > 0.0, exp_nonpositive(maximum(minimum(gap, -gap), -math.inf))
     share = ratio / (1.0 + ratio)
     return (
-        select(is_first, a, b) + log1p(ratio),
+        select(is_first, a, b) + log1p_nonnegative(ratio),
         select(is_first, a_whole, b_whole),
         select(is_first, share, -share),
     )

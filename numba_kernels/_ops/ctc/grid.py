@@ -18,6 +18,7 @@ from ..._compiler.functions import inline, traced
 from ..._core.masks import split_sum
 from ..._core.samples import TOO_LARGE
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load_whole, splat, store_whole
 from ..._simd.pointer import Pointer, one_register
@@ -31,8 +32,8 @@ class Skips(NamedTuple):
     """For each cell of each sample, and one more: the first skip that ends in its blank or in a later one."""
 
     #: Its two cells. After the last skip, both are beyond the last cell.
-    starts: Pointer
-    ends: Pointer
+    starts: Int64s
+    ends: Int64s
     pitch: int
     penalty: float
 
@@ -43,7 +44,7 @@ class Skips(NamedTuple):
 
 
 @kernel
-def find_skips(start: int, stop: int, skips: Skips, groups: Pointer, counts: Pointer, pitch: int) -> int:
+def find_skips(start: int, stop: int, skips: Skips, groups: Int64s, counts: Int64s, pitch: int) -> int:
     """Fill in `skips` from each label's group, and count the bad ones of those. A task is a sample."""
     faults = 0
     for number in range(start, stop):
@@ -93,11 +94,11 @@ class _Frame(NamedTuple):
 
 class Grid(NamedTuple):
     #: (members, slots, panels) frames. Slot s starts segment s, and the last slot is working space.
-    checkpoints: Pointer
+    checkpoints: Float64s
     #: (members, panels - 1, frames, planes, 2)
-    borders: Pointer
+    borders: Float64s
     #: (members, the table's span) frames
-    tiles: Pointer
+    tiles: Float64s
     slots: int
     panels: int
     #: The cells in a panel.

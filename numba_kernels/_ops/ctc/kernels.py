@@ -8,18 +8,17 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ..._compiler.functions import inline
+from ..._compiler.functions import inline, traced
+from ..._core.exponentials import peak_of, rest_of, sum_along
 from ..._core.masks import split_sum
-from ..._core.operand import WINDOW, Operand, window
-from ..._core.reduction.exponentials import Exponentials
-from ..._core.reduction.formula import Spans
-from ..._core.reduction.rows import row_peak, row_sum
 from ..._core.spans import clear_span
+from ..._core.windows import WINDOW, Operand, window
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Float64s
 from ..._simd.elementary import LOG2_E, decay
 from ..._simd.lanes import Lanes, aligned_vectors, vectors
 from ..._simd.memory import end_streaming, load, load_padded, load_whole, splat, store_result, store_whole
-from ..._simd.pointer import Pointer, pointer_like, prefetch_vector, stack_buffer, stack_like
+from ..._simd.pointer import Pointer, prefetch_vector, stack_buffer, stack_like
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, count_lanes, lane_max, lane_sum, maximum, select, to_64_bits
 from .targets import OFFSET, PEAK, REST, STATISTICS, Rows, Sample, Table, Targets, look_up, round_up
@@ -37,22 +36,15 @@ class Logits(NamedTuple):
     ahead: int
 
 
-class _Unused(NamedTuple):
-    """The `Summand` for the exponentials of the classes that have no column. `spans.b` is their places."""
+@traced
+def _sum_of_unused(x: Pointer, places: Pointer, n: int, peak: float, ahead: int) -> float:
+    """The exponentials of the classes that have no column."""
 
-    rate: float
+    def terms_at(lanes: Lanes) -> Vector:
+        prefetch_vector(x + (lanes.start + ahead))
+        return decay(select(load(places, lanes) < 0, load(x, lanes), -math.inf) - peak, LOG2_E)
 
-    @inline
-    def candidate(self, spans: Spans, lanes: Lanes) -> Vector:
-        return select(load(spans.b, lanes) < 0, load(spans.a, lanes), -math.inf)
-
-    @inline
-    def term(self, which: int, spans: Spans, lanes: Lanes, peak: Vector) -> Vector:
-        return decay(self.candidate(spans, lanes) - peak, self.rate)
-
-    @inline
-    def unit(self, which: int) -> float:
-        return 0.0
+    return sum_along(x, n, terms_at)
 
 
 @inline
@@ -94,18 +86,21 @@ def _split_row(rows: Rows, at: int, x: Pointer, sample: Sample, top: float) -> N
 
 @kernel
 def gather_rows(
-    start: int, stop: int, logits: Logits, targets: Targets, table: Table,
-    first_sample: int, first_frame: int, normalise: bool, tasks_each: int, wildcard_penalty: float,
-) -> None:  # fmt: skip
-    """Fill the table for the samples and frames from these on. Only the offsets depend on `normalise`.
-
-    A member has `tasks_each` tasks, which is at least the table's span.
-    """
+    start: int,
+    stop: int,
+    logits: Logits,
+    targets: Targets,
+    table: Table,
+    first_sample: int,
+    first_frame: int,
+    normalise: bool,
+    wildcard_penalty: float,
+) -> None:
+    """Fill the table for the samples and frames from these on. Only the offsets depend on `normalise`."""
     source, n = window(logits.array, stack_like(logits.array.data, WINDOW)), targets.class_count
-    no_terms = pointer_like(table.values, 0)
     mode = swap_float_mode(-1, flushing_bits())
-    for member in range(start // tasks_each, min((stop - 1) // tasks_each + 1, logits.batch - first_sample)):
-        sample, first_task = targets.sample(first_sample + member), member * tasks_each
+    for member in range(start // table.span, min((stop - 1) // table.span + 1, logits.batch - first_sample)):
+        sample, first_task = targets.sample(first_sample + member), member * table.span
         rows, first_row = table.rows(member, sample), (first_sample + member) * logits.frames + first_frame
         count = min(stop - first_task, table.span, sample.frames - first_frame)
         for at in range(max(start - first_task, 0), count):
@@ -113,8 +108,8 @@ def gather_rows(
             peak = rest = 0.0
             has_unused = normalise and sample.width < n
             if has_unused:
-                own = row_peak(Exponentials(LOG2_E), Spans(x, x, x), n)
-                rest = row_sum(_Unused(LOG2_E), 0, Spans(x, sample.places, x), n, own, logits.ahead, no_terms)
+                own = peak_of(x, n)
+                rest = _sum_of_unused(x, sample.places, n, own, logits.ahead)
                 peak = own
             best = _best_class(x, n) if sample.has_wildcard else -math.inf
             top, has_nan = _fill_row(row, x, sample, best)
@@ -124,15 +119,7 @@ def gather_rows(
                 # The columns are summed in float64, as the lattice sums them. Where paths share a frame's
                 # probability between them, its rounding then cancels.
                 peak = peak if has_unused else top
-                rest += row_sum(
-                    Exponentials(LOG2_E),
-                    0,
-                    Spans(row, row, row),
-                    round_up(row, sample.width),
-                    peak - top,
-                    0,
-                    no_terms,
-                )
+                rest += rest_of(row, round_up(row, sample.width), peak - top, 0)
                 offset = (top - peak) - (0.0 if rest < 0.0 else math.log1p(rest))  # a row of -inf stays so
             statistics[OFFSET], statistics[PEAK], statistics[REST] = (
                 math.nan if has_nan else offset,
@@ -157,9 +144,18 @@ def _minor_flow(flows: Pointer, count: int) -> float:
 
 @kernel
 def spread_flows(
-    start: int, stop: int, out: Operand, streaming: bool, logits: Logits, targets: Targets, table: Table,
-    totals: Pointer, weights: Pointer, scale: float, from_logits: bool,
-) -> None:  # fmt: skip
+    start: int,
+    stop: int,
+    out: Operand,
+    streaming: bool,
+    logits: Logits,
+    targets: Targets,
+    table: Table,
+    totals: Float64s,
+    weights: Float64s,
+    scale: float,
+    from_logits: bool,
+) -> None:
     """Write every frame's gradient, softmax less flows, times `scale` and its sample's weight if any."""
     results = window(out, stack_like(out.data, WINDOW))
     source, n = window(logits.array, stack_like(logits.array.data, WINDOW)), targets.class_count

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from ..._compiler.functions import inline
 from ..._core.masks import DROWNING
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load_whole, splat, store_whole
 from ..._simd.pointer import Pointer, one_register, vector_width
@@ -34,9 +35,9 @@ class Workspaces(NamedTuple):
     One holds the arrays of states, each after `PAD` spare elements; two rows of the table; and the shares.
     """
 
-    memory: Pointer
+    memory: Float64s
     #: 1 for each that is in use.
-    taken: Pointer
+    taken: Int64s
     spaces: int
     size: int
     #: Of the arrays of states.
@@ -227,7 +228,7 @@ def _backward(sample: Sample, rows: Rows, space: Pointer, pitch: int, shares: Po
 
 
 @kernel
-def count_shares(start: int, stop: int, frames: Pointer, counts: Pointer, batch: int) -> int:
+def count_shares(start: int, stop: int, frames: Int64s, counts: Int64s, batch: int) -> int:
     """The most that any sample keeps. There is one task."""
     most = 0
     for number in range(batch):
@@ -238,9 +239,17 @@ def count_shares(start: int, stop: int, frames: Pointer, counts: Pointer, batch:
 
 @kernel
 def sum_alignments(
-    start: int, stop: int, targets: Targets, table: Table, workspaces: Workspaces, losses: Pointer,
-    totals: Pointer, least: float, confident: float, differentiate: bool,
-) -> int:  # fmt: skip
+    start: int,
+    stop: int,
+    targets: Targets,
+    table: Table,
+    workspaces: Workspaces,
+    losses: Float64s,
+    totals: Float64s,
+    least: float,
+    confident: float,
+    differentiate: bool,
+) -> int:
     """A task is a sample. If `differentiate`, the rows of one with a path end as flows.
 
     A loss is at least `least`. One of less than `confident` for each frame is computed again, in logarithms.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..._compiler.functions import inline
 from ..._core.masks import DROWNING
 from ..._core.spans import fill
+from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.pointer import Pointer
 from .targets import Rows, Sample
 
@@ -37,15 +38,15 @@ class Group(NamedTuple):
 class Paths(NamedTuple):
     """The four results for the batch, and float64 working space."""
 
-    classes: Pointer
-    spans: Pointer
+    classes: Int64s
+    spans: Int64s
     scores: Pointer
     log_probs: Pointer
     #: Each best path's score in the lattice, without the rows' offsets.
-    totals: Pointer
+    totals: Float64s
     #: For each sample, how far its path has been followed back: the state, the log-probability so far, and
     #: the sum of the scores of the last label visited.
-    progress: Pointer
+    progress: Float64s
     most_frames: int
     most_labels: int
     wildcard: int

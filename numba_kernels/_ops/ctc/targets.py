@@ -16,6 +16,7 @@ from typing import NamedTuple
 from ..._compiler.functions import inline, traced
 from ..._core.spans import fill
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.lanes import Lanes
 from ..._simd.memory import load_whole
 from ..._simd.pointer import Pointer, as_int32, one_register, vector_width
@@ -93,11 +94,11 @@ def target_words(most_columns: int, most_cells: int, class_count: int) -> int:
 class Targets(NamedTuple):
     """The `Sample`s of a batch."""
 
-    frames: Pointer
-    counts: Pointer
+    frames: Int64s
+    counts: Int64s
     #: For each sample, `pitch` apart: its repeats, its cells' int32 columns, its classes, its width,
     #: whether it has a wildcard, and its int32 places.
-    memory: Pointer
+    memory: Int64s
     pitch: int
     most_columns: int
     most_cells: int
@@ -147,12 +148,12 @@ class Table(NamedTuple):
     offset is NaN if any of them is.
     """
 
-    values: Pointer
-    statistics: Pointer
+    values: Float64s
+    statistics: Float64s
     #: Null, unless some members are drowning in masks (`_core/masks.py`). Then each member's unit or 0,
     #: and room for every row again, split.
-    units: Pointer
-    parts: Pointer
+    units: Float64s
+    parts: Float64s
     span: int
     most_columns: int
 
@@ -166,7 +167,7 @@ class Table(NamedTuple):
 
 
 @kernel
-def assign_columns(start: int, stop: int, labels: Pointer, pitch: int, targets: Targets, blank: int) -> None:
+def assign_columns(start: int, stop: int, labels: Int64s, pitch: int, targets: Targets, blank: int) -> None:
     """Fill in `targets` from checked labels and lengths. A task is a sample."""
     for number in range(start, stop):
         _, count, _, classes, _, places, cells = targets.sample(number)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ..._compiler.functions import inline
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Float64s
 from ..._simd.lanes import vectors
 from ..._simd.memory import load_whole, splat, store_whole
 from ..._simd.pointer import Pointer, one_register, stack_buffer
@@ -31,7 +32,7 @@ _TIE = 2.0**-48
 
 
 class Scores(NamedTuple):
-    blanks: Pointer
+    blanks: Float64s
     pitch: int
 
     @inline
@@ -69,9 +70,16 @@ def _copy(goal: Scores, source: Scores, count: int) -> None:
 
 @kernel
 def advance_strips(
-    start: int, stop: int, targets: Targets, table: Table, group: Group, after: Scores, before: Scores,
-    first_row: int, strips: int,
-) -> None:  # fmt: skip
+    start: int,
+    stop: int,
+    targets: Targets,
+    table: Table,
+    group: Group,
+    after: Scores,
+    before: Scores,
+    first_row: int,
+    strips: int,
+) -> None:
     """Take each member's scores through one block of the table's rows. A task is a strip of a member."""
     buffer = Scores(stack_buffer(table.values, _STRIP_BUFFER), _STRIP_PITCH)
     last_frame = group.first_frame + first_row + BLOCK - 1
@@ -126,9 +134,15 @@ def _predecessor(scores: Scores, cell: int, is_label: bool, is_repeat: bool) -> 
 
 @kernel
 def trace_segment(
-    start: int, stop: int, targets: Targets, table: Table, group: Group, checkpoint: Scores, cones: Scores,
+    start: int,
+    stop: int,
+    targets: Targets,
+    table: Table,
+    group: Group,
+    checkpoint: Scores,
+    cones: Scores,
     paths: Paths,
-) -> int:  # fmt: skip
+) -> int:
     """Follow each member's path back through the table's rows, and count the drowning. A task is a member.
 
     Whatever the scores are, NaN too, a step goes back by at most one cell, and never beyond cell 0.

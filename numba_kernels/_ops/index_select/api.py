@@ -45,13 +45,17 @@ def index_select(x: ArrayLike, index: ArrayLike, axis: int | None = 0, *, out: A
     x, index = as_array(x, "x"), as_integer_array(index, "index")
     along, flattens = (axis, False) if type(axis) is int else plain_axis(axis)
     if is_movable(x.dtype) and index.dtype.kind != "O":
-        return plan.gather_for(x.dtype, index.dtype).run(x=x, index=index, axis=along, flattens=flattens, out=out)
+        return plan.gather_for(x.dtype, index.dtype).run(
+            x=x, index=index, axis=along, flattens=flattens, out=out
+        )
     shape, dtype = explain_gather(x, index, along, flattens, out)
     if is_plain_data(x.dtype):
         swapped = index_select(x.view(dtype), index, axis, out=out)
         swapped.byteswap(inplace=True)
         return swapped
-    return deliver(x.take(index.reshape(-1).astype(np.intp), axis).reshape(shape).astype(dtype, copy=False), out)
+    return deliver(
+        x.take(index.reshape(-1).astype(np.intp), axis).reshape(shape).astype(dtype, copy=False), out
+    )
 
 
 def index_select_grad(
@@ -98,7 +102,13 @@ def index_select_grad(
     if not is_movable(g.dtype) or index.dtype.kind == "O":
         g = converted(g, explain_scatter(x_shape, index, g, along, flattens, accumulate, out).dtype)
     return plan.scatter_for(g.dtype, index.dtype).run(
-        x_shape=x_shape, index=index, out_grad=g, axis=along, flattens=flattens, accumulate=accumulate, out=out
+        x_shape=x_shape,
+        index=index,
+        out_grad=g,
+        axis=along,
+        flattens=flattens,
+        accumulate=accumulate,
+        out=out,
     )
 
 

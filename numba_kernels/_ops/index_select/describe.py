@@ -56,7 +56,9 @@ def check_summable(dtype: DType) -> None:
 def describe_grad(x_shape: Any, index: Described, g: Described, axis: Any) -> Description:
     x_shape = as_shape(x_shape, "x_shape")
     check_summable(g.dtype)
-    check_shape(g, selected_shape(*indexed_axis(x_shape, axis), index.shape), "out_grad", "that of the selection")
+    check_shape(
+        g, selected_shape(*indexed_axis(x_shape, axis), index.shape), "out_grad", "that of the selection"
+    )
     return Description(x_shape, native(g.dtype))
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._core.planning.destination import Item, check_out, deliver, new_array, streams
-from ..._core.planning.operand import Mover
+from ..._core.planning.destination import check_out, deliver, new_array, streams
+from ..._core.planning.operand import Item, Mover
 from ..._core.planning.strided import as_axis, may_overlap, memory_order, size_of, view
 from ..._runtime.calls import PLAIN, Call, numbers
 from ..._runtime.kernels import planner
@@ -27,7 +27,9 @@ class Gather(NamedTuple):
 
 
 @planner
-def plan_gather(call: Call, table: Gather, x: Strided, index: Strided, axis: int, flattens: bool, out: Out) -> None:
+def plan_gather(
+    call: Call, table: Gather, x: Strided, index: Strided, axis: int, flattens: bool, out: Out
+) -> None:
     along = 0 if flattens else as_axis(axis, x.ndim)
     source, picks = with_one_axis(call, x, 0, x.ndim) if flattens else x, size_of(index.lengths())
     is_scattered = not source.exists()
@@ -43,8 +45,20 @@ def plan_gather(call: Call, table: Gather, x: Strided, index: Strided, axis: int
     if size_of(shape):
         flat = located(call, flat, picks, table.indices, x) if is_scattered else flat
         picked, word = with_one_axis(call, result, along, index.ndim), table.words.itemsize
-        rows, goal, selection = plan_selection(call, source, picked, along, 0 if is_scattered else n, word, _PART)
+        rows, goal, selection = plan_selection(
+            call, source, picked, along, 0 if is_scattered else n, word, _PART
+        )
         tasks, slot = selection.groups * picks, table.by_offset if is_scattered else table.by_index
         work, is_cold = 2 * size_of(shape) * x.itemsize + 32 * tasks, streams(call, result, is_usable)
-        gather(call, slot, tasks, work, picked=goal, streaming=is_cold, table=rows, index=flat, selection=selection)
+        gather(
+            call,
+            slot,
+            tasks,
+            work,
+            picked=goal,
+            streaming=is_cold,
+            table=rows,
+            index=flat,
+            selection=selection,
+        )
     call.give(deliver(call, result, out, order, table.words), False)

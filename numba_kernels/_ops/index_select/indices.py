@@ -42,20 +42,49 @@ def checked(call: Call, index: Strided, own: Indices, n: int) -> Bytes:
     flat, size = contiguous(call, index, own.scan.mover), size_of(index.lengths())
     values, tasks = Operand(flat, 0, ENDLESS, index.shape), (size + WINDOW - 1) // WINDOW
     allowed = Range(-n, n - 1, -1, 0)
-    require(count_within(call, own.scan.kernel, tasks, 8 * size, values=values, size=size, allowed=allowed, ignores=0) < OUTSIDE, INDEX)
+    require(
+        count_within(
+            call, own.scan.kernel, tasks, 8 * size, values=values, size=size, allowed=allowed, ignores=0
+        )
+        < OUTSIDE,
+        INDEX,
+    )
     return flat
 
 
 @inline
 def located(call: Call, flat: Bytes, picks: int, own: Indices, array: Strided) -> Bytes:
     """Checked indices into the flattened `array`, as int64 offsets in bytes."""
-    offsets, axes = call.take(picks), merged(call, array.lengths(), array.strides, c_order(call, array.ndim), 0)
-    locate(call, own.locate, picks, 128 * picks, offsets=offsets, index=flat, axes=axes, n=size_of(array.lengths()))
+    offsets, axes = (
+        call.take(picks),
+        merged(call, array.lengths(), array.strides, c_order(call, array.ndim), 0),
+    )
+    locate(
+        call,
+        own.locate,
+        picks,
+        128 * picks,
+        offsets=offsets,
+        index=flat,
+        axes=axes,
+        n=size_of(array.lengths()),
+    )
     return as_bytes(offsets)
 
 
 @kernel
-def sort_picks(start: int, stop: int, keys: Int64s, spare: Int64s, index: Other, picks: int, n: int, low: int, high: int, bits: int) -> None:
+def sort_picks(
+    start: int,
+    stop: int,
+    keys: Int64s,
+    spare: Int64s,
+    index: Other,
+    picks: int,
+    n: int,
+    low: int,
+    high: int,
+    bits: int,
+) -> None:
     """Keys `destination << bits | pick` in ascending order, for destinations from `low` to `high`.
 
     It is a radix sort, which keeps the picks of a destination in order. There is one task.

@@ -22,7 +22,9 @@ def _(x: Argument, index: Argument, axis: Argument, out: Argument) -> Invocation
 
 
 @overloads(api.index_select_grad)
-def _(x_shape: Argument, index: Argument, g: Argument, axis: Argument, out: Argument, accumulate: Argument) -> Invocation:
+def _(
+    x_shape: Argument, index: Argument, g: Argument, axis: Argument, out: Argument, accumulate: Argument
+) -> Invocation:
     chosen = plan.scatter_for(g.dtype(SUMMABLE), index.dtype(INTEGER), False)
     given = _by_name(x_shape, index, g, axis, out, accumulate) | {"flattens": False}
     return Invocation(chosen, Returned(g.dtype(SUMMABLE), x_shape.length, out), given)
@@ -30,7 +32,9 @@ def _(x_shape: Argument, index: Argument, g: Argument, axis: Argument, out: Argu
 
 @overloads(api.index_select_strided)
 def _(x: Argument, index: Argument, axis: Argument) -> Invocation:
-    result = Returned(x.dtype(NUMBER), max(x.ndim - 1, 0), is_view=True, is_fixed=x.is_array and not x.kind.mutable)
+    result = Returned(
+        x.dtype(NUMBER), max(x.ndim - 1, 0), is_view=True, is_fixed=x.is_array and not x.kind.mutable
+    )
     return Invocation(Plan(plan_slice.of(), {}, {}), result, _by_name(x, index, axis))
 
 

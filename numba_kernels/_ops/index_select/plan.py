@@ -35,7 +35,10 @@ def _indices(index: DType, can_flatten: bool) -> Any:
 @cache
 def gather_for(x: DType, index: DType, can_flatten: bool = True) -> Plan:
     word = tables.word_of(x)
-    kernels = {"by_index": gather.of(word, _flat(index)), "by_offset": gather.of(word, INT64) if can_flatten else None}
+    kernels = {
+        "by_index": gather.of(word, _flat(index)),
+        "by_offset": gather.of(word, INT64) if can_flatten else None,
+    }
     table = tables.table(Gather, indices=_indices(index, can_flatten), words=tables.mover(x), **kernels)
     return Plan(plan_gather.of(), {"table": table}, {"x": x, "index": index, "out": x}, explain_gather)
 
@@ -59,7 +62,9 @@ def scatter_for(g: DType, index: DType, can_flatten: bool = True) -> Plan:
         word=word.itemsize,
         is_narrow=word.itemsize == 2 and is_float(word),
     )
-    return Plan(plan_scatter.of(), {"table": table}, {"index": index, "out_grad": g, "out": g}, explain_scatter)
+    return Plan(
+        plan_scatter.of(), {"table": table}, {"index": index, "out_grad": g, "out": g}, explain_scatter
+    )
 
 
 @cache

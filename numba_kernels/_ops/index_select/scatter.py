@@ -144,8 +144,16 @@ def _add_owned(
 
 @kernel
 def scatter_by_destination(
-    start: int, stop: int, table: Side, picked: Side, index: Other, cuts: Cuts, claims: Int64s, scratch: Working,
-    clear: bool, selection: Selection,
+    start: int,
+    stop: int,
+    table: Side,
+    picked: Side,
+    index: Other,
+    cuts: Cuts,
+    claims: Int64s,
+    scratch: Working,
+    clear: bool,
+    selection: Selection,
 ) -> None:
     """Sum in the table, from zero if `clear`; or for 16-bit floats in `scratch` (stretches, n, part).
 
@@ -183,8 +191,17 @@ def _first_at_least(keys: Pointer, count: int, key: int) -> int:
 
 @kernel
 def scatter_sorted(
-    start: int, stop: int, table: Side, picked: Side, keys: Int64s, cuts: Cuts, clear: bool, streaming: bool,
-    accumulate: bool, bits: int, selection: Selection,
+    start: int,
+    stop: int,
+    table: Side,
+    picked: Side,
+    keys: Int64s,
+    cuts: Cuts,
+    clear: bool,
+    streaming: bool,
+    accumulate: bool,
+    bits: int,
+    selection: Selection,
 ) -> None:
     """Sum each destination's rows on the stack and write it once. With `clear`, zero those between."""
     buffer, mask = stack_buffer(table.first.data, SORTED_PART), (1 << bits) - 1

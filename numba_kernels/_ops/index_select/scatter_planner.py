@@ -5,9 +5,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
-from ..._core.planning.destination import Item, check_out, copy_between, deliver, new_array, sparse, streams
-from ..._core.planning.operand import Mover
-from ..._core.planning.strided import as_axis, bounds, c_order, has_shape, may_overlap, size_of, sort_axes, view
+from ..._core.planning.destination import check_out, copy_between, deliver, new_array, sparse, streams
+from ..._core.planning.operand import Item, Mover
+from ..._core.planning.strided import (
+    as_axis,
+    bounds,
+    c_order,
+    has_shape,
+    may_overlap,
+    size_of,
+    sort_axes,
+    view,
+)
 from ..._core.windows import READ
 from ..._runtime.calls import PLAIN, Call, numbers
 from ..._runtime.faults import GRADIENT_SHAPE, NO_OUT, TOO_LARGE, require
@@ -54,11 +63,25 @@ class _Picks(NamedTuple):
 
 
 @inline
-def _scatter(call: Call, own: Scatter, table: Strided, picked: Strided, axis: int, picks: _Picks, accumulate: bool, is_cold: bool) -> None:
+def _scatter(
+    call: Call,
+    own: Scatter,
+    table: Strided,
+    picked: Strided,
+    axis: int,
+    picks: _Picks,
+    accumulate: bool,
+    is_cold: bool,
+) -> None:
     """For a table that is not empty."""
     settings, word, n = call.settings(), own.word, 0 if picks.are_offsets else table.shape[axis]
-    kernels, clear = own.by_offset if picks.are_offsets else own.by_index, not (accumulate or table.flags & ZEROED)
-    goal, terms, selection = plan_selection(call, table, picked, axis, n, word, min(_PART_BYTES // word, SORTED_PART))
+    kernels, clear = (
+        own.by_offset if picks.are_offsets else own.by_index,
+        not (accumulate or table.flags & ZEROED),
+    )
+    goal, terms, selection = plan_selection(
+        call, table, picked, axis, n, word, min(_PART_BYTES // word, SORTED_PART)
+    )
     count, groups, table_bytes = selection.picks, selection.groups, size_of(table.lengths()) * table.itemsize
     sorts = selection.part * word >= _LONG_ROW_BYTES
     if own.is_narrow:  # or else float32 sums of whole slabs would cost more than the picks
@@ -75,23 +98,78 @@ def _scatter(call: Call, own: Scatter, table: Strided, picked: Strided, axis: in
     threads, ranges = call.threads(work), 1
     is_divisible = not picks.are_offsets and (sorts or selection.width > 1 or n * word > settings.cached_sums)
     if is_divisible and groups < 4 * threads and groups % threads:
-        ranges = 8 * threads if sorts else min(threads, settings.cores)  # unless sorted, each reads every index
+        ranges = (
+            8 * threads if sorts else min(threads, settings.cores)
+        )  # unless sorted, each reads every index
     has_scratch = own.is_narrow and not sorts
     stretches = min(groups, (2 if has_scratch else 16) * threads if threads > 1 else 1)
     cuts = Cuts(stretches, ranges, call.take(ranges + 1))
     cuts.bounds[0], cuts.bounds[1] = picks.low, picks.high
     if ranges > 1:
-        balance(call, kernels.balance, 1, 0, bounds=cuts.bounds, index=picks.flat, ranges=ranges, clear=clear, selection=selection)
+        balance(
+            call,
+            kernels.balance,
+            1,
+            0,
+            bounds=cuts.bounds,
+            index=picks.flat,
+            ranges=ranges,
+            clear=clear,
+            selection=selection,
+        )
     if sorts:
         keys = call.take(2 * count)
-        sort_picks(call, kernels.sort, 1, 64 * count, keys=keys, spare=keys + count, index=picks.flat, picks=count, n=n, low=picks.low, high=picks.high, bits=bits)
-        scatter_sorted(call, own.sorted, stretches * ranges, work, table=goal, picked=terms, keys=keys, cuts=cuts, clear=clear, streaming=is_cold and not accumulate, accumulate=accumulate, bits=bits, selection=selection)
+        sort_picks(
+            call,
+            kernels.sort,
+            1,
+            64 * count,
+            keys=keys,
+            spare=keys + count,
+            index=picks.flat,
+            picks=count,
+            n=n,
+            low=picks.low,
+            high=picks.high,
+            bits=bits,
+        )
+        scatter_sorted(
+            call,
+            own.sorted,
+            stretches * ranges,
+            work,
+            table=goal,
+            picked=terms,
+            keys=keys,
+            cuts=cuts,
+            clear=clear,
+            streaming=is_cold and not accumulate,
+            accumulate=accumulate,
+            bits=bits,
+            selection=selection,
+        )
         return
-    claims, scratch = call.take(stretches), call.take((stretches * n * selection.part + 1) // 2 if has_scratch else 0)
+    claims, scratch = (
+        call.take(stretches),
+        call.take((stretches * n * selection.part + 1) // 2 if has_scratch else 0),
+    )
     for stretch in range(stretches):
         claims[stretch] = 0
     clear = clear or (has_scratch and not accumulate)
-    scatter_by_destination(call, kernels.by_destination, stretches * ranges, work, table=goal, picked=terms, index=picks.flat, cuts=cuts, claims=claims, scratch=as_bytes(scratch), clear=clear, selection=selection)
+    scatter_by_destination(
+        call,
+        kernels.by_destination,
+        stretches * ranges,
+        work,
+        table=goal,
+        picked=terms,
+        index=picks.flat,
+        cuts=cuts,
+        claims=claims,
+        scratch=as_bytes(scratch),
+        clear=clear,
+        selection=selection,
+    )
 
 
 @inline
@@ -118,10 +196,20 @@ def _outers(shape: Integers, order: Int64s, axis: int) -> int:
 
 @planner
 def plan_scatter(
-    call: Call, table: Scatter, x_shape: Lengths, index: Strided, out_grad: Strided, axis: int, flattens: bool, accumulate: bool, out: Out
+    call: Call,
+    table: Scatter,
+    x_shape: Lengths,
+    index: Strided,
+    out_grad: Strided,
+    axis: int,
+    flattens: bool,
+    accumulate: bool,
+    out: Out,
 ) -> None:
     size, count, item = size_of(x_shape), size_of(index.lengths()), Item(out_grad.dtype, out_grad.itemsize)
-    shape, along = (Integers(1, numbers((size,))), 0) if flattens else (x_shape, as_axis(axis, x_shape.length))
+    shape, along = (
+        (Integers(1, numbers((size,))), 0) if flattens else (x_shape, as_axis(axis, x_shape.length))
+    )
     require(has_shape(out_grad, spliced(call, shape, along, 1, index.lengths())), GRADIENT_SHAPE)
     require(out.exists() or not accumulate, NO_OUT)
     check_out(call, out, x_shape)
@@ -144,7 +232,10 @@ def plan_scatter(
         if not sums.exists():
             low, high = bounds(result)
             offsets, first = located(call, picks.flat, count, table.indices, result), address_of(result.data)
-            sums, picks = view(result, result.data, 1, shape.values, numbers((1,))), _Picks(offsets, low - first, high - first, True)
+            sums, picks = (
+                view(result, result.data, 1, shape.values, numbers((1,))),
+                _Picks(offsets, low - first, high - first, True),
+            )
         picked = with_one_axis(call, g, along, index.ndim)
         _scatter(call, table, sums, picked, along, picks, accumulate, streams(call, result, is_usable))
     call.give(deliver(call, result, out, result_order, table.words), False)

@@ -133,10 +133,19 @@ def plan_selection(
         if own == axis or table.shape[own] == 1:
             continue
         length, has_inner = table.shape[own], has_inner or is_inner
-        if used and table.strides[own] == ours[used - 2] * ours[used - 1] and picked.strides[own] == ours[used - 2] * theirs[used - 1]:
+        if (
+            used
+            and table.strides[own] == ours[used - 2] * ours[used - 1]
+            and picked.strides[own] == ours[used - 2] * theirs[used - 1]
+        ):
             ours[used - 2] = theirs[used - 2] = ours[used - 2] * length
         else:
-            ours[used], ours[used + 1], theirs[used], theirs[used + 1] = length, table.strides[own], length, picked.strides[own]
+            ours[used], ours[used + 1], theirs[used], theirs[used + 1] = (
+                length,
+                table.strides[own],
+                length,
+                picked.strides[own],
+            )
             used += 2
     ours[used], ours[used + 1], theirs[used], theirs[used + 1] = ENDLESS, 0, ENDLESS, 0
     width, our_step, their_step, first = 1, word, word, 0

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..._compiler.frames import Records
 from ..._compiler.functions import inline
-from ..._core.planning.destination import Item, check_out, deliver, new_array, sparse, streams
-from ..._core.planning.operand import Mover
+from ..._core.planning.destination import check_out, deliver, new_array, sparse, streams
+from ..._core.planning.operand import Item, Mover
 from ..._core.planning.stages import StageTable, aligned, run_stage
 from ..._core.planning.strided import as_axis, has_shape, may_overlap, memory_order, merged, size_of, view
 from ..._core.spans import clear_span, copy_span
@@ -18,7 +18,16 @@ from ..._runtime.faults import GRADIENT_SHAPE, INDEX, require
 from ..._runtime.kernels import kernel, planner
 from ..._runtime.signatures import WRITABLE, ZEROED, Int64s, Integers, Lengths, Out, Slot, Strided
 from ..._simd.memory import end_streaming
-from ..._simd.pointer import LINE_BYTES, Pointer, address_of, as_bytes, itemsize, prefetch, skip_bytes, stack_buffer
+from ..._simd.pointer import (
+    LINE_BYTES,
+    Pointer,
+    address_of,
+    as_bytes,
+    itemsize,
+    prefetch,
+    skip_bytes,
+    stack_buffer,
+)
 from .selection import spliced
 
 # The longest slab, n * inner, that `embed_interleaved` takes, and the words in one of its tasks.
@@ -102,7 +111,10 @@ class Embed(NamedTuple):
 def _slice(call: Call, x: Strided, index: int, axis: int) -> Strided:
     require(-x.shape[axis] <= index < x.shape[axis], INDEX)
     nothing, position = Integers(0, x.shape), index + x.shape[axis] if index < 0 else index
-    shape, strides = spliced(call, x.lengths(), axis, 1, nothing), spliced(call, Integers(x.ndim, x.strides), axis, 1, nothing)
+    shape, strides = (
+        spliced(call, x.lengths(), axis, 1, nothing),
+        spliced(call, Integers(x.ndim, x.strides), axis, 1, nothing),
+    )
     return view(x, skip_bytes(x.data, position * x.strides[axis]), shape.length, shape.values, strides.values)
 
 
@@ -150,29 +162,63 @@ def _embed(call: Call, own: Embed, out: Strided, g: Strided, index: int, axis: i
         _copy(call, own, _as_words(call, _slice(call, out, index, axis), word), _as_words(call, g, word))
         return
     n, size = out.shape[axis], size_of(out.lengths()) * out.itemsize // word
-    shape, work, position = Embedding(size, n, inner), (size + size // n) * word, index + n if index < 0 else index
+    shape, work, position = (
+        Embedding(size, n, inner),
+        (size + size // n) * word,
+        index + n if index < 0 else index,
+    )
     if n * inner <= _INTERLEAVED_SLAB and inner < 16:
         tasks, work = (size + LINE_BYTES + _STAGED - 2) // _STAGED, work + 32 * (size // n)
-        embed_interleaved(call, own.interleaved, tasks, work, out=out.data, g=g.data, index=position, streaming=is_cold, shape=shape)
+        embed_interleaved(
+            call,
+            own.interleaved,
+            tasks,
+            work,
+            out=out.data,
+            g=g.data,
+            index=position,
+            streaming=is_cold,
+            shape=shape,
+        )
     else:
         tasks = (size + CHUNK - 1) // CHUNK
-        embed_rows(call, own.rows, tasks, work, out=out.data, g=g.data, index=position, clear=clear, streaming=is_cold, shape=shape)
+        embed_rows(
+            call,
+            own.rows,
+            tasks,
+            work,
+            out=out.data,
+            g=g.data,
+            index=position,
+            clear=clear,
+            streaming=is_cold,
+            shape=shape,
+        )
 
 
 @planner
-def plan_embedding(call: Call, table: Embed, x_shape: Lengths, index: int, out_grad: Strided, axis: int, out: Out) -> None:
+def plan_embedding(
+    call: Call, table: Embed, x_shape: Lengths, index: int, out_grad: Strided, axis: int, out: Out
+) -> None:
     size, along = size_of(x_shape), as_axis(axis, x_shape.length)
-    require(has_shape(out_grad, spliced(call, x_shape, along, 1, Integers(0, x_shape.values))), GRADIENT_SHAPE)
+    require(
+        has_shape(out_grad, spliced(call, x_shape, along, 1, Integers(0, x_shape.values))), GRADIENT_SHAPE
+    )
     check_out(call, out, x_shape)
     require(-x_shape.values[along] <= index < x_shape.values[along], INDEX)
     others, outers = memory_order(call, out_grad), 1.0
     for place in range(out_grad.ndim):
         others[place] += others[place] >= along
         outers *= x_shape.values[others[place]] if place < along else 1
-    order, result = spliced(call, Integers(out_grad.ndim, others), along, 0, Integers(1, numbers((along,)))).values, out
+    order, result = (
+        spliced(call, Integers(out_grad.ndim, others), along, 0, Integers(1, numbers((along,)))).values,
+        out,
+    )
     is_usable = out.exists() and not may_overlap(out, out_grad)
     if not is_usable:
-        result = new_array(call, out, x_shape, order, Item(out_grad.dtype, out_grad.itemsize), sparse(outers, out_grad, size))
+        result = new_array(
+            call, out, x_shape, order, Item(out_grad.dtype, out_grad.itemsize), sparse(outers, out_grad, size)
+        )
     if size:
         _embed(call, table, result, out_grad, index, along, streams(call, result, is_usable))
     call.give(deliver(call, result, out, order, table.words), False)

@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike
 from ..._core.arguments import as_array, as_finite, check_reduction
 from ..._core.dtypes import FLOAT64, Array, working_dtype
 from ..._core.losses import gradient_scale, reduce_losses
-from ..._core.samples import as_samples
-from ..._core.scratch import filled
+from ..._runtime.memory import filled
 from ..transducer.plan import gradient_options
 from .gradients import rounded, zeroed_sums
-from .plan import plan_passes
+from .plan import passes_for
 
 
 def _as_layer(encoder: Any, predictor: Any, weight: Any, bias: Any) -> tuple[Any, ...]:
@@ -74,10 +73,10 @@ def rnnt_joiner_loss(
     >>> print(np.exp(-loss).round(12))
     0.25
     """
-    arrays = *_as_layer(encoder, predictor, weight, bias), *as_samples(labels, input_lengths, label_lengths)
+    layer = _as_layer(encoder, predictor, weight, bias)
     check_reduction(reduction)
-    losses = plan_passes(None, *arrays, activation, blank)(None, *arrays, None).losses(False)
-    return reduce_losses(losses, reduction, losses.size, working_dtype(arrays[0].dtype))
+    losses = passes_for(layer, (labels, input_lengths, label_lengths), activation, blank).losses(False)
+    return reduce_losses(losses, reduction, losses.size, working_dtype(layer[0].dtype))
 
 
 def rnnt_joiner_loss_and_grad(
@@ -123,10 +122,9 @@ def rnnt_joiner_loss_and_grad(
     array([-0.5,  0.5])
     """
     layer = _as_layer(encoder, predictor, weight, bias)
-    arrays = *layer, *as_samples(labels, input_lengths, label_lengths)
     check_reduction(reduction)
     fastemit, scale = gradient_options(fastemit_lambda, None)[0], as_finite(grad_scale, "grad_scale")
-    passes = plan_passes(None, *arrays, activation, blank)(None, *arrays, None)
+    passes = passes_for(layer, (labels, input_lengths, label_lengths), activation, blank)
     batch, sums = len(layer[0]), zeroed_sums(layer)
     scales = filled((batch,), FLOAT64, scale * gradient_scale(reduction, batch))
     losses = passes.losses_and_gradients(sums, scales, 1.0 + fastemit)

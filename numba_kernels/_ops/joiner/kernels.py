@@ -9,9 +9,10 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline, traced
-from ..._core.reduction.rows import BLOCK_ROWS
 from ..._core.spans import fill
+from ..._core.strategies.rows import BLOCK_ROWS
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.elementary import tanh
 from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load, store
@@ -54,7 +55,7 @@ class Sides(NamedTuple):
 
 
 class Tile(NamedTuple):
-    cells: Pointer
+    cells: Int64s
     size: int
     #: The tasks that share the rows evenly, however many this tile has.
     tasks: int
@@ -71,7 +72,7 @@ class Tile(NamedTuple):
 
 class Classes(NamedTuple):
     #: (B, pitch)
-    labels: Pointer
+    labels: Int64s
     #: Null if there is none, or if the logits have it already.
     bias: Pointer
     pitch: int
@@ -99,7 +100,7 @@ class Classes(NamedTuple):
 
 class Weighting(NamedTuple):
     #: The float64 factor of each sample's gradient.
-    scales: Pointer
+    scales: Float64s
     #: 1 + FastEmit's weight
     label_factor: float
 
@@ -158,9 +159,16 @@ def gather_tile_edges(
 
 @kernel
 def spread_tile_gradient(
-    start: int, stop: int, grads: Pointer, kept: Pointer, first_kept: int, tile: Tile, lattice: Lattice,
-    classes: Classes, weighting: Weighting,
-) -> None:  # fmt: skip
+    start: int,
+    stop: int,
+    grads: Pointer,
+    kept: Pointer,
+    first_kept: int,
+    tile: Tile,
+    lattice: Lattice,
+    classes: Classes,
+    weighting: Weighting,
+) -> None:
     """Write the gradient of the tile's logits.
 
     `kept` holds the logits of every cell from number `first_kept` on. If it is null, `grads` holds the
@@ -190,9 +198,16 @@ def _add_carrying(totals: Pointer, errors: Pointer, lanes: Lanes, term: Vector) 
 
 @kernel
 def add_input_gradients(
-    start: int, stop: int, grads: Sides, hidden_grads: Pointer, hidden: Pointer, errors: Pointer, pitch: int,
-    positions: int, tile: Tile,
-) -> None:  # fmt: skip
+    start: int,
+    stop: int,
+    grads: Sides,
+    hidden_grads: Pointer,
+    hidden: Pointer,
+    errors: Pointer,
+    pitch: int,
+    positions: int,
+    tile: Tile,
+) -> None:
     """Add each cell's gradient, through the activation, to its frame's and its label position's.
 
     A task is a stripe of columns, so every sum has one order however many threads there are. `errors`

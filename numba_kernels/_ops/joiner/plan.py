@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import reprlib
+from collections.abc import Sequence
 from typing import Any
 
 from ..._core.arguments import check_float, check_shape
-from ..._core.dtypes import Array, Described, DType, working_dtype
-from ..._core.layout import Layout
-from ..._core.plans import Plan, planner, with_copies
-from ..._core.samples import describe_samples, plan_samples
-from .jobs import Jobs
+from ..._core.dtypes import Array, Described, DType, converted, working_dtype
+from ..._core.samples import Allowed, as_samples, checked_samples, describe_samples
+from ..._runtime.memory import filled
 from .kernels import ACTIVATIONS
 from .passes import Passes
 
@@ -21,13 +20,21 @@ def check_activation(activation: Any) -> None:
 
 
 def describe(
-    encoder: Described, predictor: Described, weight: Described, bias: Described | None,
-    labels: Described, input_lengths: Described, label_lengths: Described, *, activation: Any, blank: Any,
-) -> int:  # fmt: skip
+    encoder: Described,
+    predictor: Described,
+    weight: Described,
+    bias: Described | None,
+    labels: Described,
+    input_lengths: Described,
+    label_lengths: Described,
+    *,
+    activation: Any,
+    blank: Any,
+) -> int:
     """The checks that need no values. Returns the wrapped blank."""
     for name, array in (("encoder", encoder), ("predictor", predictor), ("weight", weight), ("bias", bias)):
         if array is not None:
-            check_float(array, name)
+            check_float(array.dtype, name)
     if len(encoder.shape) != 3:
         raise ValueError(f"encoder must have shape (B, T, H), got {encoder.shape}")
     batch, _, width = encoder.shape
@@ -45,30 +52,26 @@ def describe(
     return describe_samples("encoder of shape (B, T, H)", encoder.shape, weight.shape[0], *samples, blank)
 
 
-def _with_contiguous_rows(layout: Layout, dtype: DType) -> Layout:
-    return layout.converted(
-        dtype, None if (layout.dtype, layout.strides[2]) == (dtype, dtype.itemsize) else (0, 1, 2)
+def _in(dtype: DType, array: Array, is_fit: bool) -> Array:
+    return (
+        filled(array.shape, dtype, array) if array.dtype == dtype and not is_fit else converted(array, dtype)
     )
 
 
-@planner(arrays=7)
-def plan_passes(
-    out: None, encoder: Layout, predictor: Layout, weight: Layout, bias: Layout | None,
-    labels: Layout, frames: Layout, counts: Layout, activation: Any, blank: Any,
-) -> Plan:  # fmt: skip
-    """The plan `(None, *the seven arrays, edges or None)`, which checks the samples and returns `Passes`."""
-    blank = describe(
-        encoder, predictor, weight, bias, labels, frames, counts, activation=activation, blank=blank
+def passes_for(
+    layer: Sequence[Any], samples: Sequence[Any], activation: Any, blank: Any, edges: Array | None = None
+) -> Passes:
+    """Check the four arrays of the layer and the three of the samples."""
+    (encoder, predictor, weight, bias), given = layer, as_samples(*samples)
+    blank = describe(*layer, *given, activation=activation, blank=blank)
+    dtype, most_labels = working_dtype(encoder.dtype), min(predictor.shape[1] - 1, given[0].shape[1])
+    checked = checked_samples(
+        *given, Allowed(1, encoder.shape[1], most_labels, "U - 1, or the width of labels", len(weight), blank)
     )
-    dtype, n = working_dtype(encoder.dtype), weight.shape[0]
-    encoder, predictor = _with_contiguous_rows(encoder, dtype), _with_contiguous_rows(predictor, dtype)
+    sides = [_in(dtype, side, side.strides[2] == side.itemsize) for side in (encoder, predictor)]
     # A BLAS takes either order.
-    weight, bias = weight.converted(dtype, weight.order), bias and bias.converted(dtype, (0,))
-    frames_allowed, most_labels = range(1, encoder.shape[1] + 1), min(predictor.shape[1] - 1, labels.shape[1])
-    checked = plan_samples(labels, frames_allowed, most_labels, "U - 1, or the width of labels", n, blank)
-    jobs = Jobs(encoder, predictor, n, ACTIVATIONS.index(activation), blank)
-
-    def run(out: None, *arrays: Array) -> Passes:
-        return Passes(jobs, arrays[:4], checked(*arrays[4:7]), arrays[7])
-
-    return with_copies(run, encoder, predictor, weight, bias)
+    weight, bias = (
+        _in(dtype, weight, weight.flags.forc),
+        None if bias is None else _in(dtype, bias, bias.flags.forc),
+    )
+    return Passes((*sides, weight, bias), checked, ACTIVATIONS.index(activation), blank, edges)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from ..._compiler.functions import inline
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.lanes import vectors
 from ..._simd.memory import load, splat
 from ..._simd.pointer import Pointer
@@ -62,9 +63,17 @@ def _sample_of(lattice: Lattice, batch: int, cell: int) -> int:
 
 @kernel
 def list_cells(
-    start: int, stop: int, cells: Pointer, room: int, first: int, end: int, lattice: Lattice, batch: int,
-    weighting: Weighting, band: Band,
-) -> int:  # fmt: skip
+    start: int,
+    stop: int,
+    cells: Int64s,
+    room: int,
+    first: int,
+    end: int,
+    lattice: Lattice,
+    batch: int,
+    weighting: Weighting,
+    band: Band,
+) -> int:
     """List up to `room` of the valid cells `first` to `end`, and return how many. There is one task.
 
     With scales, the lattice holds flows, and only the cells in `band` that have a gradient are listed.
@@ -118,9 +127,18 @@ def _excess(error: float, allowed: float) -> float:
 
 @kernel
 def lower_floor(
-    start: int, stop: int, floor: Pointer, by_position: Pointer, tolerance: float, lattice: Lattice,
-    batch: int, weighting: Weighting, sides: Sides, grads: Sides, layer: Layer,
-) -> int:  # fmt: skip
+    start: int,
+    stop: int,
+    floor: Float64s,
+    by_position: Float64s,
+    tolerance: float,
+    lattice: Lattice,
+    batch: int,
+    weighting: Weighting,
+    sides: Sides,
+    grads: Sides,
+    layer: Layer,
+) -> int:
     """Lower `floor[0]` and return 1, unless the cells below it are proved not to matter. There is one task.
 
     `by_position` is float64 working space, one for each u.

@@ -111,7 +111,9 @@ def softmax_grad(
     >>> nk.softmax_grad([0.5, 0.5], [1.0, 0.0])
     array([ 0.25, -0.25])
     """
-    return _run(formulas.softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out)
+    return _run(
+        formulas.softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out
+    )
 
 
 def log_softmax_grad(
@@ -132,7 +134,9 @@ def log_softmax_grad(
     >>> nk.log_softmax_grad(np.log([0.5, 0.5]), [1.0, 0.0])
     array([ 0.5, -0.5])
     """
-    return _run(formulas.log_softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out)
+    return _run(
+        formulas.log_softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out
+    )
 
 
 def logsumexp(
@@ -161,7 +165,9 @@ def logsumexp(
     return _forward(formulas.logsumexp, x, axis, where, 1.0, None, keepdims)
 
 
-def _forward(formula: Any, x: Any, axis: Axes, where: Any, scale: float, out: Any, keepdims: bool = True) -> Any:
+def _forward(
+    formula: Any, x: Any, axis: Axes, where: Any, scale: float, out: Any, keepdims: bool = True
+) -> Any:
     if type(x) is not np.ndarray or where is not None:
         if (stand_in := stand_in_among(x, where, scale)) is not None:
             return stand_in.noted(formula.__name__, x, where, scale, out, options=(axis, keepdims))
@@ -170,7 +176,14 @@ def _forward(formula: Any, x: Any, axis: Axes, where: Any, scale: float, out: An
 
 
 def _run(
-    formula: Any, x: Array, g: Array | None, axis: Axes, where: Any, scale: float, out: Any, keepdims: bool = True
+    formula: Any,
+    x: Array,
+    g: Array | None,
+    axis: Axes,
+    where: Any,
+    scale: float,
+    out: Any,
+    keepdims: bool = True,
 ) -> Array:
     mask = None if where is None else as_array(where, "where")
     scale = scale if type(scale) is float else as_scale(scale)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..._core.exponentials import below_any_peak, exponentials
 from ..._core.strategies.nodes import MASK, ROW, Input, Number, row_sum
 from ..._core.strategies.stage import Result, Stage
-from ..._simd.elementary import LOG2_E, exp, log1p
+from ..._simd.elementary import LOG2_E, exp, log1p_nonnegative
 from ..._simd.vector import Vector, fma, select
 
 
@@ -34,7 +34,7 @@ def log_softmax(terms: Terms) -> Vector:
     powers = exponentials(terms.kept(terms.x, -math.inf), terms.rate)
     rest = powers.rest()
     # Only a row of -inf sums to 0, and its log-softmax is NaN.
-    offset = select(rest < 0.0, math.nan, 0.0 - log1p(rest))
+    offset = select(rest < 0.0, math.nan, 0.0 - log1p_nonnegative(rest))
     # The peak goes first and on its own, so that a common offset cancels exactly. Halves cannot overflow.
     return fma(fma(terms.x, 0.5, powers.peak * -0.5), terms.scale + terms.scale, offset)
 
@@ -50,7 +50,7 @@ def log_softmax_grad(terms: Terms) -> Vector:
 def logsumexp(terms: Terms) -> Vector:
     powers = exponentials(terms.kept(terms.x, -math.inf), LOG2_E, below_any_peak)
     rest = powers.rest()
-    return select(rest < 0.0, -math.inf, powers.peak + log1p(rest))
+    return select(rest < 0.0, -math.inf, powers.peak + log1p_nonnegative(rest))
 
 
 def stage_for(formula: Callable[[Terms], Vector], dtype: str, is_masked: bool, is_extreme: bool) -> Stage:

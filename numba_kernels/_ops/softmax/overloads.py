@@ -10,10 +10,27 @@ from . import api, formulas
 from .plan import plan_for
 
 
-def invocation(formula: Any, x: Argument, g: Argument | None, axis: Argument, where: Any, scale: Any, out: Any, keepdims: bool = True) -> Invocation:
+def invocation(
+    formula: Any,
+    x: Argument,
+    g: Argument | None,
+    axis: Argument,
+    where: Any,
+    scale: Any,
+    out: Any,
+    keepdims: bool = True,
+) -> Invocation:
     plan = plan_for(formula, x.dtype(), g and g.dtype(), where and where.dtype_or_none(MASK))
     ndim = x.ndim if keepdims else 0 if axis.is_none else max(x.ndim - 1, 0)
-    given = {"x": x, "out_grad": g, "where": where, "axis": axis, "scale": scale, "keepdims": keepdims, "out": out}
+    given = {
+        "x": x,
+        "out_grad": g,
+        "where": where,
+        "axis": axis,
+        "scale": scale,
+        "keepdims": keepdims,
+        "out": out,
+    }
     return Invocation(plan, Returned(plan.arrays["out"], ndim, out, formula is formulas.logsumexp), given)
 
 

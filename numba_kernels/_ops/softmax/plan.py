@@ -38,7 +38,9 @@ def result_dtype(x: DType, g: DType | None, mask: DType | None) -> DType:
     return float_dtype(x)
 
 
-def describe(a: Described, b: Described | None, mask: Described | None, axis: Any) -> tuple[Description, Shape]:
+def describe(
+    a: Described, b: Described | None, mask: Described | None, axis: Any
+) -> tuple[Description, Shape]:
     """(the result, the reduced axes), for x or for y and its gradient."""
     dtype = result_dtype(a.dtype, None if b is None else b.dtype, None if mask is None else mask.dtype)
     if b is not None:
@@ -72,4 +74,6 @@ def plan_for(formula: Any, x: DType, g: DType | None, mask: DType | None, is_ext
         is_extreme=is_extreme,
         is_reduced=formula is formulas.logsumexp,
     )
-    return Plan(plan_softmax.of(), {"table": table}, {"x": x, "out_grad": g, "where": mask, "out": dtype}, _explain)
+    return Plan(
+        plan_softmax.of(), {"table": table}, {"x": x, "out_grad": g, "where": mask, "out": dtype}, _explain
+    )

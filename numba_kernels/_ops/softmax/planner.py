@@ -29,7 +29,15 @@ class Softmax(NamedTuple):
 
 @planner
 def plan_softmax(
-    call: Call, table: Softmax, x: Strided, out_grad: Strided, where: Strided, axis: Axes, scale: float, keepdims: bool, out: Out
+    call: Call,
+    table: Softmax,
+    x: Strided,
+    out_grad: Strided,
+    where: Strided,
+    axis: Axes,
+    scale: float,
+    keepdims: bool,
+    out: Out,
 ) -> None:
     shape = x.lengths()
     require(not out_grad.exists() or has_shape(out_grad, shape), GRADIENT_SHAPE)

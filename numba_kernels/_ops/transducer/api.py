@@ -6,12 +6,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, as_finite
-from ..._core.dtypes import FLOAT64, Array
-from ..._core.samples import as_samples
-from ..._core.scratch import filled
-from .plan import plan_alignment, plan_gradient, plan_loss
-from .scaling import plan_scaling
+from ..._core.arguments import as_array, as_finite, check_reduction
+from ..._core.dtypes import FLOAT64, Array, converted
+from ..._core.losses import gradient_scale, reduce_losses
+from ..._runtime.memory import filled
+from .kernels import Scaling
+from .plan import Edges, gradient_options
+from .scaling_plan import scaling_plan_for
 
 
 def rnnt_loss(
@@ -57,8 +58,9 @@ def rnnt_loss(
     >>> print(np.exp(-loss).round(12))
     0.25
     """
-    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
-    return plan_loss(None, *arrays, blank, from_logits, reduction)(None, *arrays)
+    check_reduction(reduction)
+    edges = Edges(logits, (labels, input_lengths, label_lengths), blank, from_logits)
+    return reduce_losses(edges.paths().losses(edges.from_logits, False), reduction, edges.batch, edges.dtype)
 
 
 def rnnt_loss_and_grad(
@@ -105,21 +107,30 @@ def rnnt_loss_and_grad(
     array([[-0.5, -0.5],
            [ 0. , -0.5]])
     """
-    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
-    plan = plan_gradient(out, *arrays, blank, from_logits, reduction, fastemit_lambda, clamp)
-    results: tuple[Any, Array] = plan(out, *arrays, None, as_finite(grad_scale, "grad_scale"))
-    return results
+    check_reduction(reduction)
+    (fastemit, limit), scale = gradient_options(fastemit_lambda, clamp), as_finite(grad_scale, "grad_scale")
+    edges = Edges(logits, (labels, input_lengths, label_lengths), blank, from_logits, out)
+    scaling = Scaling(None, scale * gradient_scale(reduction, edges.batch), 1.0 + fastemit, limit)
+    losses, grad = edges.losses_and_gradient(scaling)
+    return reduce_losses(losses, reduction, edges.batch, edges.dtype), grad
 
 
 def weighted_gradient(
-    logits: Array, labels: Array, input_lengths: Array, label_lengths: Array, weights: ArrayLike, *,
-    blank: int, from_logits: bool, fastemit_lambda: float, clamp: float | None, out: Array | None = None,
-) -> Array:  # fmt: skip
-    """For the adapters: the gradient of ``sum(weights * losses)``, rounded once."""
-    arrays = logits, *as_samples(labels, input_lengths, label_lengths)
-    plan = plan_gradient(out, *arrays, blank, from_logits, "none", fastemit_lambda, clamp)
-    grad: Array = plan(out, *arrays, filled(logits.shape[:1], FLOAT64, weights), 1.0)[1]
-    return grad
+    logits: Array,
+    samples: tuple[Array, ...],
+    weights: ArrayLike,
+    out: Array,
+    *,
+    blank: int,
+    from_logits: bool,
+    fastemit_lambda: float,
+    clamp: float | None,
+) -> Array:
+    """For the adapters: the losses. `out` gets the gradient of ``sum(weights * losses)``, rounded once."""
+    fastemit, limit = gradient_options(fastemit_lambda, clamp)
+    edges = Edges(logits, samples, blank, from_logits, out)
+    scaling = Scaling(filled((edges.batch,), FLOAT64, weights), 1.0, 1.0 + fastemit, limit)
+    return converted(edges.losses_and_gradient(scaling)[0], edges.dtype)
 
 
 def rnnt_align(
@@ -148,9 +159,9 @@ def rnnt_align(
     >>> nk.rnnt_align(logits, [[1]], [3], [1])[0]
     array([[2]])
     """
-    arrays = as_array(logits, "logits"), *as_samples(labels, input_lengths, label_lengths)
-    results: tuple[Array, Array] = plan_alignment(None, *arrays, blank, from_logits)(None, *arrays)
-    return results
+    edges = Edges(logits, (labels, input_lengths, label_lengths), blank, from_logits)
+    frames, log_prob = edges.paths().align(edges.pitch)
+    return frames, converted(log_prob, edges.dtype)
 
 
 def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: Array | None = None) -> Array:
@@ -177,5 +188,4 @@ def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: Array | None 
     array([0.5, 0.5, 3. , 3. ])
     """
     saved, factors = as_array(saved_grad, "saved_grad"), as_array(loss_grad, "loss_grad")
-    result: Array = plan_scaling(out, saved, factors)(out, saved, factors)
-    return result
+    return scaling_plan_for(saved.dtype, factors.dtype).run(saved_grad=saved, loss_grad=factors, out=out)

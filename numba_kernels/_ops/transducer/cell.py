@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
-from ..._core.reduction.exponentials import Exponentials
-from ..._core.reduction.formula import Spans
-from ..._core.reduction.rows import row_peak, row_sum
-from ..._simd.elementary import LOG2_E, decay, log1p
+from ..._core.exponentials import peak_of, rest_of
+from ..._simd.elementary import LOG2_E, decay, log1p_nonnegative
 from ..._simd.lanes import aligned_vectors, is_element, vectors
 from ..._simd.memory import load, store, store_result
-from ..._simd.pointer import Pointer, pointer_like, prefetch_vector
+from ..._simd.pointer import Pointer, prefetch_vector
 from ..._simd.vector import fma, maximum, minimum, select, to_64_bits
 from .lattice import Sample, slot
 
@@ -19,18 +17,17 @@ from .lattice import Sample, slot
 @inline
 def find_statistics(peaks: Pointer, rests: Pointer, x: Pointer, count: int, n: int, ahead: int) -> None:
     """For `count` cells in a row: each one's peak, and its sum of exponentials less 1."""
-    block, no_terms = Spans(x, x, x), pointer_like(rests, 0)
     for row in range(count):
-        peaks[row] = row_peak(Exponentials(LOG2_E), block.after(row * n), n)
+        peaks[row] = peak_of(x + row * n, n)
     for row in range(count):
-        rests[row] = row_sum(Exponentials(LOG2_E), 0, block.after(row * n), n, peaks[row], ahead, no_terms)
+        rests[row] = rest_of(x + row * n, n, peaks[row], ahead)
 
 
 @inline
 def find_log_totals(logs: Pointer, rests: Pointer, count: int) -> None:
     for lanes in vectors(logs, count):
         rest = to_64_bits(load(rests, lanes))
-        store(logs, lanes, select(rest < 0.0, 0.0, log1p(rest)))  # a cell of -inf stays so
+        store(logs, lanes, select(rest < 0.0, 0.0, log1p_nonnegative(rest)))  # a cell of -inf stays so
 
 
 @inline

@@ -9,10 +9,11 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
-from ..._core.operand import WINDOW, Operand, window
-from ..._core.reduction.rows import BLOCK_ROWS
 from ..._core.spans import clear_span
-from ..._runtime.kernels import Constant, kernel
+from ..._core.strategies.rows import BLOCK_ROWS
+from ..._core.windows import WINDOW, Operand, window
+from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Constant, Float64s, Int64s, Working
 from ..._simd.memory import end_streaming
 from ..._simd.pointer import Pointer, itemsize, stack_buffer_64, stack_like, vector_width
 from ..._simd.system import flushing_bits, swap_float_mode
@@ -23,10 +24,10 @@ from .masks import Softmax, Splits
 
 class Cells(NamedTuple):
     #: (B, pitch)
-    labels: Pointer
+    labels: Int64s
     #: For each valid cell, sample after sample: its peak, and its sum of exponentials less 1.
-    peaks: Pointer
-    rests: Pointer
+    peaks: Working
+    rests: Working
     pitch: int
     #: The logits' T, U and D.
     frames: int
@@ -48,7 +49,7 @@ class Cells(NamedTuple):
 class Scaling(NamedTuple):
     """A sample's gradient is clipped to `limit`, and then multiplied by `scale` and by its weight, if any."""
 
-    weights: Pointer
+    weights: Float64s
     scale: float
     #: 1 + FastEmit's weight
     label_factor: float
@@ -99,9 +100,15 @@ def _clipped(value: float, limit: float) -> float:
 
 @kernel
 def spread_gradient(
-    start: int, stop: int, out: Operand, streaming: bool, logits: Operand, lattice: Lattice, cells: Cells,
+    start: int,
+    stop: int,
+    out: Operand,
+    streaming: bool,
+    logits: Operand,
+    lattice: Lattice,
+    cells: Cells,
     scaling: Scaling,
-) -> None:  # fmt: skip
+) -> None:
     """Write the gradient of every cell, padding included."""
     results, source = (
         window(out, stack_like(out.data, WINDOW)),

@@ -15,7 +15,8 @@ from typing import NamedTuple
 from ..._compiler.functions import inline
 from ..._core.masks import DROWNING
 from ..._runtime.kernels import kernel
-from ..._simd.elementary import exp_nonpositive, log1p
+from ..._runtime.signatures import Float64s, Int64s
+from ..._simd.elementary import exp_nonpositive, log1p_nonnegative
 from ..._simd.lanes import vectors
 from ..._simd.memory import load, store
 from ..._simd.pointer import Pointer, one_register
@@ -39,12 +40,12 @@ class Sample(NamedTuple):
 class Lattice(NamedTuple):
     """The lattices of a batch, one after another."""
 
-    frames: Pointer
-    counts: Pointer
+    frames: Int64s
+    counts: Int64s
     #: For each sample and then for the end: (where its edges start, its first cell).
-    starts: Pointer
+    starts: Int64s
     #: Each sample's blank edges, and then its label edges.
-    edges: Pointer
+    edges: Float64s
 
     @inline
     def sample(self, number: int) -> Sample:
@@ -54,7 +55,7 @@ class Lattice(NamedTuple):
 
 
 @kernel
-def lay_out(start: int, stop: int, frames: Pointer, counts: Pointer, starts: Pointer, batch: int) -> None:
+def lay_out(start: int, stop: int, frames: Int64s, counts: Int64s, starts: Int64s, batch: int) -> None:
     """Fill in `Lattice.starts`. There is one task."""
     starts[0] = starts[1] = 0
     for sample in range(batch):
@@ -105,7 +106,7 @@ def _forward(blank: Pointer, label: Pointer, frames: int, labels: int) -> float:
             # Equal infinities are a tie, although their difference is NaN.
             gap = select(stay == move, 0.0, minimum(move, stay) - larger)
             ratio = exp_nonpositive(gap)
-            store(following + low, lanes, larger + log1p(ratio))
+            store(following + low, lanes, larger + log1p_nonnegative(ratio))
             major = 1.0 / (1.0 + ratio)
             store(blank + at, lanes, select(stay > move, major, major * ratio))
             store(label + (at - 1), lanes, select(stay > move, major * ratio, major))
@@ -141,7 +142,7 @@ def _backward(blank: Pointer, label: Pointer, frames: int, labels: int, flow: fl
 
 @kernel
 def sum_paths(
-    start: int, stop: int, lattice: Lattice, losses: Pointer, least: float, differentiate: bool
+    start: int, stop: int, lattice: Lattice, losses: Float64s, least: float, differentiate: bool
 ) -> int:
     """A task is a sample. If `differentiate`, the edges end as flows: all 0 where there is no path.
 
@@ -162,7 +163,7 @@ def sum_paths(
 
 @kernel
 def best_path(
-    start: int, stop: int, lattice: Lattice, log_probs: Pointer, emitted_at: Pointer, pitch: int
+    start: int, stop: int, lattice: Lattice, log_probs: Float64s, emitted_at: Int64s, pitch: int
 ) -> int:
     """Viterbi. A task is a sample; its row of `emitted_at` is written only if it has a path.
 

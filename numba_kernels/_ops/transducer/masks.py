@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..._compiler.functions import inline
 from ..._core.masks import split_sum
 from ..._runtime.kernels import kernel
+from ..._runtime.signatures import Float64s
 from ..._simd.pointer import Pointer
 from .lattice import Lattice, Sample, slot
 
@@ -24,9 +25,9 @@ class Splits(NamedTuple):
     """Both are null, unless some samples are being solved again."""
 
     #: Each sample's unit, or 0.
-    units: Pointer
+    units: Float64s
     #: Laid out as the lattice's edges, which then hold the fine parts.
-    wholes: Pointer
+    wholes: Float64s
 
     @inline
     def unit(self, number: int) -> float:

@@ -1,88 +1,103 @@
-"""The plan for a batch's lattices, from checked lengths to losses, flows or the best path."""
+"""A batch's lattices, from checked lengths to losses, flows or the best path."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from ..._core.dtypes import FLOAT64, INT64, Array, DType
-from ..._core.layout import dense
-from ..._core.masks import units_for
-from ..._core.scratch import filled
-from ..._runtime.kernels import Job
-from ..._runtime.memory import allocate
+from ..._core.jobs import job
+from ..._core.losses import units_for
+from ..._core.sequences import MOST_ELEMENTS
+from ..._runtime.memory import allocate, filled
 from .lattice import Lattice, best_path, lay_out, sum_paths
 from .masks import Splits, cancel_masks
 
 #: The time that a cell takes, in the unit of a job's work.
 CELL_WORK = 400
-_FIELDS: Any = (INT64, INT64, INT64, FLOAT64)
-#: For a plan: a lattice whose arrays the job takes, as `Paths.lattice` returns them.
-OPEN_LATTICE = Lattice(*_FIELDS)
-OPEN_SPLITS = Splits(_FIELDS[3], _FIELDS[3])
-#: Writes a lattice's edges, given the arrays of the `Splits`.
-Fill: TypeAlias = Callable[[Array | None, Array | None], object]
+#: Writes a lattice's edges.
+Fill: TypeAlias = Callable[[Splits], object]
+_UNSPLIT = Splits(None, None)
+
+
+def new_lattice(frames: Array, counts: Array, most_frames: int, most_labels: int) -> tuple[Lattice, int]:
+    """(the lattice, its valid cells), for checked lengths."""
+    if (batch := len(frames)) * (most_frames + 2) * (most_labels + 2) > MOST_ELEMENTS:
+        raise MemoryError(
+            f"cannot allocate {batch} lattices of {most_frames} frames and {most_labels} labels"
+        )
+    job(lay_out)(
+        tasks=1,
+        work=0,
+        frames=frames,
+        counts=counts,
+        starts=(starts := allocate((batch + 1, 2), INT64)),
+        batch=batch,
+    )
+    return Lattice(frames, counts, starts, allocate((starts.item(batch, 0),), FLOAT64)), starts.item(batch, 1)
 
 
 class Paths:
-    """For up to (batch, frames, cells). Whoever has the logits, of `dtype`, fills in the edges."""
+    """For the first `batch` samples of a lattice, which have `cells`. `fill` has their logits, of `dtype`."""
 
-    def __init__(self, batch: int, frames: int, cells: int, dtype: DType = FLOAT64) -> None:
-        # A broadcast array can describe more edges than a kernel can count.
-        dense((batch, frames + 2, cells + 1, 2), FLOAT64)
-        self._batch, self._work, self._dtype = batch, batch * frames * cells * CELL_WORK, dtype
-        self._lay_out = lay_out.job(1, 0, frames=INT64, counts=INT64, starts=INT64, batch=batch)
-
-    def lattice(self, frames: Array, counts: Array) -> tuple[tuple[Array, ...], int]:
-        """(the arrays of a `Lattice`, its valid cells), for checked lengths."""
-        self._lay_out(frames, counts, starts := allocate((self._batch + 1, 2), INT64))
-        edges, cells = starts[-1].tolist()
-        return (frames, counts, starts, allocate((edges,), FLOAT64)), cells
-
-    @cached_property
-    def _sum(self) -> Job:
-        return sum_paths.job(
-            self._batch, self._work, lattice=OPEN_LATTICE, losses=FLOAT64, least=..., differentiate=...
+    def __init__(self, lattice: Lattice, batch: int, cells: int, fill: Fill, dtype: DType) -> None:
+        self._lattice, self._batch, self._work, self._fill, self._dtype = (
+            lattice,
+            batch,
+            cells * CELL_WORK,
+            fill,
+            dtype,
         )
 
-    @cached_property
-    def _best(self) -> Job:
-        return best_path.job(
-            self._batch, self._work, lattice=OPEN_LATTICE, log_probs=FLOAT64, emitted_at=INT64, pitch=...
-        )
-
-    @cached_property
-    def _cancel(self) -> Job:
-        return cancel_masks.job(self._batch, self._work, lattice=OPEN_LATTICE, splits=OPEN_SPLITS)
-
-    def _refilled(self, lattice: tuple[Array, ...], fill: Fill, totals: Array) -> bool:
+    def _refilled(self, totals: Array) -> bool:
         """Whether any sample needs it. If so, fill in all edges again and cancel those samples' masks.
 
         The first totals stand: they are as accurate as numbers of their size can be.
         """
         if (units := units_for(totals, self._dtype)) is None:
             return False
-        fill(units, wholes := allocate(lattice[3].shape, FLOAT64))
-        self._cancel(*lattice, units, wholes)
+        self._fill(splits := Splits(units, allocate(self._lattice.edges.shape, FLOAT64)))
+        job(cancel_masks)(tasks=self._batch, work=self._work, lattice=self._lattice, splits=splits)
         return True
 
-    def losses(
-        self, lattice: tuple[Array, ...], fill: Fill, is_normalised: bool, differentiate: bool
-    ) -> Array:
+    def losses(self, is_normalised: bool, differentiate: bool) -> Array:
         """In float64. With `differentiate`, the edges become flows."""
-        losses, least = allocate((self._batch,), FLOAT64), 0.0 if is_normalised else -math.inf
-        fill(None, None)
-        is_drowning = self._sum(*lattice, losses, least, differentiate)
-        if is_drowning and differentiate and self._refilled(lattice, fill, losses):
-            self._sum(*lattice, allocate(losses.shape, FLOAT64), least, True)
+
+        def add_up() -> tuple[Array, int]:
+            losses, least = allocate((self._batch,), FLOAT64), 0.0 if is_normalised else -math.inf
+            return losses, job(sum_paths)(
+                tasks=self._batch,
+                work=self._work,
+                lattice=self._lattice,
+                losses=losses,
+                least=least,
+                differentiate=differentiate,
+            )
+
+        self._fill(_UNSPLIT)
+        losses, drowning = add_up()
+        if drowning and differentiate and self._refilled(losses):
+            add_up()
         return losses
 
-    def align(self, lattice: tuple[Array, ...], fill: Fill, pitch: int) -> tuple[Array, Array]:
+    def align(self, pitch: int) -> tuple[Array, Array]:
         """(the frame of each label, the path's log-probability)"""
-        frames, scores = filled((self._batch, pitch), INT64, -1), allocate((self._batch,), FLOAT64)
-        fill(None, None)
-        if self._best(*lattice, scores, frames, pitch) and self._refilled(lattice, fill, scores):
-            self._best(*lattice, allocate(scores.shape, FLOAT64), frames, pitch)
+
+        def find() -> tuple[Array, int]:
+            scores = allocate((self._batch,), FLOAT64)
+            return scores, job(best_path)(
+                tasks=self._batch,
+                work=self._work,
+                lattice=self._lattice,
+                log_probs=scores,
+                emitted_at=frames,
+                pitch=pitch,
+            )
+
+        frames = filled((self._batch, pitch), INT64, -1)
+        self._fill(_UNSPLIT)
+        scores, drowning = find()
+        if drowning and self._refilled(scores):
+            find()
         return frames, scores

@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 from ..._compiler import target
-from ..._core.arguments import as_flag, as_number, check_float, check_reduction
-from ..._core.destination import Destination, deliver
-from ..._core.dtypes import FLOAT64, INT64, Array, Described, Description, native, working_dtype
-from ..._core.layout import Layout, leading_order
-from ..._core.losses import gradient_scale, reduce_losses
-from ..._core.operand import WINDOW, Operand, operand
-from ..._core.plans import Plan, planner, with_copies
-from ..._core.reduction.rows import rows_per_block
-from ..._core.samples import describe_samples, plan_samples
-from ..._core.scratch import narrowed
-from ..._runtime.kernels import pointer_to
+from ..._core.arguments import as_array, as_flag, as_number, check_float
+from ..._core.destination import check_out, deliver
+from ..._core.dtypes import Array, Described, Description, native, working_dtype
+from ..._core.jobs import job
+from ..._core.samples import Allowed, as_samples, checked_samples, describe_samples
+from ..._core.sequences import as_operand, fits_windows, gradient_for, readable, rows_per_block
 from ..._runtime.memory import allocate
 from .kernels import Cells, Scaling, gather_edges, spread_gradient
-from .paths import CELL_WORK, OPEN_LATTICE, OPEN_SPLITS, Fill, Paths
-
-_ORDER = (0, 1, 2, 3)
+from .masks import Splits
+from .paths import CELL_WORK, Paths, new_lattice
 
 
 def describe(
     logits: Described, labels: Described, input_lengths: Described, label_lengths: Described, blank: Any
 ) -> tuple[Description, Description, int]:
     """(the samples' losses, the gradient, the wrapped blank)"""
-    check_float(logits, "logits")
+    check_float(logits.dtype, "logits")
     if len(logits.shape) != 4:
         raise ValueError(f"logits must have shape (B, T, U, D), got {logits.shape}")
     samples = labels, input_lengths, label_lengths
@@ -47,118 +40,61 @@ def gradient_options(fastemit_lambda: Any, clamp: Any) -> tuple[float, float]:
     return fastemit, limit
 
 
-def _fits_windows(layout: Layout) -> bool:
-    return layout.shape[3] <= WINDOW or layout.strides[3] == layout.dtype.itemsize
-
-
-class _Edges:
-    """The plan for what every op starts with: from logits to a lattice of log-probabilities."""
+class Edges:
+    """What every op starts with: from checked logits to a lattice of log-probabilities."""
 
     def __init__(
-        self, x: Layout, labels: Layout, frames: Layout, counts: Layout, blank: Any, from_logits: Any
+        self, logits: Any, samples: tuple[Any, ...], blank: Any, from_logits: Any, out: Any = None
     ) -> None:
-        self.losses, self.grad, blank = describe(x, labels, frames, counts, blank)
-        (batch, most_frames, cells, n), dtype, working = x.shape, self.grad.dtype, self.losses.dtype
-        self.from_logits = as_flag(from_logits, "from_logits")
-        self.x = x.converted(dtype, None if _fits_windows(x) else _ORDER)
-        self.paths = Paths(batch, most_frames, cells, dtype)
-        most_labels = min(cells - 1, labels.shape[1])
-        self._checked = plan_samples(
-            labels, range(1, most_frames + 1), most_labels, "U - 1, or the width of labels", n, blank
+        x, given = as_array(logits, "logits"), as_samples(*samples)
+        (_, self.dtype), grad, blank = describe(x, *given, blank)
+        check_out(out, grad)
+        (self.batch, most_frames, cells, n), self.pitch = x.shape, given[0].shape[1]
+        self.from_logits = from_logits if type(from_logits) is bool else as_flag(from_logits, "from_logits")
+        allowed = Allowed(
+            1, most_frames, min(cells - 1, self.pitch), "U - 1, or the width of labels", n, blank
+        )
+        labels, frames, counts, longest = checked_samples(*given, allowed)
+        self.lattice, self._count = new_lattice(frames, counts, longest, labels.shape[1])
+        self.x, self.out = readable(x), out
+        self.logits, statistics = (
+            as_operand(self.x),
+            allocate((2, self._count * self.from_logits), self.dtype),
         )
         # A short cell is one vector of the fewest registers that hold it.
-        registers = 1 << (-(-n * working.itemsize // target.current().register_bytes) - 1).bit_length()
-        self._pointer = pointer_to(dtype, registers if registers < target.current().vector_registers else 0)
-        self.logits = self.operand(self.x)
+        vectors = target.current()
+        registers = 1 << (-(-n * self.dtype.itemsize // vectors.register_bytes) - 1).bit_length()
+        is_short = int(registers <= vectors.vector_registers)
+        self._elements = self.x.dtype, self.x.dtype, registers if registers < vectors.vector_registers else 0
         block = 1 if n >= 256 and self.logits.run == n else rows_per_block(n)
-        given: tuple[Any, Any, Any, Any] = (INT64, working, working, ...)
-        is_short = registers <= target.current().vector_registers
-        self.cells = Cells(*given, most_frames, cells, n, blank, self.from_logits, block, is_short)
-        work = batch * most_frames * cells * (CELL_WORK + 16 * n * self.from_logits)
-        self._gather = gather_edges.job(
-            batch * most_frames,
-            work,
+        sizes = labels.shape[1], most_frames, cells, n, blank
+        self.cells = Cells(labels, statistics[0], statistics[1], *sizes, self.from_logits, block, is_short)
+
+    def _fill(self, splits: Splits) -> None:
+        job(gather_edges, *self._elements, is_short=self.cells.is_short)(
+            tasks=self.batch * self.cells.frames,
+            work=self._count * (CELL_WORK + 16 * self.cells.classes * self.from_logits),
             logits=self.logits,
-            lattice=OPEN_LATTICE,
+            lattice=self.lattice,
             cells=self.cells,
-            splits=OPEN_SPLITS,
+            splits=splits,
         )
 
-    def operand(self, layout: Layout) -> Operand:
-        pointer: Any = self._pointer
-        return operand(layout, _ORDER)._replace(data=pointer)
+    def paths(self) -> Paths:
+        return Paths(self.lattice, self.batch, self._count, self._fill, self.x.dtype)
 
-    def prepare(
-        self, x: Array, labels: Array, frames: Array, counts: Array
-    ) -> tuple[tuple[Array, ...], Fill, tuple[Any, ...]]:
-        """(the arrays of the `Lattice`, what fills it, the open fields of the `Cells`)"""
-        labels, frames, counts, _ = self._checked(labels, frames, counts)
-        lattice, count = self.paths.lattice(frames, counts)
-        statistics = allocate((2, count * self.from_logits), self.losses.dtype)
-        cells = labels, statistics[0], statistics[1], labels.shape[1]
-        return lattice, partial(self._gather, x, *lattice, *cells), cells
-
-
-@planner(arrays=4)
-def plan_loss(
-    out: None,
-    x: Layout,
-    labels: Layout,
-    frames: Layout,
-    counts: Layout,
-    blank: Any,
-    from_logits: Any,
-    reduction: Any,
-) -> Plan:
-    check_reduction(reduction)
-    edges = _Edges(x, labels, frames, counts, blank, from_logits)
-
-    def run(out: None, *arrays: Array) -> Any:
-        losses = edges.paths.losses(*edges.prepare(*arrays)[:2], edges.from_logits, False)
-        return reduce_losses(losses, reduction, losses.size, edges.losses.dtype)
-
-    return with_copies(run, edges.x)
-
-
-@planner(arrays=4)
-def plan_alignment(
-    out: None, x: Layout, labels: Layout, frames: Layout, counts: Layout, blank: Any, from_logits: Any
-) -> Plan:
-    edges = _Edges(x, labels, frames, counts, blank, from_logits)
-
-    def run(out: None, *arrays: Array) -> tuple[Array, Array]:
-        emitted_at, scores = edges.paths.align(*edges.prepare(*arrays)[:2], labels.shape[1])
-        return emitted_at, narrowed(scores, edges.losses.dtype)
-
-    return with_copies(run, edges.x)
-
-
-@planner(arrays=4)
-def plan_gradient(
-    out: Layout | None, x: Layout, labels: Layout, frames: Layout, counts: Layout,
-    blank: Any, from_logits: Any, reduction: Any, fastemit_lambda: Any, clamp: Any,
-) -> Plan:  # fmt: skip
-    """The plan `(out, logits, labels, frames, counts, float64 weights or None, scale)`."""
-    check_reduction(reduction)
-    fastemit, limit = gradient_options(fastemit_lambda, clamp)
-    edges = _Edges(x, labels, frames, counts, blank, from_logits)
-    x, (batch, most_frames, cells, _) = edges.x, x.shape
-    is_usable = out is not None and out.shape == x.shape and _fits_windows(out)
-    destination = Destination(out, edges.grad, leading_order(x.shape, x), in_place=(x,), is_usable=is_usable)
-    fields: Any = (FLOAT64, ..., 1.0 + fastemit, limit)
-    spread = spread_gradient.job(
-        batch * most_frames, batch * most_frames * cells * CELL_WORK + 4 * x.nbytes,
-        out=edges.operand(destination.layout), streaming=..., logits=edges.logits, lattice=OPEN_LATTICE,
-        cells=edges.cells, scaling=Scaling(*fields),
-    )  # fmt: skip
-
-    def run(
-        out: Any, x: Array, labels: Array, frames: Array, counts: Array, weights: Any, scale: float
-    ) -> Any:
-        grad, is_cold, _ = destination.take(out)
-        lattice, fill, cells = edges.prepare(x, labels, frames, counts)
-        losses = edges.paths.losses(lattice, fill, edges.from_logits, True)
-        spread(grad, is_cold, x, *lattice, *cells, weights, scale * gradient_scale(reduction, batch))
-        return reduce_losses(losses, reduction, batch, edges.losses.dtype), deliver(grad, out)
-
-    return with_copies(run, x)
+    def losses_and_gradient(self, scaling: Scaling) -> tuple[Array, Array]:
+        """The losses are float64."""
+        grad, streaming = gradient_for(self.x, self.out, self.out is not None and fits_windows(self.out))
+        losses = self.paths().losses(self.from_logits, True)
+        job(spread_gradient, *self._elements, is_short=self.cells.is_short)(
+            tasks=self.batch * self.cells.frames,
+            work=self._count * CELL_WORK + 4 * grad.nbytes,
+            out=as_operand(grad),
+            streaming=streaming,
+            logits=self.logits,
+            lattice=self.lattice,
+            cells=self.cells,
+            scaling=scaling,
+        )
+        return losses, deliver(grad, self.out)

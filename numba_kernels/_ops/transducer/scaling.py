@@ -19,8 +19,13 @@ def scaling_stage(dtype: str) -> Stage:
 
 
 @planner
-def plan_scaling(call: Call, stage: Records[StageTable], saved_grad: Strided, loss_grad: Strided, out: Out) -> None:
+def plan_scaling(
+    call: Call, stage: Records[StageTable], saved_grad: Strided, loss_grad: Strided, out: Out
+) -> None:
     require(saved_grad.ndim == 4, SAVED_SHAPE)
-    require(loss_grad.ndim == 0 or (loss_grad.ndim == 1 and loss_grad.shape[0] == saved_grad.shape[0]), LOSS_GRAD_SHAPE)
+    require(
+        loss_grad.ndim == 0 or (loss_grad.ndim == 1 and loss_grad.shape[0] == saved_grad.shape[0]),
+        LOSS_GRAD_SHAPE,
+    )
     arrays = stacked((aligned(saved_grad, 4), Placed(loss_grad, Integers(1, numbers((0,)))), aligned(out, 4)))
     call.give(run_stage(call, stage, saved_grad.lengths(), 0, arrays, saved_grad.shape), False)

@@ -35,5 +35,12 @@ def _explain(saved_grad: Array, loss_grad: Array, out: Any) -> None:
 @cache
 def scaling_plan_for(saved: DType, factors: DType) -> Plan:
     dtype = _result_dtype(saved, factors)
-    table = tables.stage_table(scaling_stage(dtype.name), [(saved, dtype), (factors, working_dtype(dtype))], [dtype])
-    return Plan(plan_scaling.of(), {"stage": table}, {"saved_grad": saved, "loss_grad": factors, "out": dtype}, _explain)
+    table = tables.stage_table(
+        scaling_stage(dtype.name), [(saved, dtype), (factors, working_dtype(dtype))], [dtype]
+    )
+    return Plan(
+        plan_scaling.of(),
+        {"stage": table},
+        {"saved_grad": saved, "loss_grad": factors, "out": dtype},
+        _explain,
+    )
