@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
 import time
 
 import pytest
+
+from numba_kernels._compiler import cache
 
 from .support.processes import ROOT, finish, run_code, start_python
 
@@ -66,16 +69,37 @@ def edit(file, old, new):
 def test_an_edit_recompiles_what_it_touches_and_nothing_else(install):
     assert install.run()[:2] == (3, True)
     assert install.run()[:2] == (3, False)
-    edit(install.package / "_ops" / "softmax" / "kernels.py", "1.0 / total", "2.0 / total")
+    edit(install.package / "_ops" / "softmax" / "formulas.py", "1.0 / powers", "2.0 / powers")
+    for file in install.package.rglob("*.py"):
+        if is_python_only(file):
+            file.write_text(f"{file.read_text()}\n# edited\n")
     assert install.run()[:2] == (3, False)
-    edit(
-        install.package / "_ops" / "transducer" / "scaling.py",
-        "load(factors, lanes)",
-        "load(factors, lanes) * 3",
-    )
+    edit(install.package / "_ops" / "transducer" / "scaling.py", "saved * factors", "saved * factors * 3")
     assert install.run()[:2] == (9, True)
     edit(install.package / "_simd" / "vector.py", '_operator("fmul", "mul"),', '_operator("fadd", "mul"),')
     assert install.run()[:2] == (7, True)  # 1 + 3 + 3
+
+
+def is_python_only(file):
+    """Whether it holds nothing that is compiled, and is no part of how anything is."""
+    machinery = file.parent.name in ("_compiler", "_simd", "elementary", "strategies") or file.stem in (
+        "kernels",
+        "signatures",
+        "faults",
+    )
+    return file.stem in ("cache", "waiting") or not (
+        machinery or re.search(r"^ *@(inline|traced|kernel|planner|subroutine)$", file.read_text(), re.M)
+    )
+
+
+def test_no_kernel_has_python_only_code_in_its_key():
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts): file
+        for file in ROOT.glob("numba_kernels/_*/**/*.py")
+    }
+    compiled = {name for name, file in files.items() if not is_python_only(file)}
+    assert {"numba_kernels._runtime.threads", "numba_kernels._ops.ctc.plan"}.isdisjoint(compiled)
+    assert {name for name in cache.sources_of(compiled) - compiled if not name.endswith("__init__")} == set()
 
 
 def test_every_module_that_a_kernel_runs_on_is_in_its_key():
@@ -86,7 +110,7 @@ def test_every_module_that_a_kernel_runs_on_is_in_its_key():
             from numba_kernels._compiler import cache, compiled, functions
             from tests.support.ops import OPS
             keys, checked = [], set()
-            plain_entry, plain_result = cache.Entry.__init__, functions._Jitted.result_for
+            plain_entry, plain_result = cache.Entry.__init__, functions.Jitted.result_for
 
             def entry(self, label, modules, signature):
                 keys.append(cache.sources_of(modules))
@@ -98,7 +122,7 @@ def test_every_module_that_a_kernel_runs_on_is_in_its_key():
                     assert self.function.__module__ in keys[-1], self.function
                 return plain_result(self, kinds)
 
-            cache.Entry.__init__, functions._Jitted.result_for = entry, result_for
+            cache.Entry.__init__, functions.Jitted.result_for = entry, result_for
             for op in {op.name.removeprefix("log_"): op for op in OPS}.values():
                 op.call(op.arguments(np.random.default_rng(0)))
             assert len(checked) > 15

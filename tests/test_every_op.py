@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._core.destination import Destination, checked_out
-from numba_kernels._core.dtypes import Description
 
 from .support import awkward
 from .support.numerics import FLOATS, assert_same_bits, peak_bytes
@@ -108,7 +106,6 @@ def test_streaming_stores_get_the_same_bits(op, form, rows, n, rng, all_large, e
     expected = op.call(arguments)
     out = form(np.full_like(op.main(expected), np.nan))
     all_large()
-    assert Destination(checked_out(out), Description(out.shape, out.dtype), ()).take(out)[1]
     assert_all_same_bits(op.call(arguments, out=out), expected)
 
 

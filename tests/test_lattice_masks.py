@@ -14,7 +14,6 @@ from numba_kernels._ops.joiner import passes
 from .support.joiner import assert_as_promised, joiner_batch
 from .support.numerics import FLOATS, assert_close, assert_same_bits, wide
 from .test_ctc import alone, batch, either_input, paths_that_spell
-from .test_ctc_align import guard_every_job, with_guard_pages
 from .test_transducer import batch_of
 
 both_modules = pytest.mark.parametrize("module", [nk, nk.reference], ids=["kernels", "twin"])
@@ -170,9 +169,7 @@ def test_long_samples_beside_ordinary_ones(op, dtype, mask, rng, either_path):
         assert_close(found[1], expected[1], "softmax", expected[0].max() if dtype == "float64" else 1)
 
 
-@with_guard_pages
-def test_no_transducer_kernel_leaves_its_arrays(at_end, rng, monkeypatch):
-    guard_every_job(at_end, monkeypatch)
+def test_no_transducer_kernel_leaves_its_arrays(guard_pages, rng, monkeypatch):
     x, *rest = batch_of(rng, [1, 9, 4], [3, 0, 7])
     x[..., :2] = -1e20
     assert_close(nk.rnnt_loss_and_grad(x, *rest)[1], nk.reference.rnnt_loss_and_grad(x, *rest)[1], "rnnt")

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from numba_kernels._core.layout import Layout
-from numba_kernels._core.operand import operand
 
 import numba_kernels as nk
-from numba_kernels._core.reduction import panels
+from numba_kernels._core.sequences import as_operand
+from numba_kernels._core.windows import ENDLESS
 
 from .support.numerics import assert_close, assert_same_bits, peak_bytes, random_values
 
@@ -39,19 +38,17 @@ def cases(seed, count=20, ndim=None):
 
 
 @pytest.mark.parametrize(
-    ("view", "run", "period"),
+    ("view", "run", "axes"),
     [
-        (lambda x: x, 0, 1),
-        (lambda x: x[:, 1:], 299, 1),
-        (lambda x: x[:, ::2], 30_000, 1),
-        (lambda x: x[:, :3], 600, 126),
-        (lambda x: np.broadcast_to(x[:, :1], (200, 5)), 1000, 125),
+        (lambda x: x[:, 1:], 299, [299, 4, 200, 1200]),
+        (lambda x: x[:, ::2], 1, [30_000, 8]),
+        (lambda x: x[:, :3], 3, [3, 4, 200, 1200]),
+        (lambda x: np.broadcast_to(x[:, :1], (200, 5)), 1, [5, 0, 200, 1200]),
     ],
 )
-def test_long_runs_are_copied_whole_and_short_ones_by_a_pattern(view, run, period):
-    x = view(np.empty((200, 300), "f4"))
-    seen = operand(Layout(x.shape, x.strides, x.dtype), (0, 1))
-    assert (bool(seen.mover), seen.run, seen.period) == (run > 0, run, period)
+def test_axes_that_continue_each_other_are_one(view, run, axes):
+    seen = as_operand(view(np.empty((200, 300), "f4")))
+    assert (bool(seen.mover), seen.run, seen.axes[: len(axes) + 1].tolist()) == (True, run, [*axes, ENDLESS])
 
 
 @seeds
@@ -137,8 +134,7 @@ def test_views_are_not_copied(axis, rng):
 
 @pytest.mark.parametrize("inner", [63, 64, 65])
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
-def test_a_panel_gathered_once_or_in_each_pass_has_the_bits_of_a_copy(inner, dtype, rng, either_path):
-    assert 64 * 64 == panels._GATHERED
+def test_a_strided_panel_has_the_bits_of_a_copy(inner, dtype, rng, either_path):
     x = random_values(rng, (17, 64, inner + 1), dtype)[..., 1:]
     labels = rng.integers(0, 64, (17, inner))
     assert_same_bits(

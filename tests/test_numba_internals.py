@@ -6,9 +6,8 @@ import numba
 import numpy as np
 
 from numba_kernels._compiler import internals
-from numba_kernels._compiler.compiled import Compiled, compiling
-from numba_kernels._ops.copysign import ufunc_registry
-from numba_kernels._runtime import objects
+from numba_kernels._compiler.compiled import Compiled
+from numba_kernels._runtime import numpy_api, objects
 
 
 def increment(x):
@@ -19,17 +18,15 @@ def call(address, x):
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)(x)
 
 
-def test_a_function_compiles_and_its_library_survives_a_round_trip():
+def test_a_function_compiles_and_has_a_library_to_link():
     compiled = Compiled(increment, (numba.int64,))
     assert call(compiled.address, 41) == 42
-    with compiling():
-        loaded = internals.load_library(internals.dump_library(compiled.library))
-        assert call(loaded.get_pointer_to_function(compiled.name), 1) == 2
+    assert compiled.library.module.get_function(compiled.name).linkage.name == "linkonce_odr"
     assert "ret" in compiled.inspect_asm()
 
 
 def test_the_machine_key_names_the_features():
-    assert repr(internals.cpu_features()) in internals.machine_key()
+    assert internals.cpu_features() == internals.machine()[2]
 
 
 def test_the_thread_limit_follows_numba():
@@ -51,6 +48,7 @@ def test_an_array_has_its_fields_where_compiled_code_reads_them():
     assert (words[objects.HEADER - 1], words[objects.DATA]) == (id(np.ndarray), x.ctypes.data)
     assert (words[objects.NDIM] & 0xFFFFFFFF, shape, strides) == (2, [3, 3], [10, 4])
     assert (words[objects.DTYPE], words[objects.FLAGS] & 0xFFFF) == (id(x.dtype), x.flags.num & 0xFFFF)
+    assert ctypes.cast(id(x.dtype), type(words))[objects.ITEMSIZE] == 2
 
 
 def test_a_loop_can_be_registered_for_float16():
@@ -59,5 +57,5 @@ def test_a_loop_can_be_registered_for_float16():
         ctypes.memmove(operands[2], operands[1], 2)
 
     address = ctypes.cast(second_operand, ctypes.c_void_p).value
-    ufunc = ufunc_registry.binary_ufunc("second", "", [(np.dtype("f2"), address, 0)])
+    ufunc = numpy_api.binary_ufunc("second", "", [(np.dtype("f2"), address, 0)])
     assert (ufunc.types, ufunc(np.float16(1), np.float16(2))) == (["ee->e"], 2)

@@ -80,11 +80,10 @@ def test_importing_and_small_calls_start_nothing():
     run_code("""
         import sys, numpy as np, numba_kernels as nk
         from numba.np.ufunc import parallel
-        from numba_kernels._core.reduction.tiles import reduce_tiles
-        from numba_kernels._runtime import objects, team
-        assert not reduce_tiles._compiled and not objects._method.cache_info().currsize
+        from numba_kernels._runtime import services, team
+        assert not services._started.cache_info().currsize
         nk.softmax(np.ones((32, 7), "f4"))
-        assert reduce_tiles._compiled and not team.helpers()
+        assert services._started.cache_info().currsize and not team.helpers()
         nk.softmax(np.ones((2048, 1024), "f4"))
         assert not parallel._is_initialized
         assert not {"torch", "jax", "dask", "ml_dtypes"} & set(sys.modules)

@@ -4,39 +4,33 @@ import numpy as np
 import pytest
 
 from numba_kernels._compiler import target
-from numba_kernels._core import destination
-from numba_kernels._core.dtypes import Description
+from numba_kernels._core.sequences import gradient_for
+from numba_kernels._runtime import settings
 
 from .support.processes import run_code
 
-# Builds kernels in another target's shape without generating code for this one, then hands their IR
-# to that target's code generator.
+# Builds kernels in another target's shape, and has that target's code generator list them.
 CROSS_COMPILE = """
 import numpy as np
 from llvmlite import binding
-from numba_kernels._compiler import cache, compiled, internals, target
+from numba_kernels._compiler import cache, internals, machine, target
 triple, cpu, features = {0!r}, {1!r}, {2!r}
 target.current = lambda: target.describe(triple, features)
 cache._SOURCES.clear()
-libraries = []
-internals._Library._finalize_final_module = lambda self: setattr(self, "_finalized", True)
-internals._Library.get_pointer_to_function = lambda self, name: libraries.append(self) or 1
-from numba_kernels._core.layout import dense
-from numba_kernels._ops.softmax import plan
-from numba_kernels._ops.transducer.paths import Paths
-from numba_kernels._runtime import kernels, team
-kernels.builtin = lambda *args: None
-for n in (8, 99):
-    x = dense((4, n), np.dtype("f2"))
-    plan._job(0, plan.reduction_of(x, (1,)), x, x, None, None, kernels.Null(x.dtype))
-Paths(1, 1, 1)._sum, team.addresses()
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
-machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
-for library in libraries:
-    module = binding.parse_assembly(library.get_llvm_str())
-    module.triple, module.data_layout = triple, str(machine.target_data)
-    print(machine.emit_assembly(module))
+other = binding.Target.from_triple(triple).create_target_machine(cpu, features)
+
+def listing(module):
+    module.triple, module.data_layout = triple, str(other.target_data)
+    print(other.emit_assembly(module))
+
+machine._target_machine, machine.object_code, machine.load = lambda: other, listing, lambda *_: (1, None)
+from numba_kernels._ops.softmax import formulas, plan
+from numba_kernels._ops.transducer.lattice import sum_paths
+from numba_kernels._runtime import team
+strategies = plan.plan_for(formulas.softmax, np.dtype("f2"), None, None).fixed["table"].stage[0].strategies
+strategies.rows.compiled, strategies.tiles.compiled, sum_paths.of().compiled, team.entries()
 """
 
 
@@ -69,12 +63,12 @@ def test_the_vector_layer_compiles_for(triple, cpu, features, instructions):
     ],
     ids=["Skylake", "Ice Lake", "AVX2"],
 )
-def test_large_results_bypass_the_cache_except_on_skylake(features, bypasses, all_large, monkeypatch):
-    all_large()
-    monkeypatch.setattr(destination, "current_target", lambda: target.describe("x86_64", features))
-    out = np.empty(1024)
-    result = Description(out.shape, out.dtype)
-    assert destination.Destination(destination.checked_out(out), result, ()).take(out)[1] is bypasses
-    recycling = destination.Destination(None, result, (0,))
-    recycling.take(None)
-    assert recycling.take(None)[1] is bypasses
+def test_large_results_bypass_the_cache_except_on_skylake(features, bypasses, change_settings, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(target, "current", lambda: target.describe("x86_64", features))
+        assert settings.defaults().bypasses is bypasses
+    change_settings(large_bytes=1, bypasses=bypasses)
+    x, out = np.empty((2, 1024))
+    assert gradient_for(x, out)[1] is bypasses
+    gradient_for(x, None)
+    assert gradient_for(x, None)[1] is bypasses
