@@ -8,6 +8,7 @@ PAGE = Path(__file__).with_name("api.md")
 PACKAGE = PAGE.parent.parent / "numba_kernels"
 SECTIONS = {
     **{file.parent.name: [file] for file in sorted(PACKAGE.glob("_ops/*/api.py"))},
+    "fuse": [PACKAGE / "_fuse" / "function.py"],
     "Threads and memory": [PACKAGE / "_runtime" / "threads.py", PACKAGE / "_runtime" / "memory.py"],
 }
 INTRODUCTION = """\

@@ -2,23 +2,26 @@
 
 The values agree to rounding. Lists and plain arrays of float16, float32 and float64 run on the kernels, at
 any size, and raise no floating-point warning. All other calls go to SciPy, which is imported only then.
-Each function may also be assigned to its name in `scipy.special`.
+Each function may also be assigned to its name in `scipy.special`, and works in `fuse` and in `@njit` code.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ._core.dtypes import Array
+from ._core.arguments import StandIn
+from ._core.overloads import FLOAT, Argument, Invocation, overloads
 from ._extras import needs_extra
-from ._ops.softmax import api
+from ._fuse.function import fuse
+from ._fuse.overload import traced_invocation
+from ._ops.softmax import api, formulas
+from ._ops.softmax.overloads import invocation
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
-# SciPy's functions take longer than ours even for one element, but have their own ways with none.
-_LEAST_SIZE = 1
 # The kernels refuse a bad axis. SciPy then serves the call, or raises its own error.
 _REFUSALS = (TypeError, ValueError)
 _FLOATS, _INTEGERS = "efd", "bBhHiIlLqQ"
@@ -31,13 +34,19 @@ def _special() -> Any:
     return _logsumexp
 
 
-def _served(x: Any, type_codes: str) -> Array | None:
-    array = np.asarray(x) if type(x) is list else x
-    is_plain = type(array) is np.ndarray and array.dtype.char in type_codes
-    if not (is_plain and array.ndim and array.size >= _LEAST_SIZE):
+def _plain(x: Any, type_codes: str) -> Any:
+    """The array, or None. SciPy's functions take longer even for one element, but have their own ways with none."""
+    array = np.asarray(x) if type(x) in (list, tuple) else x
+    if type(array) is np.ndarray:
+        return array if array.dtype.char in type_codes and array.size else None
+    return array if isinstance(array, StandIn) and array.dtype.char in type_codes else None  # type: ignore[attr-defined]
+
+
+def _served(x: Any, type_codes: str) -> Any:
+    if (array := _plain(x, type_codes)) is None or not array.ndim:
         return None
     # A result's order in memory follows the array's, and a broadcast axis gets its place from NumPy's ufuncs.
-    is_broadcast = 0 in array.strides and 0 in array.squeeze().strides
+    is_broadcast = type(array) is np.ndarray and 0 in array.strides and 0 in array.squeeze().strides
     return np.positive(array) if is_broadcast else array
 
 
@@ -62,7 +71,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
 def log_softmax(x: Any, axis: Any = None) -> Any:
     """Compute ``x - log(sum(exp(x)))`` as `scipy.special.log_softmax` does, by default over all axes.
 
-    SciPy also serves arrays with ``+inf``, beside which it gives ``-inf`` and the kernels NaN.
+    Beside ``+inf`` it gives ``-inf``, where `numba_kernels.log_softmax` gives NaN.
 
     Examples
     --------
@@ -72,20 +81,30 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     """
     try:
         if (array := _served(x, _FLOATS)) is not None:
-            result = api.log_softmax(array, axis)
-            if not (_has_nan_row(result, axis) and (array == np.inf).any()):
-                return result
+            return api.forward(formulas.scipy_log_softmax, array, axis, None, 1.0, None)
     except _REFUSALS:
         pass
     return _special().log_softmax(x, axis)
 
 
-def _has_nan_row(result: Array, axis: Any) -> bool:
-    """A row is all NaN or has none, so its first element tells."""
-    firsts: list[Any] = [0 if axis is None else slice(None)] * result.ndim
-    for reduced in () if axis is None else axis if isinstance(axis, tuple) else (axis,):
-        firsts[reduced] = 0
-    return bool(np.count_nonzero(np.isnan(result[tuple(firsts)])))
+@fuse
+def _weighted(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
+    b = 1.0 if b is None else b
+    a = a.astype((a * b * 1.0).dtype, copy=False)
+    peak, largest = np.where(b == 0, -np.inf, a).max(axis, keepdims=True), float(np.finfo(a.dtype).max)
+    powers = np.exp(a - np.clip(peak, -largest, largest))
+    terms = b * np.where((b == 0) & ~np.isfinite(powers), 0, powers)
+    # The peak's own terms are summed apart, so that the others count however small they are.
+    lead, rest = (
+        own.sum(axis, keepdims=keepdims)
+        for own in (np.where(a == peak, terms, 0), np.where(a == peak, 0, terms))
+    )
+    size = np.where(
+        abs(rest) < abs(lead), np.log(abs(lead)) + np.log1p(rest / lead), np.log(abs(lead + rest))
+    )
+    peak = np.where(b == 0, -np.inf, a).max(axis, keepdims=keepdims)
+    result = size + np.where(np.isfinite(peak), peak, 0)
+    return (result, np.sign(lead + rest)) if return_sign else np.where(lead + rest < 0, np.nan, result)[()]
 
 
 def logsumexp(
@@ -93,7 +112,8 @@ def logsumexp(
 ) -> Any:
     """Compute ``log(sum(exp(a)))`` as `scipy.special.logsumexp` does, by default over all axes.
 
-    The kernels also serve integers. SciPy serves `b` and `return_sign`.
+    The kernels also serve integers, the weights `b` and `return_sign`. A weight of 0 drops its term, even an
+    infinite one.
 
     Examples
     --------
@@ -102,8 +122,29 @@ def logsumexp(
     1000.693
     """
     try:
-        if b is None and not return_sign and (array := _served(a, _FLOATS + _INTEGERS)) is not None:
-            return api.logsumexp(array, axis, keepdims=keepdims)
+        if (array := _served(a, _FLOATS + _INTEGERS)) is not None:
+            if b is None and not return_sign:
+                return api.logsumexp(array, axis, keepdims=keepdims)
+            is_number = b is None or isinstance(b, int | float | np.integer | np.floating)
+            if is_number or (weights := _plain(b, _FLOATS + _INTEGERS + "?")) is not None:
+                return _weighted(array, axis, b if is_number else weights, keepdims, bool(return_sign))
     except _REFUSALS:
         pass
     return _special().logsumexp(a, axis, b, keepdims, return_sign)
+
+
+def _normalising(formula: Any, x: Argument, axis: Argument) -> Invocation:
+    x.dtype(FLOAT)
+    return invocation(formula, x, None, axis, None, 1.0, None)
+
+
+overloads(softmax, __name__)(partial(_normalising, formulas.softmax))
+overloads(log_softmax, __name__)(partial(_normalising, formulas.scipy_log_softmax))
+
+
+@overloads(logsumexp, __name__)
+def _(a: Argument, axis: Argument, b: Argument, keepdims: Argument, return_sign: Argument) -> Invocation:
+    keeps = keepdims.constant(False, True)
+    if not return_sign.constant(False, True) and b.is_none:
+        return invocation(formulas.logsumexp, a, None, axis, None, 1.0, None, keeps)
+    return traced_invocation(_weighted.__wrapped__, "logsumexp", [a, axis, b, keepdims, return_sign])

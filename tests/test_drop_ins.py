@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import itertools
 import pickle
 import tracemalloc
 import warnings
@@ -224,6 +225,32 @@ def test_a_broadcast_input_gives_scipys_order(name, repeated):
         assert_close(ours, theirs, "softmax")
 
 
+@needs_scipy
+@pytest.mark.parametrize("name", SCIPY_NAMES[:2])
+def test_several_axes_give_scipys_order(name):
+    import scipy.special
+
+    for x in np.ones((3, 4, 5)), np.ones((3, 4, 5)).transpose(1, 2, 0):
+        assert getattr(our_scipy, name)(x, (0, 2)).strides == getattr(scipy.special, name)(x, (0, 2)).strides
+
+
+@needs_scipy
+@pytest.mark.parametrize("return_sign", [False, True])
+def test_weighted_logsumexp_on_every_pair_of_awkward_terms(return_sign):
+    import scipy.special
+
+    terms = itertools.product([-np.inf, -800, -40, 0, 1, 800, np.inf, np.nan], [0, 1, -1, 0.25, -3])
+    a, b = np.array(list(itertools.product(terms, repeat=2))).transpose(2, 0, 1)
+    # SciPy lets an infinite term through whose weight is 0, and overflows where a huge one is beside it.
+    with np.errstate(all="ignore"):
+        expected = scipy.special.logsumexp(np.where(b == 0, -np.inf, a), 1, b, return_sign=return_sign)
+    actual = our_scipy.logsumexp(a, 1, b, return_sign=return_sign)
+    is_sound = ~(a == 800).any(1) | np.isfinite(np.reshape(expected, (-1, len(a)))[0])
+    np.testing.assert_allclose(np.array(actual)[..., is_sound], np.array(expected)[..., is_sound], 1e-14)
+    assert our_scipy.logsumexp([800.0, 800.0], b=[1, -1], return_sign=True) == (-np.inf, 0)
+    assert our_scipy.logsumexp([800.0, np.inf], b=[-1, 1]) == np.inf
+
+
 X = np.random.default_rng(0).standard_normal((300, 200)).astype("f4")
 INDEX = np.arange(-100, 100)
 LARGE_CALLS = {
@@ -242,6 +269,8 @@ LARGE_CALLS = {
     "softmax": lambda: our_scipy.softmax(X),
     "log_softmax": lambda: our_scipy.log_softmax(X, axis=1),
     "logsumexp": lambda: our_scipy.logsumexp(X, axis=-1, keepdims=True),
+    "logsumexp with weights and signs": lambda: our_scipy.logsumexp(X, 1, X[0], return_sign=True),
+    "logsumexp of tuples": lambda: our_scipy.logsumexp((1.0, 2.0), b=(3, 4)),
 }
 
 
@@ -291,7 +320,7 @@ def test_scipy_is_imported_only_for_a_call_that_needs_it():
         assert softmax(np.zeros(2, "f4"))[0] == 0.5 and "scipy.special" not in sys.modules
         sys.modules["scipy.special"] = None
         with pytest.raises(ImportError, match=r"\\[scipy\\]"):
-            logsumexp([1.0], b=2)
+            logsumexp([1.0], b=2j)
     """)
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numba import types
 from numba.core.errors import TypingError
 
@@ -17,7 +17,7 @@ from .trace import Tape, Traced
 
 _OFFERED = (
     "In @njit code a fused function takes arrays and scalars of float32, float64, integers and bool, returns "
-    "arrays or a tuple of them, and cannot slice or branch on a size or on an argument's value"
+    "arrays or a tuple of them, and cannot slice or branch on a size or on an argument's value. Call grad from Python"
 )
 # Numba types a Python scalar as one of these, so these promote as Python's do.
 _WEAK = {"bool": bool, "int64": int, "float64": float}
@@ -40,50 +40,46 @@ def _stand_in(tape: Tape, argument: Argument) -> Any:
     return traced
 
 
+def traced_invocation(
+    function: Callable[..., Any], name: str, given: Sequence[Argument], out: Argument | None = None
+) -> Invocation:
+    """For an argument for each of the function's parameters."""
+    tape, parameters = Tape(is_frozen=True), inspect.signature(function).parameters.values()
+    try:
+        pairs = [(own, _stand_in(tape, argument)) for own, argument in zip(parameters, given, strict=True)]
+        keywords = {own.name: value for own, value in pairs if own.kind == own.KEYWORD_ONLY}
+        result = function(*(value for own, value in pairs if own.name not in keywords), **keywords)
+        parts = result if type(result) is tuple else (result,)
+        if not all(type(part) is Traced for part in parts):
+            raise TypeError(f"{name} must return what it computes from its arguments")
+        plan, results = built(tuple(tape.entries), (tuple(map(tape.operand, parts)),), True)
+        dtypes = (*plan.arrays["arrays"], *plan.arrays["out"])
+        if any(dtype.itemsize == 2 and dtype.kind not in "iu" for dtype in dtypes):
+            raise TypeError("Numba has no 16-bit floats")
+    except (TypeError, ValueError, IndexError) as error:
+        raise TypingError(f"{error}. {_OFFERED}") from None
+    finally:
+        tape.close()
+    goals: Sequence[Argument | None] = out.items(len(results)) if out else [None] * len(results)
+    returned = tuple(
+        Returned(own.dtype, len(own.term.axes), goal, own.is_scalar)
+        for own, goal in zip(results, goals, strict=True)
+    )
+    lists = {"arrays": tape.arrays, "floats": tape.floats, "integers": tape.integers, "out": list(goals)}
+    return Invocation(plan, returned if type(result) is tuple else returned[0], lists)
+
+
 def numba_type_of(fused: Any) -> Any:
     function, name = fused.__wrapped__, getattr(fused, "__name__", "a fused function")
     signature = inspect.signature(function)
-    if any(own.kind in (own.VAR_POSITIONAL, own.VAR_KEYWORD) for own in signature.parameters.values()):
+    parameters, count = list(signature.parameters.values()), len(signature.parameters)
+    if any(own.kind in (own.VAR_POSITIONAL, own.VAR_KEYWORD) for own in parameters):
         raise TypingError(f"in @njit code, {name} must name each of its parameters")
-    own_parameters, out = (
-        list(signature.parameters.values()),
-        inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None),
-    )
+    if "out" not in signature.parameters:
+        parameters.append(inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None))
 
     def choose(*arguments: Argument) -> Invocation:
-        given, outs, tape = (
-            arguments[: len(own_parameters)],
-            arguments[len(own_parameters) :],
-            Tape(is_frozen=True),
-        )
-        try:
-            values = [_stand_in(tape, argument) for argument in given]
-            pairs = list(zip(own_parameters, values, strict=True))
-            keywords = {own.name: value for own, value in pairs if own.kind == own.KEYWORD_ONLY}
-            result = function(*(value for own, value in pairs if own.name not in keywords), **keywords)
-            parts = result if type(result) is tuple else (result,)
-            if not all(type(part) is Traced for part in parts):
-                raise TypeError(f"{name} must return what it computes from its arguments")
-            plan, results = built(tuple(tape.entries), (tuple(map(tape.operand, parts)),), True)
-            if any(
-                dtype.itemsize == 2 and dtype.kind not in "iu"
-                for dtype in (*plan.arrays["arrays"], *plan.arrays["out"])
-            ):
-                raise TypeError("Numba has no 16-bit floats")
-        except (TypeError, ValueError, IndexError, np.exceptions.AxisError) as error:
-            raise TypingError(f"{error}. {_OFFERED}") from None
-        finally:
-            tape.close()
-        goals = outs[0].items(len(results)) if outs else [None] * len(results)
-        returned = tuple(
-            Returned(own.dtype, len(own.term.axes), goal, own.is_scalar)
-            for own, goal in zip(results, goals, strict=True)
-        )
-        lists = {"arrays": tape.arrays, "floats": tape.floats, "integers": tape.integers, "out": goals}
-        return Invocation(plan, returned if type(result) is tuple else returned[0], lists)
+        return traced_invocation(function, name, arguments[:count], *arguments[count:])
 
     internals.escapes(getattr(fused, "__module__", ""), name)
-    whole = (
-        signature if "out" in signature.parameters else signature.replace(parameters=[*own_parameters, out])
-    )
-    return invoking(fused, whole, name, choose)
+    return invoking(fused, inspect.Signature(parameters), name, choose)

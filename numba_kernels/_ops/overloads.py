@@ -18,7 +18,7 @@ from .transducer import overloads as _transducer  # noqa: F401
 
 def _refusal(name: str) -> Callable[..., Any]:
     def refuse(*args: Any, **keywords: Any) -> Any:
-        names = ", ".join(sorted(function.__name__ for function in offered))
+        names = ", ".join(sorted({function.__name__ for function in offered}))
         raise TypingError(f"{name} cannot be called in @njit code. These of numba_kernels can: {names}")
 
     return refuse

@@ -51,7 +51,7 @@ def softmax(
     array([[0.5, 0.5, 0. ],
            [0.5, 0.5, 0. ]])
     """
-    return _forward(formulas.softmax, x, axis, where, scale, out)
+    return forward(formulas.softmax, x, axis, where, scale, out)
 
 
 def log_softmax(
@@ -72,7 +72,7 @@ def log_softmax(
     >>> nk.log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    return _forward(formulas.log_softmax, x, axis, where, scale, out)
+    return forward(formulas.log_softmax, x, axis, where, scale, out)
 
 
 def softmax_grad(
@@ -162,10 +162,10 @@ def logsumexp(
     >>> nk.logsumexp([[1000.0, 1000.0], [0.0, -np.inf]]).round(3)
     array([1000.693,    0.   ])
     """
-    return _forward(formulas.logsumexp, x, axis, where, 1.0, None, keepdims)
+    return forward(formulas.logsumexp, x, axis, where, 1.0, None, keepdims)
 
 
-def _forward(
+def forward(
     formula: Any, x: Any, axis: Axes, where: Any, scale: float, out: Any, keepdims: bool = True
 ) -> Any:
     if type(x) is not np.ndarray or where is not None:

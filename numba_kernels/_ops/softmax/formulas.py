@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._core.exponentials import below_any_peak, exponentials
+from ..._core.exponentials import below_any_peak, below_peak, exponentials
 from ..._core.strategies.nodes import MASK, ROW, Input, Number, row_sum
 from ..._core.strategies.stage import Result, Stage
 from ..._simd.elementary import LOG2_E, exp, log1p_nonnegative
@@ -30,13 +30,18 @@ def softmax(terms: Terms) -> Vector:
     return powers.terms * (1.0 / powers.total())
 
 
-def log_softmax(terms: Terms) -> Vector:
-    powers = exponentials(terms.kept(terms.x, -math.inf), terms.rate)
+def log_softmax(terms: Terms, below: Callable[..., Vector] = below_peak) -> Vector:
+    powers = exponentials(terms.kept(terms.x, -math.inf), terms.rate, below)
     rest = powers.rest()
     # Only a row of -inf sums to 0, and its log-softmax is NaN.
     offset = select(rest < 0.0, math.nan, 0.0 - log1p_nonnegative(rest))
     # The peak goes first and on its own, so that a common offset cancels exactly. Halves cannot overflow.
     return fma(fma(terms.x, 0.5, powers.peak * -0.5), terms.scale + terms.scale, offset)
+
+
+def scipy_log_softmax(terms: Terms) -> Vector:
+    """Beside +inf it is -inf, and not NaN."""
+    return log_softmax(terms, below_any_peak)
 
 
 def softmax_grad(terms: Terms) -> Vector:
