@@ -2,6 +2,7 @@
 
 import doctest
 import textwrap
+import warnings
 
 import numba
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from numba.core.errors import TypingError
 
 import numba_kernels as nk
+from numba_kernels import index_select_strided
 
 from .support.jitted import call_jitted
 from .support.numerics import assert_same_bits, random_values
@@ -197,3 +199,75 @@ def test_the_training_example_learns():
 
     losses = train_in_njit.train()
     assert losses[-1] < losses[0] / 10
+
+
+def writes(x, labels):
+    """Each write reaches the results only through an alias that we return."""
+    row = nk.index_select_strided(x, 1)
+    row[:] = 9
+    last = index_select_strided(index=-1, x=x)
+    last[0] = 8
+    returned = nk.softmax(x[0], out=x[0])
+    returned[0] = 7
+    _, grad = nk.cross_entropy_and_grad(x[2:4], labels, out=x[2:4])
+    grad[0, 0] = 6
+    whole = np.zeros((2, 3), np.float32)
+    part = nk.softmax(x[4], out=whole[1])
+    whole[1, 0] = 5
+    own = np.zeros((2, 3), np.float32)
+    view = nk.index_select_strided(own, 0)
+    own[0, 1] = 4
+    return part, view, [at for at in range(2)]  # noqa: C416
+
+
+@pytest.mark.parametrize("parallel", [False, True], ids=["comprehension", "parallel"])
+def test_no_write_through_a_view_or_a_returned_out_is_dead_code(parallel):
+    x, expected = np.ones((2, 6, 3), "f4")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
+        part, view, _ = numba.njit(writes, parallel=parallel)(x, np.arange(2))
+    writes(expected, np.arange(2))
+    assert [x[1, 2], x[-1, 0], x[0, 0], x[2, 0], part[0], view[1]] == [9, 8, 7, 6, 5, 4]
+    assert_same_bits(x, expected)
+
+
+def test_no_such_write_is_dead_code_in_a_prange_loop():
+    @numba.njit(parallel=True)
+    def in_a_loop(x):
+        for at in numba.prange(len(x)):
+            returned = nk.softmax(x[at], out=x[at])
+            returned[0, 0] = 7
+            row = nk.index_select_strided(x[at], 1)
+            row[:] = 9
+
+    in_a_loop(x := np.ones((4, 2, 2), "f4"))
+    assert x.tolist() == [[[7, 0.5], [9, 9]]] * 4
+
+
+def test_a_scale_beyond_float32s_stage_is_refused():
+    for scale, x in ((1e-30, 3e30), (1e30, 3e-30)):
+        result = call_jitted("softmax", x=np.float32([x, 0]), scale=scale)
+        np.testing.assert_allclose(result, [0.95257413, 0.04742587], 2e-6)
+    for scale in (1e-31, 1e-38, 1e31, 1e39):
+        with pytest.raises(ValueError, match="in @njit code from 1e-30 to 1e30"):
+            call_jitted("softmax", x=np.float32([3, 0]), scale=scale)
+
+
+def test_numbas_settings_change_no_value(tmp_path):
+    code = """
+        import numba, numpy as np, numba_kernels as nk
+        x, labels = np.float32([[1, -2, 3], [0, 5, -4]]), np.array([2, 0])
+
+        def calls(module):
+            return lambda x, at: (module.softmax(x), module.copysign(x, -x), module.cross_entropy(x, at))
+
+        for actual, expected in zip(numba.njit(calls(nk))(x, labels), calls(nk.reference)(x, labels)):
+            np.testing.assert_allclose(actual, expected, 3e-6)
+    """
+    changed = {
+        "NUMBA_DEBUGINFO": 1,
+        "NUMBA_OPT": 0,
+        "NUMBA_BOUNDSCHECK": 1,
+        "NUMBA_EXTEND_VARIABLE_LIFETIMES": 1,
+    }
+    run_code(code, NUMBA_CACHE_DIR=tmp_path, **changed)

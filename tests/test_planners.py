@@ -124,24 +124,27 @@ def test_describing_agrees_with_planning(rng):
     def some(dtype, ndim=None):
         return np.zeros(rng.choice([0, 1, 2, 2, 2], rng.integers(4) if ndim is None else ndim), dtype)
 
-    outcomes = set()
-    for _ in range(1500):
+    def pairs():
         y, g, mask, axis = some("f4"), some("f4"), some("?"), int(rng.integers(-3, 3))
         g = y if rng.random() < 0.7 else g
         labels, index = some("i8", max(y.ndim - 1, 0)) - 100, some("i8", 1)[:0]
-        pairs = [
-            (lambda: nk.softmax_grad(y, g, axis, where=mask), lambda: softmax.describe(y, g, mask, axis)[0]),  # noqa: B023
+        return [
+            (lambda: nk.softmax_grad(y, g, axis, where=mask), lambda: softmax.describe(y, g, mask, axis)[0]),
             (
-                lambda: nk.cross_entropy_and_grad(y, labels, axis)[1],  # noqa: B023
-                lambda: cross_entropy.describe(y, labels, None, axis, -100, 0.0, "mean")[1],  # noqa: B023
+                lambda: nk.cross_entropy_and_grad(y, labels, axis)[1],
+                lambda: cross_entropy.describe(y, labels, None, axis, -100, 0.0, "mean")[1],
             ),
             (
                 lambda: nk.index_select_grad(y.shape, index, g, axis),
                 lambda: selection.describe_grad(y.shape, index, g, axis),
-            ),  # noqa: B023
+            ),
         ]
-        for planned, described in pairs:
-            assert (outcome := _outcome(planned)) == _outcome(described)
+
+    outcomes = set()
+    for _ in range(1500):
+        for planned, described in pairs():
+            outcome = _outcome(planned)
+            assert outcome == _outcome(described)
             outcomes.add(outcome if isinstance(outcome, type) else None)
     assert outcomes == {None, ValueError, np.exceptions.AxisError}
 

@@ -26,9 +26,13 @@ def keep_for_ever(value: object) -> None:
 class Blueprint(Protocol):
     """A Python object that a traced kernel is built from."""
 
-    #: All that the kernel's code depends on: a text, and the modules whose functions it names.
-    text: str
-    modules: set[str]
+    @property
+    def text(self) -> str:
+        """All that the kernel's code depends on, besides `modules`."""
+
+    @property
+    def modules(self) -> set[str]:
+        """Those whose functions the text names."""
 
 
 class Framing(NamedTuple):

@@ -65,7 +65,8 @@ class Library(codegen.JITCodeLibrary):
 
     def __init__(self, name: str, module: Any = None) -> None:
         super().__init__(cpu_target.target_context.codegen(), name)
-        self.module, self.callees, self._finalized = module, {}, True
+        self.module, self._finalized = module, True
+        self.callees: dict[Any, None] = {}
 
     def create_ir_module(self, name: str) -> Any:
         return self._codegen._create_empty_module(name)
@@ -177,13 +178,43 @@ def resolve_methods(find: Callable[[Any, str], Any]) -> None:
     templates.infer_getattr(type("Methods", (templates.AttributeTemplate,), members))
 
 
-def escapes(module: str, name: str) -> None:
-    """Tell Numba that what a function returns may be part of an argument, so no write to it is dead code."""
+def _global_value(code: Any, variable: Any) -> Any:
+    """What a variable is, if it is a global or a module's attribute."""
+    made = aliasing.guard(aliasing.get_definition, code, variable)
+    if isinstance(made, ir.Expr) and made.op == "getattr":
+        owner = _global_value(code, made.value)
+        return getattr(owner, made.attr, None) if inspect.ismodule(owner) else None
+    return made.value if isinstance(made, ir.Global | ir.FreeVar) else None
 
-    def note(result: str, args: Any, aliases: Any, of_arguments: set[str]) -> None:
-        of_arguments.add(result)
 
-    aliasing.alias_func_extensions[name, module] = note
+def _calls_ours(code: Any, call: Any, kinds: Any) -> bool:
+    callee = getattr((kinds or {}).get(call.func.name), "typing_key", None)
+    callee = _global_value(code, call.func) if callee is None else callee
+    homes = (str(getattr(own, "__module__", "")) for own in (callee, type(callee)))
+    return any(home.partition(".")[0] == __name__.partition(".")[0] for home in homes)
+
+
+def _keep_writes(line: Any, _: Any, kinds: Any, code: Any, aliases: Any, escaping: set[str]) -> None:
+    """Our results may be views of our arguments, so no write to either is dead code in a user's function.
+
+    Numba's table of aliasing functions would not do: it sees neither keywords nor an unpacked tuple.
+    """
+    operation = line.value.op if isinstance(line.value, ir.Expr) else None
+    if operation == "exhaust_iter" and line.value.value.name in escaping:
+        escaping.add(line.target.name)
+    elif operation == "call" and _calls_ours(code, line.value, kinds):
+        names, family = [line.target.name, *(own.name for own in line.value.list_vars())], set()
+        while names:
+            if (name := names.pop()) not in family:
+                family.add(name)
+                names += aliases.get(name, ())
+                for made in code._definitions.get(name, ()):
+                    if isinstance(made, ir.Expr) and made.op in ("build_tuple", "exhaust_iter"):
+                        names += [own.name for own in made.list_vars()]
+        escaping |= family
+
+
+aliasing.alias_analysis_extensions[ir.Assign] = _keep_writes
 
 
 def array_parts(context: Any, builder: Any, kind: Any, value: Any) -> tuple[Any, Any, list[Any], list[Any]]:

@@ -31,7 +31,7 @@ def optimise(module: Any, entry: str) -> None:
 
 
 def object_code(module: Any) -> bytes:
-    # LLVM does not reserve room for the addresses of C functions, so this leaves it the rest of a writable page.
+    # LLVM reserves no room for the addresses of C functions, so this leaves it the rest of a writable page.
     (whole := module.clone()).link_in(binding.parse_assembly("@writable = global i64 1"))
     return _target_machine().emit_object(whole)
 

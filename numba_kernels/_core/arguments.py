@@ -48,7 +48,7 @@ def as_array(value: Any, name: str) -> Array:
 
 
 def without_empty_chunks(array: Any) -> Any:
-    """For a Dask array. A filter leaves them, and Dask repeats an axis of length 1 for each one, as if to broadcast it."""
+    """A filter leaves them in a Dask array, and Dask then broadcasts an axis of length 1 over them."""
     for axis, sizes in enumerate(array.chunks):
         if len(kept := [block for block, size in enumerate(sizes) if size] or [0]) < len(sizes):
             array = array.blocks[(slice(None),) * axis + (kept,)]

@@ -1,4 +1,4 @@
-"""Kernels and planners as functions that Python calls. Each is made once for its dtypes, and knows no size."""
+"""Kernels and planners as functions that Python calls. Each is made once for its dtypes, for any size."""
 
 from __future__ import annotations
 

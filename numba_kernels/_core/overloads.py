@@ -322,7 +322,8 @@ def invoking(key: object, signature: inspect.Signature, name: str, choose: Calla
     def chosen(kinds: tuple[Any, ...]) -> Invocation:
         invocation = choose(*map(Argument, named.parameters, kinds))
         for parameter, given in invocation.given.items():
-            hint, dtype = invocation.plan.parameters[parameter], invocation.plan.arrays.get(parameter)
+            hint = invocation.plan.parameters[parameter]
+            dtype: Any = invocation.plan.arrays.get(parameter)
             for own, own_dtype in (
                 zip(given, dtype, strict=True) if isinstance(given, list) else [(given, dtype)]
             ):
@@ -356,10 +357,9 @@ def invoking(key: object, signature: inspect.Signature, name: str, choose: Calla
     return internals.keyword_callable_type(key, resolve)
 
 
-def overloads(public: Callable[..., Any], module: str = "numba_kernels") -> Callable[[_Choose], _Choose]:
+def overloads(public: Callable[..., Any]) -> Callable[[_Choose], _Choose]:
     def register(choose: _Choose) -> _Choose:
         internals.type_global(public, invoking(public, inspect.signature(public), public.__name__, choose))
-        internals.escapes(module, public.__name__)
         offered.append(public)
         return choose
 

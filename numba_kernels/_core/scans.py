@@ -55,7 +55,7 @@ def count_within(start: int, stop: int, values: Operand, size: int, allowed: Ran
 
 @inline
 def scan(call: Call, array: Strided, plan: Scan, allowed: Range) -> int:
-    """How many values are not ignored, or -1 if one of those is not allowed. What is broadcast is read once."""
+    """How many values are not ignored, or -1 if one of those is not allowed. A broadcast is read once."""
     lengths, repeats = call.take(array.ndim), 1
     for axis in range(array.ndim):
         lengths[axis] = min(array.shape[axis], 1) if not array.strides[axis] else array.shape[axis]

@@ -1,4 +1,4 @@
-"""Logits and their gradient, for the sequence losses. Those plan in Python, and their kernels count in C order."""
+"""Logits and their gradient, for the sequence losses, which plan in Python and count in C order."""
 
 from __future__ import annotations
 

@@ -24,9 +24,13 @@ from .windows import move_window
 _MOST_STAGES = 256
 
 
-def table(record: Any, **fields: Any) -> Any:
-    """A record with Python's stand-ins: a specialisation for a slot, a list for `Records`, a dtype for its id."""
-    return record(**fields)
+def table(record: Any, *values: Any, **fields: Any) -> Any:
+    """A record of Python's stand-ins for what compiled code sees.
+
+    An array or None stands for a pointer, a specialisation for a slot, a list for `Records`, and a dtype for
+    its address.
+    """
+    return record(*values, **fields)
 
 
 NO_MOVER = table(Mover, kernel=None, converts=False, itemsize=0)

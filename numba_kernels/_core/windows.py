@@ -7,6 +7,7 @@ fills or empties. So no kernel knows about strides, and no layout costs a full-s
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 from numba import types
@@ -130,12 +131,8 @@ def _copy_rows(goal: _Rows, source: _Rows, height: int, width: int) -> None:
             repeated = _converted(load(origin, one), to).first()
             for at in each(0, width, count):
                 lanes = Lanes.at(lesser(at, width - count), count)
-                branch(
-                    source.step == 0,
-                    lambda: store(to, lanes, repeated),
-                    lambda: _move(to, origin, lanes),
-                    None,
-                )  # noqa: B023
+                repeat, move = partial(store, to, lanes, repeated), partial(_move, to, origin, lanes)
+                branch(source.step == 0, repeat, move, None)
 
     def by_elements() -> None:
         for row in each(0, height):

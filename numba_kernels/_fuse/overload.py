@@ -9,7 +9,6 @@ import numpy as np
 from numba import types
 from numba.core.errors import TypingError
 
-from .._compiler import internals
 from .._core.overloads import Argument, Invocation, Returned, invoking
 from .program import built
 from .reading import ARRAY, NUMBER
@@ -82,7 +81,6 @@ def numba_type_of(fused: Any) -> Any:
         lists = {"arrays": tape.arrays, "floats": tape.floats, "integers": tape.integers, "out": goals}
         return Invocation(plan, returned if type(result) is tuple else returned[0], lists)
 
-    internals.escapes(getattr(fused, "__module__", ""), name)
     whole = (
         signature if "out" in signature.parameters else signature.replace(parameters=[*own_parameters, out])
     )

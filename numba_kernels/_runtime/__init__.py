@@ -1,1 +1,1 @@
-"""Running compiled code: kernels and their signatures, the hosts of a call, helper threads, recycled memory."""
+"""Running compiled code: kernels and their signatures, the hosts of a call, threads and memory."""

@@ -117,7 +117,8 @@ def begin(words: Pointer, host: int, context: int, settings: int) -> Call:
 @expanded
 def stacked(items: tuple[Any, ...]) -> Records[Any]:
     """A copy of a tuple, valid until the function that asks for it returns or comes here again."""
-    return records_at(numba_type(type(items[0])), address_of(numbers(items)))
+    record: type = type(items[0])
+    return records_at(numba_type(record), address_of(numbers(items)))
 
 
 @expanded

@@ -27,7 +27,7 @@ def _container_limits(name: str, root: Path = Path("/")) -> list[list[int]]:
 
 
 def openmp_cpus() -> set[int]:
-    """Those of an OpenMP that binds threads. It narrows the main thread to one, which helpers would inherit."""
+    """Those of an OpenMP that binds threads. It narrows the main thread to one, which helpers inherit."""
     cpus: set[int] = set()
     with suppress(OSError):
         if any(map(os.environ.get, _OPENMP_BINDING)):

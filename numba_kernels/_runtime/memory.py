@@ -85,7 +85,7 @@ def _drop_the_long_idle() -> None:
 
 
 def _watch() -> None:
-    """A thread that lives while the pool has buffers. It looks again after leaving, for one lent meanwhile."""
+    """A thread that lives while the pool has buffers. On leaving it looks for one that was just lent."""
     while _pool and _watching.acquire(blocking=False):
         try:
             while _pool:

@@ -183,7 +183,7 @@ def _collect(call: Call, python: Interpreter, succeeded: bool) -> int:
 
 
 def enter(owner: int, arguments: Pointer, positional: int, keywords: int) -> int:
-    """A C function for `METH_FASTCALL | METH_KEYWORDS`, whose owner is a tuple of the job's words and more."""
+    """A C function for `METH_FASTCALL | METH_KEYWORDS`, whose owner is (the job's words, and more)."""
     address = words_at(tuple_item(owner, 0))[DATA]
     job, spare = _job_at(address)[0], stack_like(arguments, 4)
     python, given = job.python[0], objects.tuple_size(keywords) if keywords else 0

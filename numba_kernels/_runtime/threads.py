@@ -36,8 +36,8 @@ def set_num_threads(n: int | None) -> None:
     ----------
     n : int or None
         From 1 to 1024; the calling thread counts. None restores the default: ``NUMBA_NUM_THREADS`` if that
-        is set, else ``OMP_NUM_THREADS``, else the cores that the process may use, within its container's quota.
-        Results never depend on it.
+        is set, else ``OMP_NUM_THREADS``, else the cores that the process may use, within its container's
+        quota. Results never depend on it.
 
     Examples
     --------

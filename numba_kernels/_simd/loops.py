@@ -58,7 +58,7 @@ def each_vector(count: int, widths: Widths, first: int = 0) -> Iterator[Lanes]:
 
 
 def each_aligned_vector(goal: Pointer, count: int, widths: Widths, aligns: int) -> Iterator[Lanes]:
-    """`each_vector`, with a short head if it `aligns`, so that inner steps fill whole cache lines of `goal`."""
+    """`each_vector`, with a short head if it `aligns`, so that inner steps fill cache lines of `goal`."""
     size = goal.kind.itemsize
     head = choose(aligns, lesser((-address_of(goal) & LINE_BYTES - 1) // size, count), 0)
     lines_end = count - ((count - head) & LINE_BYTES // size - 1)

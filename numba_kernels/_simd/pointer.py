@@ -160,8 +160,8 @@ def _stack_buffer(choose: Callable[[PointerType], Any]) -> Callable[[Pointer, in
     return intrinsic(prefer_literal=True)(define)
 
 
-# `buffer(like, count)` is `on_stack` for Numba's code and a constant count, valid until the function that asked
-# for it returns. Stacks may be as small as 128 KiB.
+# `buffer(like, count)` is `on_stack` for Numba's code and a constant count, valid until the function that
+# asked for it returns. Stacks may be as small as 128 KiB.
 #: Elements of `like`'s working type.
 stack_buffer = _stack_buffer(working_type)
 #: Elements as `like` stores them.

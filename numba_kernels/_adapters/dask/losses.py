@@ -86,7 +86,7 @@ def _label_weights(weight: Array | None, ignore_index: int, labels: Array) -> Ar
 
 
 def _cross_entropy_block(
-    options: tuple[Any, ...],
+    options: tuple[int, int, float, str],
     reduction: str,
     scale: float | None,
     x: Array,

@@ -151,7 +151,7 @@ def plan_stage(
     arrays: Records[Placed],
     numbers: Int64s,
 ) -> None:
-    """Run a stage, and put each result in place of its `out`. What the bits depend on comes from the inputs."""
+    """Run a stage, and put each result in place of its `out`. The bits depend on the inputs alone."""
     table, ndim, size = stage[0], shape.length, size_of(shape)
     count, reduces = table.inputs + table.results, table.strategies.reductions > 0
     strides, order = call.take((count + 2) * ndim), call.take(2 * ndim)

@@ -68,7 +68,7 @@ def gradient_stage(x_is: Encoding, y_is: Encoding, dtype: str, nan: int) -> Stag
 
 
 def summed_stage(x_is: Encoding, y_is: Encoding, dtype: str) -> Stage:
-    """Where it is: sign(x) * sum(sign(y) * g), in 64 bits. Integer sums never need NaN, as the planner checks."""
+    """Where it is: sign(x) * sum(sign(y) * g), in 64 bits. The planner checks that integers need no NaN."""
     x, y, g = Input(x_is.bits, ROW), Input(y_is.bits), Input("uint8" if dtype == "bool" else dtype)
     terms = g.converted("float64" if "float" in dtype else "int64")
     total = row_sum(select(y < y_is.sign_limit, -terms, terms))

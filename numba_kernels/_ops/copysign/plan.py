@@ -73,13 +73,13 @@ def _encoding(dtype: DType, has_sign: bool = True) -> Encoding:
 
 
 def _signs(y: DType, like: DType, is_sign: bool) -> tuple[DType, DType]:
-    """(y as it is stored, as it is wanted). A `sign_of` is read at another's size, which shares their kernel."""
+    """(y as it is stored, as it is wanted). A `sign_of` is read at another's size, to share a kernel."""
     return (np.dtype(bits_of(like.name)),) * 2 if is_sign else (y, native(y))
 
 
 @cache
 def plan_for(x: DType, y: DType, y_scalar: str | None = None, dtype: DType | None = None) -> Plan:
-    """`y_scalar` names the type of the Python scalar that `y` is the sign of. `dtype` is the result's, if known."""
+    """`y_scalar` names the type of the Python scalar whose sign `y` is. `dtype` is the result's, if known."""
     _check_reals(x=x, y=y)
     dtype = result_dtype(x, y_scalar or y) if dtype is None else dtype
     signs = _signs(y, dtype, y_scalar is not None)

@@ -64,7 +64,7 @@ def explain(
     out: Any,
     **_: Any,
 ) -> None:
-    _, grad, axis = describe(logits, labels, weight, axis, ignore_index, label_smoothing, "none")
+    grad, axis = describe(logits, labels, weight, axis, ignore_index, label_smoothing, "none")[1:]
     check_out(out, grad)
     classes, ignored = logits.shape[axis], as_integer(ignore_index, "ignore_index")
     if (
@@ -73,7 +73,8 @@ def explain(
     ):
         place = tuple(np.argwhere(wrong)[0].tolist())
         raise IndexError(
-            f"labels must be in [0, {classes}) or equal ignore_index ({ignored}), got {labels[place]} at {place}"
+            f"labels must be in [0, {classes}) or equal ignore_index ({ignored}), "
+            f"got {labels[place]} at {place}"
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core import tables
 from ..._core.arguments import as_finite, as_integer_array, check_shape
 from ..._core.dtypes import FLOAT64, INT64, Array
 from ..._core.jobs import job
@@ -74,8 +75,14 @@ class Aligner:
             path, spans, allocate((size, width), batch.dtype), allocate((size,), batch.dtype)
         )
         self.totals = allocate((size,), FLOAT64)
-        self.paths = Paths(
-            *self.alignment, self.totals, allocate((size, PROGRESS), FLOAT64), frames, width, batch.wildcard
+        self.paths = tables.table(
+            Paths,
+            *self.alignment,
+            self.totals,
+            allocate((size, PROGRESS), FLOAT64),
+            frames,
+            width,
+            batch.wildcard,
         )
 
     def run(self, optional: Any) -> Alignment:
@@ -94,7 +101,7 @@ class Aligner:
         (size, longest), counts = self.batch.samples.labels.shape, self.batch.samples.counts
         check_shape(optional, (size, self.batch.width), "optional", "that of labels")
         groups = filled((size, longest), INT64, within_int64(optional[:, :longest]))
-        skips = Skips(*allocate((2, size, longest + 2), INT64), longest + 2, self.skip_penalty)
+        skips = tables.table(Skips, *allocate((2, size, longest + 2), INT64), longest + 2, self.skip_penalty)
         if job(find_skips)(tasks=size, work=0, skips=skips, groups=groups, counts=counts, pitch=longest):
             used = np.arange(longest) < counts[:, None]
             sample, place = np.argwhere(used & ((groups < 0) | (groups >= TOO_LARGE)))[0]
@@ -132,7 +139,7 @@ class Aligner:
         memory, cones = scratch(FLOAT64, (slots, members, 2, pitch), (members, span + 1, 2, cone_pitch))
         memory[0] = -math.inf
         memory[0, :, 0, PAD] = 0.0
-        checkpoints = [Scores(own, pitch) for own in memory]
+        checkpoints = [tables.table(Scores, own, pitch) for own in memory]
         forward = {"tasks": members * strips, "work": members * BLOCK * cells * _CELL_WORK}
         back = {"tasks": members, "work": members * span * min(cells, span) * _CELL_WORK}
         for first in range(0, batch.size, members):
@@ -146,7 +153,10 @@ class Aligner:
                     )
                     before = after
             for segment in range(last, -1, -1):
-                shared, scores = self._segment(table, first, segment, True), Scores(cones, cone_pitch)
+                shared, scores = (
+                    self._segment(table, first, segment, True),
+                    tables.table(Scores, cones, cone_pitch),
+                )
                 drowning += job(trace_segment, batch.dtype)(
                     **back, **shared, checkpoint=checkpoints[segment], cones=scores, paths=self.paths
                 )
@@ -166,7 +176,7 @@ class Aligner:
         checkpoints, borders, tiles = scratch(FLOAT64, *((members, *shape) for shape in shapes))
         checkpoints[:, 0] = -math.inf
         checkpoints[:, 0, 0, ::2, PAD] = 0.0
-        grid = Grid(checkpoints, borders, tiles, slots, panels, width, frames, planes)
+        grid = tables.table(Grid, checkpoints, borders, tiles, slots, panels, width, frames, planes)
         forward = {"tasks": members * panels, "work": members * BLOCK * panels * width * _CELL_WORK}
         back = {"tasks": members, "work": members * span * min(width, span) * _CELL_WORK}
         for first in numbers[::members]:

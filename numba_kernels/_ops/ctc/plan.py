@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._core import tables
 from ..._core.arguments import as_array, as_flag, check_float
 from ..._core.destination import check_out, deliver
 from ..._core.dtypes import FLOAT64, INT64, Array, Described, Description, native, working_dtype
@@ -78,8 +79,15 @@ class Batch:
         self.columns = padded(min(longest + 1, n + (wildcard is not None)))
         self.passable_cells = padded(min(longest, own.most_frames) + 1)
         words = target_words(self.columns, cells := padded(longest + 1), n)
-        self.targets = Targets(
-            own.frames, own.counts, allocate((self.size, words), INT64), words, self.columns, cells, n
+        self.targets = tables.table(
+            Targets,
+            own.frames,
+            own.counts,
+            allocate((self.size, words), INT64),
+            words,
+            self.columns,
+            cells,
+            n,
         )
         job(assign_columns)(
             tasks=self.size,
@@ -93,11 +101,11 @@ class Batch:
     def new_table(self, members: int, span: int, units: Array | None = None) -> Table:
         values, statistics = scratch(FLOAT64, (members, span, self.columns), (members, span, STATISTICS))
         parts = None if units is None else scratch(FLOAT64, (members, span, 2, self.columns))[0]
-        return Table(values, statistics, units, parts, span, self.columns)
+        return tables.table(Table, values, statistics, units, parts, span, self.columns)
 
     def gather(
         self,
-        table: Table,
+        table: Any,
         first_sample: int,
         first_frame: int,
         normalise: bool,
@@ -126,8 +134,8 @@ class Batch:
             else 0
         )
         spaces, room = min(size, threads_for(work)), STATE_ARRAYS * pitch + 2 * self.columns + shares
-        workspaces = Workspaces(
-            *scratch(FLOAT64, (spaces, room)), np.zeros(spaces, INT64), spaces, room, pitch
+        workspaces = tables.table(
+            Workspaces, *scratch(FLOAT64, (spaces, room)), np.zeros(spaces, INT64), spaces, room, pitch
         )
         losses, totals = allocate((size,), FLOAT64), allocate((size,), FLOAT64)
 

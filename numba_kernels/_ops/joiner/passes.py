@@ -12,6 +12,7 @@ from ..._core.dtypes import FLOAT64, INT64, Array
 from ..._core.jobs import job
 from ..._core.samples import Samples
 from ..._core.sequences import rows_per_block
+from ..._core.tables import table
 from ..._runtime.memory import allocate, filled, scratch
 from ..._simd.pointer import LINE_BYTES
 from ..transducer.masks import Splits
@@ -33,20 +34,20 @@ TOLERANCE = {4: 1e-5, 8: 1e-12}
 #: The backward pass first takes the cells whose flow is at least this much of the tolerance.
 FIRST_FLOOR = 1 / 64
 _ROWS_IN_A_TASK = 32
-_EVERY_CELL = Weighting(None, 1.0), Band(0.0, 0.0)
+_EVERY_CELL = table(Weighting, None, 1.0), Band(0.0, 0.0)
 
 
 def _sides(encoder: Array, predictor: Array, activation: int) -> Sides:
     return Sides(
-        Rows(encoder, *encoder.strides[:2]),
-        Rows(predictor, *predictor.strides[:2]),
+        table(Rows, encoder, *encoder.strides[:2]),
+        table(Rows, predictor, *predictor.strides[:2]),
         encoder.shape[2],
         activation,
     )
 
 
 class Passes:
-    """For checked samples, and a layer in the working dtype with contiguous rows. Call one public method, once.
+    """For checked samples, and a layer in the working dtype with contiguous rows. Call one public method.
 
     `edges` is a flat float64 array to hold the lattice, for a caller who keeps it between two calls.
     """
@@ -62,8 +63,8 @@ class Passes:
             encoder.itemsize,
         )
         self._pitch = samples.labels.shape[1]
-        self._classes = Classes(
-            samples.labels, self._bias, self._pitch, self._n, blank, rows_per_block(self._n)
+        self._classes = table(
+            Classes, samples.labels, self._bias, self._pitch, self._n, blank, rows_per_block(self._n)
         )
         self._lattice, self._count = new_lattice(
             samples.frames, samples.counts, samples.most_frames, self._pitch
@@ -97,7 +98,7 @@ class Passes:
         groups, losses = list(self._groups()), allocate((self._batch,), FLOAT64)
         longest = max((end - first for _, _, first, end in groups), default=0)
         self._allocate(min(longest, self._most_kept), True)
-        choice = Weighting(scales, label_factor), Band(self._first_floor, math.inf)
+        choice = table(Weighting, scales, label_factor), Band(self._first_floor, math.inf)
         for low, high, first, end in groups:
             losses[low:high] = self._sum_paths(low, high, True)
             split = min(end, first + len(self._kept))
@@ -110,7 +111,7 @@ class Passes:
     def gradients(self, grads: Sequence[Any], scales: Array, label_factor: float) -> None:
         """Those gradients alone, for `edges` in which `losses` left the flows."""
         self._allocate(0, True)
-        weighting = Weighting(scales, label_factor)
+        weighting = table(Weighting, scales, label_factor)
         self._backward(grads, 0, self._count, (weighting, Band(self._first_floor, math.inf)), None)
         self._top_up(grads, weighting)
 
@@ -133,7 +134,7 @@ class Passes:
         first, end = int(self._firsts[low]), int(self._firsts[high])
         split = min(end, first + len(self._kept))
 
-        def fill(splits: Splits) -> None:
+        def fill(splits: Any) -> None:
             if splits.units is not None:
                 (units := allocate((high,), FLOAT64))[low:] = splits.units
                 splits = splits._replace(units=units)
@@ -147,7 +148,7 @@ class Passes:
     def _tiles(
         self, first: int, end: int, weighting: Weighting, band: Band
     ) -> Iterator[tuple[int, Array, Tile]]:
-        """For each tile of the chosen cells, once it is listed and activated: (its first cell, `hidden`, it)."""
+        """(the first cell, `hidden`, the tile) for each tile of the chosen cells, listed and activated."""
         cells, rows = self._cells, self._rows
         while first < end and (
             size := job(selection.list_cells)(
@@ -163,7 +164,7 @@ class Passes:
                 band=band,
             )
         ):
-            tile, hidden = Tile(cells, size, -(-size // _ROWS_IN_A_TASK)), self._hidden[:size]
+            tile, hidden = table(Tile, cells, size, -(-size // _ROWS_IN_A_TASK)), self._hidden[:size]
             job(kernels.activate, self._dtype)(
                 tasks=tile.tasks,
                 work=16 * size * self._width,
@@ -219,7 +220,7 @@ class Passes:
             job(kernels.add_input_gradients, dtype)(
                 tasks=-(-width // STRIPE),
                 work=16 * tile.size * width,
-                grads=_sides(*grads[:2], self._sides.activation),
+                grads=_sides(grads[0], grads[1], self._sides.activation),
                 hidden_grads=hidden_grads,
                 hidden=hidden,
                 errors=self._errors,
@@ -254,8 +255,8 @@ class Passes:
             batch=self._batch,
             weighting=weighting,
             sides=self._sides,
-            grads=_sides(*grads[:2], self._sides.activation),
-            layer=Layer(self._weight, *grads[2:], self._n),
+            grads=_sides(grads[0], grads[1], self._sides.activation),
+            layer=table(Layer, self._weight, *grads[2:], self._n),
         ):
             self._backward(grads, 0, self._count, (weighting, Band(floor.item(), ceiling)), None)
             ceiling = floor.item()

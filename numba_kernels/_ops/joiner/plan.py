@@ -63,7 +63,7 @@ def passes_for(
 ) -> Passes:
     """Check the four arrays of the layer and the three of the samples."""
     (encoder, predictor, weight, bias), given = layer, as_samples(*samples)
-    blank = describe(*layer, *given, activation=activation, blank=blank)
+    blank = describe(encoder, predictor, weight, bias, *given, activation=activation, blank=blank)
     dtype, most_labels = working_dtype(encoder.dtype), min(predictor.shape[1] - 1, given[0].shape[1])
     checked = checked_samples(
         *given, Allowed(1, encoder.shape[1], most_labels, "U - 1, or the width of labels", len(weight), blank)

@@ -32,8 +32,9 @@ def result_dtype(x: DType, g: DType | None, mask: DType | None) -> DType:
             raise TypeError(f"y and out_grad must have a common dtype, got {x} and {g}") from None
     if mask is not None and mask.kind not in "biu":
         raise TypeError(
-            f"where must be bool or integers that are 0 and 1, with True for the entries to keep, got dtype {mask}: "
-            "pass where.astype(bool) for a mask of 0.0 and 1.0, and add an additive mask to x"
+            "where must be bool or integers that are 0 and 1, with True for the entries to keep, "
+            f"got dtype {mask}: pass where.astype(bool) for a mask of 0.0 and 1.0, "
+            "and add an additive mask to x"
         )
     return float_dtype(x)
 

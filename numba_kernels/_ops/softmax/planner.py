@@ -13,7 +13,7 @@ from ..._runtime.faults import GRADIENT_SHAPE, MASK_SHAPE, MASK_VALUES, SCALE, r
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Axes, Out, Strided
 
-#: Within these, no difference that overflows or is flushed to 0 can matter: in float32, and in float64 unflushed.
+#: Within these, no difference that overflows or is flushed to 0 matters: in float32, and unflushed float64.
 LEAST_SCALE, MOST_SCALE, LIMIT = 1e-30, 1e30, 1e305
 
 

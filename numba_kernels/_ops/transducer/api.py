@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ..._core.arguments import as_array, as_finite, check_reduction
 from ..._core.dtypes import FLOAT64, Array, converted
 from ..._core.losses import gradient_scale, reduce_losses
+from ..._core.tables import table
 from ..._runtime.memory import filled
 from .kernels import Scaling
 from .plan import Edges, gradient_options
@@ -110,7 +111,7 @@ def rnnt_loss_and_grad(
     check_reduction(reduction)
     (fastemit, limit), scale = gradient_options(fastemit_lambda, clamp), as_finite(grad_scale, "grad_scale")
     edges = Edges(logits, (labels, input_lengths, label_lengths), blank, from_logits, out)
-    scaling = Scaling(None, scale * gradient_scale(reduction, edges.batch), 1.0 + fastemit, limit)
+    scaling = table(Scaling, None, scale * gradient_scale(reduction, edges.batch), 1.0 + fastemit, limit)
     losses, grad = edges.losses_and_gradient(scaling)
     return reduce_losses(losses, reduction, edges.batch, edges.dtype), grad
 
@@ -129,7 +130,7 @@ def weighted_gradient(
     """For the adapters: the losses. `out` gets the gradient of ``sum(weights * losses)``, rounded once."""
     fastemit, limit = gradient_options(fastemit_lambda, clamp)
     edges = Edges(logits, samples, blank, from_logits, out)
-    scaling = Scaling(filled((edges.batch,), FLOAT64, weights), 1.0, 1.0 + fastemit, limit)
+    scaling = table(Scaling, filled((edges.batch,), FLOAT64, weights), 1.0, 1.0 + fastemit, limit)
     return converted(edges.losses_and_gradient(scaling)[0], edges.dtype)
 
 

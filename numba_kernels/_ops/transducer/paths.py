@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..._core.dtypes import FLOAT64, INT64, Array, DType
 from ..._core.jobs import job
 from ..._core.losses import units_for
 from ..._core.sequences import MOST_ELEMENTS
+from ..._core.tables import table
 from ..._runtime.memory import allocate, filled
 from .lattice import Lattice, best_path, lay_out, sum_paths
 from .masks import Splits, cancel_masks
 
 #: The time that a cell takes, in the unit of a job's work.
 CELL_WORK = 400
-#: Writes a lattice's edges.
-Fill: TypeAlias = Callable[[Splits], object]
-_UNSPLIT = Splits(None, None)
+#: Writes a lattice's edges, given `Splits`.
+Fill: TypeAlias = Callable[[Any], object]
+_UNSPLIT = table(Splits, None, None)
 
 
-def new_lattice(frames: Array, counts: Array, most_frames: int, most_labels: int) -> tuple[Lattice, int]:
-    """(the lattice, its valid cells), for checked lengths."""
+def new_lattice(frames: Array, counts: Array, most_frames: int, most_labels: int) -> tuple[Any, int]:
+    """(a `Lattice` of arrays, its valid cells), for checked lengths."""
     if (batch := len(frames)) * (most_frames + 2) * (most_labels + 2) > MOST_ELEMENTS:
         raise MemoryError(
             f"cannot allocate {batch} lattices of {most_frames} frames and {most_labels} labels"
@@ -35,13 +36,14 @@ def new_lattice(frames: Array, counts: Array, most_frames: int, most_labels: int
         starts=(starts := allocate((batch + 1, 2), INT64)),
         batch=batch,
     )
-    return Lattice(frames, counts, starts, allocate((starts.item(batch, 0),), FLOAT64)), starts.item(batch, 1)
+    edges = allocate((starts.item(batch, 0),), FLOAT64)
+    return table(Lattice, frames, counts, starts, edges), starts.item(batch, 1)
 
 
 class Paths:
     """For the first `batch` samples of a lattice, which have `cells`. `fill` has their logits, of `dtype`."""
 
-    def __init__(self, lattice: Lattice, batch: int, cells: int, fill: Fill, dtype: DType) -> None:
+    def __init__(self, lattice: Any, batch: int, cells: int, fill: Fill, dtype: DType) -> None:
         self._lattice, self._batch, self._work, self._fill, self._dtype = (
             lattice,
             batch,
@@ -57,7 +59,7 @@ class Paths:
         """
         if (units := units_for(totals, self._dtype)) is None:
             return False
-        self._fill(splits := Splits(units, allocate(self._lattice.edges.shape, FLOAT64)))
+        self._fill(splits := table(Splits, units, allocate(self._lattice.edges.shape, FLOAT64)))
         job(cancel_masks)(tasks=self._batch, work=self._work, lattice=self._lattice, splits=splits)
         return True
 

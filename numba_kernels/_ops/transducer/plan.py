@@ -12,6 +12,7 @@ from ..._core.dtypes import Array, Described, Description, native, working_dtype
 from ..._core.jobs import job
 from ..._core.samples import Allowed, as_samples, checked_samples, describe_samples
 from ..._core.sequences import as_operand, fits_windows, gradient_for, readable, rows_per_block
+from ..._core.tables import table
 from ..._runtime.memory import allocate
 from .kernels import Cells, Scaling, gather_edges, spread_gradient
 from .masks import Splits
@@ -68,7 +69,9 @@ class Edges:
         self._elements = self.x.dtype, self.x.dtype, registers if registers < vectors.vector_registers else 0
         block = 1 if n >= 256 and self.logits.run == n else rows_per_block(n)
         sizes = labels.shape[1], most_frames, cells, n, blank
-        self.cells = Cells(labels, statistics[0], statistics[1], *sizes, self.from_logits, block, is_short)
+        self.cells = table(
+            Cells, labels, statistics[0], statistics[1], *sizes, self.from_logits, block, is_short
+        )
 
     def _fill(self, splits: Splits) -> None:
         job(gather_edges, *self._elements, is_short=self.cells.is_short)(

@@ -130,7 +130,7 @@ def tanh(x: Vector) -> Vector:
 
 
 @traced
-def positive_factor(like: Vector, value: float) -> Vector:
+def positive_factor(like: Vector, value: Vector | float) -> Vector:
     """`value` in every lane, but not rounded to 0 or infinity, whose products with those are NaN."""
     return minimum(
         maximum(like.spread(value), like.by_precision(1e-37, 1e-307)), like.by_precision(3e38, 1e308)
@@ -138,7 +138,7 @@ def positive_factor(like: Vector, value: float) -> Vector:
 
 
 @traced
-def decay(x: Vector, rate: float) -> Vector:
+def decay(x: Vector, rate: Vector | float) -> Vector:
     """2**(x * rate) for x <= 0 or NaN and a positive rate: exp(x * scale) at `rate = scale * LOG2_E`.
 
     It is one instruction less than `exp_nonpositive`. Rounding the rate adds up to |x * scale| / 2 ulp, as
