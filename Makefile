@@ -1,5 +1,4 @@
 PYTHON ?= python3
-KERNEL_TESTS = $(patsubst %,tests/test_%.py,simd copysign index_select softmax cross_entropy transducer)
 
 .PHONY: demo test lint test-generic test-huge test-long test-aarch64 notebooks bench bench-smoke report
 
@@ -26,7 +25,7 @@ lint: .venv/ready
 	.venv/bin/mypy
 
 test-generic: .venv/ready
-	NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n auto --maxprocesses 8 $(KERNEL_TESTS)
+	NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal tests/test_every_op.py tests/test_simd.py
 
 test-huge: .venv/ready
 	.venv/bin/python -m pytest -m huge tests/test_huge.py

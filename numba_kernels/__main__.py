@@ -59,7 +59,7 @@ def _warmup(names: Sequence[str]) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m numba_kernels")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="print versions, vector features, threading layer and cache folder")
+    commands.add_parser("info", help="print versions, vector features, threads and cache folder")
     warmup = commands.add_parser("warmup", help="compile kernels ahead of time, into the cache")
     warmup.add_argument("--dtypes", nargs="+", choices=_DTYPES, default=["float32"], help="default: float32")
     options = parser.parse_args(arguments)

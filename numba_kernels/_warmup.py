@@ -1,37 +1,39 @@
-"""Calls that between them reach every kernel that arrays of one float dtype can need."""
+"""Public calls that between them reach every kernel that arrays of one float dtype can need."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
+import numba
 import numpy as np
 
 import numba_kernels as nk
 
-from ._core.dtypes import FLOAT32, DType, working_dtype
-from ._core.operand import mover_for
-from ._runtime import team
-from ._runtime.memory import LARGE_BYTES
+from ._core.dtypes import DType, working_dtype
+from ._runtime import settings
 
-#: (shape, axis) for each strategy of a reduction.
-_REDUCTIONS = (((2, 2), 1), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0))
+#: (shape, axis) for each strategy of a reduction: tiles, rows, panels, and panels in sections.
+_REDUCTIONS = (((64, 2), 1), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0))
 
 
 def _shared(dtype: DType) -> None:
-    team.addresses()
-    for size in (1, 2, 4, 8):
-        mover_for(size)
-    nk.copysign_ufunc(1.0, 1.0)
+    """The movers of strided arrays, and the way in from `@njit` code."""
+    for own in (dtype, working_dtype(dtype), np.int32, np.int64, np.bool_):
+        nk.index_select_strided_grad((2, 2, 2), 0, np.ones((2, 4), own)[:, ::2])
+    numba.njit(lambda x: nk.index_select_strided(x, 0))(np.ones((1, 1)))
 
 
 def _copysign(dtype: DType) -> None:
-    _shared(dtype)
+    nk.copysign_ufunc(1.0, 1.0)
     x = np.ones((2, 2), dtype)
     for y in (x, 1.0):
         nk.copysign(x, y)
         nk.copysign_grad(x, y, x)
-    nk.copysign_grad(x[0], x, x)
+    for shape, axis in _REDUCTIONS:
+        y = np.ones(shape, dtype)
+        nk.copysign_grad(y.take([0], axis), y, y)
 
 
 def _index_select(dtype: DType) -> None:
@@ -39,49 +41,68 @@ def _index_select(dtype: DType) -> None:
     for index in (np.arange(2, dtype=np.int64), np.arange(2, dtype=np.int32)):
         nk.index_select(x.T, index, None)
         nk.index_select_grad(2, index, x[0, :2])
-        # Rows long enough, and a table large enough, to be sorted.
-        nk.index_select_grad((LARGE_BYTES // x[0].nbytes, 512), index, nk.index_select(x, index))
+        # Rows long enough, and a table large enough, to be sorted and cut for threads.
+        rows = settings.current().large_bytes // x[0].nbytes
+        nk.index_select_grad((rows, 512), index, nk.index_select(x, index))
     nk.index_select_strided_grad((2, *x.shape), 0, x)
     nk.index_select_strided_grad((*x.shape, 2), 0, x, -1)
-    nk.index_select_strided_grad((2, 2, 256), 0, x[:, ::2])
 
 
-def _softmax(forward: Callable[..., object], backward: Callable[..., object], dtype: DType) -> None:
-    for shape, axis in _REDUCTIONS:
-        for where in (None, True):
-            forward(x := np.ones(shape, dtype), axis, where=where)
+def _softmax(dtype: DType) -> None:
+    for (shape, axis), where in product(_REDUCTIONS, (None, True, 1)):
+        x = np.ones(shape, dtype)
+        for forward in (nk.softmax, nk.log_softmax, nk.logsumexp):
+            forward(x, axis, where=where)
+        for backward in (nk.softmax_grad, nk.log_softmax_grad):
             backward(x, x, axis, where=where)
 
 
 def _cross_entropy(dtype: DType) -> None:
-    for shape, axis in _REDUCTIONS[:3]:
-        x = np.ones(shape, dtype)
-        nk.cross_entropy(x, np.zeros(shape[1 - axis], int), axis, weight=np.ones(shape[axis], FLOAT32))
-        nk.cross_entropy(x, x.astype(working_dtype(dtype)), axis)
+    for (shape, axis), op in product(_REDUCTIONS, (nk.cross_entropy, nk.cross_entropy_and_grad)):
+        x, classes = np.ones(shape, dtype), np.zeros(shape[:axis] + shape[axis + 1 :], np.int64)
+        weights = None, np.ones(shape[axis], dtype)
+        for labels, weight, smoothing in product((classes, classes.astype(np.int32), x), weights, (0.0, 0.1)):
+            op(x, labels, axis, weight=weight, label_smoothing=smoothing)
 
 
 def _rnnt(dtype: DType) -> None:
     for n in (2, 4, 8, 16, 32, 64):
         batch = np.ones((1, 2, 2, n), dtype), [[1]], [2], [1]
-        nk.rnnt_grad(nk.rnnt_loss_and_grad(*batch)[1], 1.0)
+        grad = nk.rnnt_loss_and_grad(*batch)[1]
         nk.rnnt_align(*batch)
-    batch = np.ones((1, 2, 2), dtype), [[1]], [2], [1]
-    nk.ctc_loss_and_grad(*batch)
-    nk.ctc_align(*batch)
-    nk.ctc_align(np.ones((1, 99, 2), dtype), [[1] * 999], [99], [999], optional=[[1] * 999])
-    nk.ctc_align(np.ones((1, 99, 2), dtype), [[1]], [99], [1])
+    for factor in (1.0, np.ones(1, dtype), np.ones(1, working_dtype(dtype))):
+        nk.rnnt_grad(grad, factor)
+    nk.rnnt_loss(np.ones((1, 2, 2, 4), dtype)[..., ::2], [[1]], [2], [1])
     # A total that shows masks, in any dtype.
     nk.rnnt_align(np.full((1, 999, 1, 2), -6e4, dtype), [[]], [999], [0], from_logits=False)
     sides = np.ones((1, 2, 2), dtype)
     nk.rnnt_joiner_loss_and_grad(sides, sides, sides[0], None, [[1]], [2], [1])
 
 
+def _ctc(dtype: DType) -> None:
+    nk.ctc_loss_and_grad(np.ones((1, 2, 2), dtype), [[1]], [2], [1])
+    nk.ctc_align(np.ones((1, 99, 2), dtype), [[1]], [99], [1])
+    nk.ctc_align(np.ones((1, 99, 2), dtype), [[1] * 999], [99], [999], optional=[[1] * 999])
+
+
+def _with_threads(warm_up: Callable[[DType], None], dtype: DType) -> None:
+    """The machine that runs the kernels may have more cores than this one."""
+    threads = nk.get_num_threads()
+    nk.set_num_threads(max(threads, 2))
+    try:
+        warm_up(dtype)
+    finally:
+        nk.set_num_threads(threads)
+
+
 def warm_ups(dtype: DType) -> dict[str, Callable[[], None]]:
-    return {
-        "copysign": partial(_copysign, dtype),
-        "index_select": partial(_index_select, dtype),
-        "softmax": partial(_softmax, nk.softmax, nk.softmax_grad, dtype),
-        "log_softmax": partial(_softmax, nk.log_softmax, nk.log_softmax_grad, dtype),
-        "cross_entropy": partial(_cross_entropy, dtype),
-        "RNN-T": partial(_rnnt, dtype),
+    families = {
+        "shared kernels": _shared,
+        "copysign": _copysign,
+        "index_select": _index_select,
+        "softmax": _softmax,
+        "cross_entropy": _cross_entropy,
+        "RNN-T": _rnnt,
+        "CTC": _ctc,
     }
+    return {name: partial(_with_threads, warm_up, dtype) for name, warm_up in families.items()}

@@ -198,3 +198,31 @@ def test_read_only_install_and_home(install):
     assert install.run(WITHOUT_PRIVILEGES=1)[:2] == (3, False)
     make_read_only(install.home)
     assert install.run("f2", WITHOUT_PRIVILEGES=1) == (3, True, "None")
+
+
+# Three compiles that take at least 0.6 s each.
+SLOW_COMPILES = """
+    import logging, sys, time
+    from numba_kernels._compiler.compiled import Compiled
+    from numba_kernels._compiler.functions import traced
+    from numba import int64
+    sys.stderr = sys.stdout
+    {}
+    def slow(x):
+        time.sleep(0.6)
+        return x
+    for _ in range(3):
+        Compiled(traced(slow), (int64,))
+"""
+
+
+def test_a_prompt_is_told_once_of_a_long_compile():
+    notice = "numba_kernels: compiling kernels, which are kept for next time."
+    assert run_code(SLOW_COMPILES.format("sys.ps1 = '>>> '")) == notice
+
+
+def test_a_script_is_told_nothing_but_can_log_each_compile():
+    set_up = "logging.basicConfig(); logging.getLogger('numba_kernels').setLevel(logging.DEBUG)"
+    assert re.fullmatch(
+        r"(DEBUG:numba_kernels:compiled slow in [\d.]+ s\s*){3}", run_code(SLOW_COMPILES.format(set_up))
+    )

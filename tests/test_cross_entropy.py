@@ -91,6 +91,7 @@ def test_the_loss_allocates_nothing_of_the_logits_size():
         ([0, 0], {"reduction": "max"}, ValueError, "reduction"),
         (np.uint64([0, 2**64 - 100]), {}, IndexError, "labels must be in"),
         (np.ones((2, 3), bool), {}, TypeError, "labels must hold integers, or probabilities"),
+        ([[0, 1, 0], [1, 0, 0]], {}, ValueError, r"one-hot labels to floats, with labels\.astype"),
         ([0, 0], {"weight": [1, 1]}, ValueError, r"weight must have shape \(3,\)"),
         ([0, 0], {"weight": [1j] * 3}, TypeError, "weight must be"),
         ([0, 0], {"grad_scale": np.inf}, ValueError, "grad_scale must be finite"),

@@ -71,6 +71,17 @@ def test_no_frames_at_all():
     assert losses.tolist() == [0, np.inf]
 
 
+def test_forced_align_of_no_frames():
+    log_probs, targets = torch.zeros(2, 3, 4), torch.ones(2, 1, dtype=torch.int64)
+    path, scores = adapter.forced_align(log_probs[:, :0], targets[:, :0])
+    assert path.shape == scores.shape == (2, 0)
+    path, scores = adapter.forced_align(log_probs - 1, targets, torch.tensor([0, 1]), torch.tensor([0, 1]))
+    assert (path.tolist(), scores.tolist()) == ([[0, 0, 0], [1, 0, 0]], [[0, 0, 0], [-1, 0, 0]])
+    for arguments in ((log_probs[:, :0], targets), (log_probs, targets, torch.tensor([0, 3]))):
+        with pytest.raises(RuntimeError, match="sample 0 has no alignment: it has too few frames"):
+            adapter.forced_align(*arguments)
+
+
 def test_signatures_and_the_module(rng):
     assert defaults(adapter.ctc_loss) == defaults(torch.nn.functional.ctc_loss)
     x, targets, *lengths = tensors(rng)

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,8 @@ import numba_kernels as nk
 
 from .support.numerics import BFLOAT16, assert_close, assert_same_bits
 from .support.ops import OPS, array_names, parts
+from .support.scenarios import resident_bytes
+from .support.teams import PATIENCE, wait_for
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -131,6 +135,33 @@ def test_a_filter_that_leaves_one_row():
     assert kept[1].chunks == ((1, 0, 0),)
     loss = adapter.cross_entropy(*kept, reduction="sum")
     assert_close(loss.compute(), np.log(np.exp([-1, 0, 1]).sum()), "softmax")
+
+
+@pytest.mark.parametrize("shapes", [[(1,), (1,)], [(1, 3), (2, 1)], [(0, 3), (1, 3)]], ids=str)
+def test_copysign_of_empty_chunks(shapes, rng):
+    x, y = ramp(*shapes[0]), -ramp(*shapes[1])
+    lazy = nk.copysign(with_empty_chunks(x, rng), with_empty_chunks(y, rng))
+    assert lazy.shape == np.broadcast_shapes(*shapes)
+    assert_same_bits(lazy.compute(), np.copysign(x, y))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts resident pages")
+def test_a_worker_gets_back_the_memory_of_dropped_results():
+    """Its limit leaves room for either array, but not for the second beside the first one's idle buffers."""
+    options = {"host": "127.0.0.1", "dashboard_address": None, "env": {"NUMBA_KERNELS_RECYCLE_MB": "1024"}}
+    with (
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=1, memory_limit="1.2GB", **options
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        for rows in (1 << 14, 1 << 15):  # chunks of 64 MiB, then of 128
+            x = da.broadcast_to(da.ones(1024, dtype="f4"), (1 << 17, 1024), chunks=(rows, 1024))
+            y = client.persist(adapter.softmax(x))
+            assert client.compute(y.max()).result(PATIENCE) == 1 / 1024
+            full = client.submit(resident_bytes, pure=False).result(PATIENCE)
+            del y
+            wait_for(lambda full=full: max(client.run(resident_bytes).values()) < full - (480 << 20))
 
 
 def test_copysign_on_two_worker_processes(client):

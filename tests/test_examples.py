@@ -93,18 +93,23 @@ def test_info():
 
 
 def test_after_warmup_nothing_compiles():
-    assert "[6/6]" in finish(start_python("-m", "numba_kernels", "warmup", "--dtypes", "float32"))
-    run_code("""
+    """A load takes Numba's lock too, so this does not rest on what other tests left in the cache."""
+    program = """
         import numpy as np, numba_kernels as nk
         from numba.core import event
+        from numba_kernels.__main__ import main
         from tests.support.scenarios import threaded_digest
-        with event.install_recorder("numba:compile") as compiles:
+        main(["warmup", "--dtypes", "float32"])
+        nk.set_num_threads(3)
+        with event.install_recorder("numba:compiler_lock") as locks:
             threaded_digest()
             for n in range(2, 70):
                 nk.softmax(np.ones((3, n), "f4"))
                 nk.rnnt_loss_and_grad(np.ones((1, 2, 2, n), "f4"), [[1]], [2], [1])
-        assert not compiles.buffer, compiles.buffer[0][1].data
-    """)
+        assert not locks.buffer
+    """
+    output = run_code(program, NUMBA_NUM_THREADS=1)
+    assert re.search(r"\[(\d+)/\1\] .* s\nCompiled kernels are in", output)
 
 
 @pytest.mark.parametrize("extra", ["torch", "jax", "dask"])

@@ -46,6 +46,47 @@ def test_every_op_matches_its_twin(op, data, rng, dtype, rows, n):
     op.check(op.call(arguments), arguments)
 
 
+#: An axis of length 1 may have any stride, whose product with anything may overflow.
+unused_strides = st.sampled_from([0, 3, 1 << 62, -(1 << 63), (1 << 63) - 1])
+
+
+@given(st.data(), generators, shapes.filter(lambda shape: shape and all(shape)), st.integers(4, 64))
+def test_axes_of_length_1_change_nothing(data, rng, shape, ndim):
+    places = np.sort(rng.permutation(ndim)[: len(shape)])
+
+    def stretched(array):
+        lengths, strides = (
+            np.ones(ndim, int),
+            rng.choice(data.draw(st.lists(unused_strides, min_size=1)), ndim),
+        )
+        lengths[places], strides[places] = array.shape, array.strides
+        return np.lib.stride_tricks.as_strided(array, lengths.tolist(), strides.tolist())
+
+    x, g = (awkward.protected_view(data.draw(arrays(shape, np.dtype("f4"))), end) for end in (True, False))
+    axis = int(rng.integers(len(shape)))
+    index = rng.integers(-shape[axis], shape[axis], shape[axis])
+    for call in (
+        lambda x, g, axis, out: nk.softmax_grad(x, g, axis, out=out),
+        lambda x, g, axis, out: nk.copysign_grad(x, g, g, out=out),
+        lambda x, g, axis, out: nk.index_select(x, index, axis, out=out),
+        lambda x, g, axis, out: nk.index_select_grad(x.shape, index, g, axis, out=out),
+    ):
+        expected, out = (awkward.protected_view(np.zeros(shape, "f4"), True) for _ in range(2))
+        call(x, g, axis, expected)
+        call(stretched(x), stretched(g), places[axis], stretched(out))
+        np.testing.assert_array_equal(out, expected)
+
+
+@given(st.lists(st.sampled_from([1, 2, 1 << 16, (1 << 31) + 1, 1 << 32]), min_size=1, max_size=64))
+def test_a_shape_whose_size_overflows_is_refused(lengths):
+    shape = (*lengths[:62], 1 << 32, 1 << 32)  # the product is 0 in 64 bits
+    with pytest.raises((MemoryError, ValueError)):
+        nk.index_select_grad(shape, [0], np.ones(1, "f4"), None)
+    x, y = (np.broadcast_to(np.float32(1), own) for own in ((1 << 32, *[1] * (len(shape) - 1)), (1 << 32,)))
+    with pytest.raises((MemoryError, ValueError)):
+        nk.copysign(x, y)
+
+
 @given(st.data(), shapes, dtypes)
 def test_copysign(data, shape, dtype):
     x, y = (data.draw(arrays(data.draw(broadcastable_to(shape)), dtype)) for _ in range(2))

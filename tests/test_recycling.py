@@ -313,6 +313,20 @@ def test_idle_buffers_go_back_by_themselves_and_live_ones_stay(all_large):
         wait_for(lambda: not memory._pool and not memory._watching.locked())
 
 
+@on_linux
+def test_idle_pages_leave_the_process_with_no_further_call():
+    code = """
+        import numpy as np, numba_kernels as nk
+        from tests.support.scenarios import resident_bytes
+        from tests.support.teams import wait_for
+        result = nk.copysign(np.broadcast_to(np.float32(1), 1 << 25), np.float32(1))
+        full = resident_bytes()
+        del result
+        wait_for(lambda: resident_bytes() < full - (120 << 20))
+    """
+    run_code(code)
+
+
 def test_a_containers_limits_count(tmp_path):
     files = {
         "cpu.max": "max 100000",
@@ -329,6 +343,10 @@ def test_a_containers_limits_count(tmp_path):
         (tmp_path / "sys/fs/cgroup" / name).write_text(f"{text}\n")
     assert limits.memory(tmp_path) == MIB
     assert limits.cores(tmp_path) == 1 or sys.platform != "linux"
+    (tmp_path / "sys/fs/cgroup/memory.high").write_text("4096\n")
+    (tmp_path / "sys/fs/cgroup/a/cpu.max").write_text("100001 100000\n")
+    assert limits.memory(tmp_path) == 4096
+    assert limits.cores(tmp_path) == min(2, unlimited[0]) or sys.platform != "linux"
 
 
 @on_linux

@@ -264,6 +264,30 @@ def test_a_scale_beyond_float32(scale, expected):
     np.testing.assert_allclose(np.exp(nk.log_softmax(x, scale=scale)), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "top", "scale"),
+    [("f4", 3e38, 1e-38), ("f4", 3e-39, 1e39), ("f8", 3e305, 1e-305), ("f8", 3e-305, 1e305)],
+)
+def test_an_extreme_scale_is_not_clamped(dtype, top, scale):
+    x, expected = np.array([top, 0], dtype), np.array([0.95257413, 0.04742587])
+    np.testing.assert_allclose(y := nk.softmax(x, scale=scale), expected, 1e-5)
+    np.testing.assert_allclose(nk.log_softmax(x, scale=scale), np.log(expected), 1e-5)
+    grad = nk.softmax_grad(y, x, scale=scale)
+    np.testing.assert_allclose(grad, np.array([3, -3]) * expected.prod(), 1e-5)
+    assert y.dtype == grad.dtype == dtype
+
+
+@pytest.mark.parametrize("scale", [1e-306, 1e306, 5e-324])
+def test_a_scale_that_float64_cannot_serve_is_refused(scale):
+    with pytest.raises(ValueError, match=r"from 1e-305 to 1e\+305"):
+        nk.softmax(np.ones(2, "f4"), scale=scale)
+
+
+def test_a_float_mask_is_told_what_to_cast_to():
+    with pytest.raises(TypeError, match=r"where\.astype\(bool\)"):
+        nk.softmax(np.ones(2, "f4"), where=np.float32([0, 1]))
+
+
 @pytest.mark.parametrize("dtype", ["i8", "u1", ">i4"])
 def test_a_mask_of_zeros_and_ones(dtype, rng):
     x, keep = rng.standard_normal((2, 3, 40), np.float32), rng.random((2, 1, 40)) < 0.5

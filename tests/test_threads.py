@@ -11,7 +11,8 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels._compiler.waiting import compiling
-from numba_kernels._runtime import team, threads
+from numba_kernels._ops.index_select.scatter import scatter_by_destination
+from numba_kernels._runtime import limits, team, threads
 
 from .support.numerics import assert_same_bits
 from .support.ops import run_everything
@@ -20,6 +21,7 @@ from .support.processes import run_code
 from .support.teams import (
     MUCH_WORK,
     assert_all_take_work,
+    first_piece_only,
     hold_the_team,
     run_program,
     tally_job,
@@ -108,6 +110,53 @@ def test_a_forked_child_gets_threads_whatever_its_parent_was_doing():
 @on_posix
 def test_ctrl_c_in_a_loop_leaves_the_team_free():
     run_program("interrupts")
+
+
+@on_posix
+def test_ctrl_c_strands_no_buffer():
+    run_program("interrupts_strand_nothing")
+
+
+@on_posix
+def test_a_handler_from_c_survives_a_first_call():
+    run_program("handler_from_c")
+
+
+@on_posix
+def test_our_threads_leave_a_blocked_signal_to_sigwait():
+    run_program("waiting_for_a_signal")
+
+
+@on_linux
+@pytest.mark.parametrize("imports", ["torch, numba_kernels as nk", "numba_kernels as nk, torch"])
+def test_helpers_get_every_core_of_an_openmp_that_binds(imports):
+    import_peer("torch")
+    if len(cores := os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    code = f"""
+        import os, numpy as np, {imports}
+        torch.ones(1 << 20).exp()
+        own, before = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+        assert own < {cores} and nk.get_num_threads() == {limits.cores()}
+        nk.set_num_threads(3)
+        nk.softmax(np.ones((512, 1024), "f4"))
+        helpers = set(os.listdir("/proc/self/task")) - before
+        assert [os.sched_getaffinity(int(helper)) for helper in helpers] == [{cores}] * 2
+        assert os.sched_getaffinity(0) == own
+    """
+    run_code(code, OMP_PROC_BIND="close", OMP_NUM_THREADS=None, NUMBA_NUM_THREADS=None)
+
+
+@pytest.mark.parametrize("cores", [1, 2, 64])
+def test_a_scatter_does_not_read_its_indices_once_for_each_planned_thread(cores, rng, change_settings):
+    """A task makes at most two passes. There is one for each core, and the first does all that is left."""
+    change_settings(cores=cores)
+    nk.set_num_threads(64)
+    index, g = rng.integers(0, 1 << 20, 1 << 21), np.ones(1 << 21, "f4")
+    with first_piece_only(scatter_by_destination.of(g.dtype, index.dtype)) as tasks:
+        sums = nk.index_select_grad(1 << 20, index, g)
+    assert tasks == [1] * cores
+    np.testing.assert_array_equal(sums, np.bincount(index, g, 1 << 20))
 
 
 @on_posix

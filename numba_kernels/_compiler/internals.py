@@ -194,11 +194,13 @@ def _calls_ours(code: Any, call: Any, kinds: Any) -> bool:
     return any(home.partition(".")[0] == __name__.partition(".")[0] for home in homes)
 
 
-def _keep_writes(line: Any, _: Any, kinds: Any, code: Any, aliases: Any, escaping: set[str]) -> None:
+def _keep_writes(line: Any, _: Any, kinds: Any, code: Any, aliases: Any, escaping: Any) -> None:
     """Our results may be views of our arguments, so no write to either is dead code in a user's function.
 
     Numba's table of aliasing functions would not do: it sees neither keywords nor an unpacked tuple.
     """
+    if not isinstance(escaping, set):  # while a `prange` is lowered, when no more code is removed
+        return
     operation = line.value.op if isinstance(line.value, ir.Expr) else None
     if operation == "exhaust_iter" and line.value.value.name in escaping:
         escaping.add(line.target.name)

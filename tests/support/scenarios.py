@@ -155,7 +155,7 @@ def protected_pages():
         assert min(jobs) >= 1
 
 
-def _resident_bytes():
+def resident_bytes():
     with open("/proc/self/statm") as statm:
         return int(statm.read().split()[1]) * os.sysconf("SC_PAGESIZE")
 
@@ -175,7 +175,7 @@ def memory_stays_flat():
             settle(**THREADED if number % 200 < 4 else SERIAL)
             for op, arguments in calls:
                 op.call(arguments)
-        return _resident_bytes(), list(map(sys.getrefcount, arrays))
+        return resident_bytes(), list(map(sys.getrefcount, arrays))
 
     before, after = run(200), run(100_000 // len(calls) + 1)
     assert after[0] - before[0] < 1 << 20  # ten bytes a call
@@ -205,7 +205,7 @@ def absurd_shapes_under_a_memory_cap():
     for call in calls:
         with pytest.raises((MemoryError, ValueError)):
             call()
-    assert _resident_bytes() < 1 << 30
+    assert resident_bytes() < 1 << 30
 
 
 if __name__ == "__main__":

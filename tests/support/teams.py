@@ -5,13 +5,18 @@ Nothing here asserts a time. Waits are only bounded, generously, so that a fault
 
 from __future__ import annotations
 
+import ctypes
+import gc
+import itertools
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
 import traceback
 import warnings
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -20,7 +25,7 @@ from numba_kernels._core.dtypes import INT64
 from numba_kernels._core.jobs import job
 from numba_kernels._runtime import memory, team
 from numba_kernels._runtime.kernels import kernel
-from numba_kernels._runtime.signatures import Int64s
+from numba_kernels._runtime.signatures import ADDRESS, Int64s
 from numba_kernels._simd.system import atomic_add, atomic_read, c_function, swap_float_mode
 
 from .ops import settle
@@ -60,6 +65,24 @@ def meeting(count):
     return lambda arrived, modes, wanted, linger: job(meet)(
         tasks=count, work=MUCH_WORK, arrived=arrived, modes=modes, wanted=wanted, linger=linger
     )
+
+
+@contextmanager
+def first_piece_only(specialisation):
+    """As if no other thread came in time. Yields the list of each piece's tasks, the one that ran first."""
+    prototype, counts, turns = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4), [], itertools.count()
+    plain = specialisation.compiled.address
+
+    @prototype
+    def run(start, stop, frame):
+        counts.insert(turn := next(turns), stop - start)
+        return 0 if turn else prototype(plain)(start, stop, frame)
+
+    specialisation.slot[ADDRESS] = ctypes.cast(run, ctypes.c_void_p).value
+    try:
+        yield counts
+    finally:
+        specialisation.slot[ADDRESS] = plain
 
 
 def wait_for(condition):
@@ -173,6 +196,46 @@ def interrupts():
     assert not swallowed
     assert np.array_equal(expected, kept)
     assert_all_take_work(3)
+
+
+def interrupts_strand_nothing():
+    """Every buffer that is still allocated after them can be lent again."""
+    settle(large_bytes=1)
+    x = scores()[:8]
+    nk.softmax(x)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for delay in np.random.default_rng(0).uniform(1e-5, 3e-4, 1000):
+        with suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            while True:
+                nk.softmax(x)
+    buffers = [own for own in gc.get_objects() if type(own) is memory._Buffer and own.size == x.nbytes]
+    assert len(buffers) <= 1
+    assert all(own in memory._pool and memory._pool[own]() is None for own in buffers)
+
+
+def handler_from_c():
+    import faulthandler
+
+    with tempfile.TemporaryFile() as file:
+        faulthandler.register(signal.SIGINT, file)
+        nk.softmax(scores())
+        signal.raise_signal(signal.SIGINT)
+        file.seek(0)
+        assert b"handler_from_c" in file.read()
+
+
+def waiting_for_a_signal():
+    """Neither the helpers nor the thread that watches idle memory may take it."""
+    settle(large_bytes=1)
+    assert_all_take_work(3)
+    kept = nk.softmax(scores())
+    wait_for(memory._watching.locked)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(0.2)  # for another thread to die of it
+    assert signal.sigwait({signal.SIGTERM}) == signal.SIGTERM
+    assert kept.any()
 
 
 def interrupted_first_call():

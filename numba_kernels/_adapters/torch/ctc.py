@@ -35,8 +35,7 @@ def _padded(targets: Array, counts: Array) -> Array:
             f"target_lengths must not be negative, and must sum to the {targets.size} concatenated "
             f"targets, got {counts}"
         )
-    # Few different widths, since each has a plan.
-    width = 1 << int(counts.max(initial=0)).bit_length()
+    width = int(counts.max(initial=0))
     labels = np.zeros((counts.size, width), targets.dtype)
     labels[np.arange(width) < counts[:, None]] = targets
     return labels
