@@ -91,7 +91,8 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 def _weighted(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
     b = 1.0 if b is None else b
     a = a.astype((a * b * 1.0).dtype, copy=False)
-    peak, largest = np.where(b == 0, -np.inf, a).max(axis, keepdims=True), float(np.finfo(a.dtype).max)
+    live, largest = np.where(b == 0, -np.inf, a), float(np.finfo(a.dtype).max)
+    peak = live.max(axis, keepdims=True)
     powers = np.exp(a - np.clip(peak, -largest, largest))
     terms = b * np.where((b == 0) & ~np.isfinite(powers), 0, powers)
     # The peak's own terms are summed apart, so that the others count however small they are.
@@ -102,8 +103,7 @@ def _weighted(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> A
     size = np.where(
         abs(rest) < abs(lead), np.log(abs(lead)) + np.log1p(rest / lead), np.log(abs(lead + rest))
     )
-    peak = np.where(b == 0, -np.inf, a).max(axis, keepdims=keepdims)
-    result = size + np.where(np.isfinite(peak), peak, 0)
+    result = size + live.max(axis, keepdims=keepdims)
     return (result, np.sign(lead + rest)) if return_sign else np.where(lead + rest < 0, np.nan, result)[()]
 
 

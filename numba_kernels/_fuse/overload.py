@@ -9,7 +9,6 @@ from typing import Any
 from numba import types
 from numba.core.errors import TypingError
 
-from .._compiler import internals
 from .._core.overloads import Argument, Invocation, Returned, invoking
 from .program import built
 from .reading import ARRAY, NUMBER
@@ -17,7 +16,7 @@ from .trace import Tape, Traced
 
 _OFFERED = (
     "In @njit code a fused function takes arrays and scalars of float32, float64, integers and bool, returns "
-    "arrays or a tuple of them, and cannot slice or branch on a size or on an argument's value. Call grad from Python"
+    "arrays or a tuple of them, and cannot slice or branch on a size or on an argument's value"
 )
 # Numba types a Python scalar as one of these, so these promote as Python's do.
 _WEAK = {"bool": bool, "int64": int, "float64": float}
@@ -81,5 +80,4 @@ def numba_type_of(fused: Any) -> Any:
     def choose(*arguments: Argument) -> Invocation:
         return traced_invocation(function, name, arguments[:count], *arguments[count:])
 
-    internals.escapes(getattr(fused, "__module__", ""), name)
     return invoking(fused, inspect.Signature(parameters), name, choose)
