@@ -138,11 +138,11 @@ def _normalising(formula: Any, x: Argument, axis: Argument) -> Invocation:
     return invocation(formula, x, None, axis, None, 1.0, None)
 
 
-overloads(softmax, __name__)(partial(_normalising, formulas.softmax))
-overloads(log_softmax, __name__)(partial(_normalising, formulas.scipy_log_softmax))
+overloads(softmax)(partial(_normalising, formulas.softmax))
+overloads(log_softmax)(partial(_normalising, formulas.scipy_log_softmax))
 
 
-@overloads(logsumexp, __name__)
+@overloads(logsumexp)
 def _(a: Argument, axis: Argument, b: Argument, keepdims: Argument, return_sign: Argument) -> Invocation:
     keeps = keepdims.constant(False, True)
     if not return_sign.constant(False, True) and b.is_none:

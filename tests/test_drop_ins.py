@@ -241,11 +241,11 @@ def test_weighted_logsumexp_on_every_pair_of_awkward_terms(return_sign):
 
     terms = itertools.product([-np.inf, -800, -40, 0, 1, 800, np.inf, np.nan], [0, 1, -1, 0.25, -3])
     a, b = np.array(list(itertools.product(terms, repeat=2))).transpose(2, 0, 1)
-    # SciPy lets an infinite term through whose weight is 0, and overflows where a huge one is beside it.
+    # SciPy lets an infinite term through whose weight is 0, and its special values overflow and underflow.
     with np.errstate(all="ignore"):
         expected = scipy.special.logsumexp(np.where(b == 0, -np.inf, a), 1, b, return_sign=return_sign)
     actual = our_scipy.logsumexp(a, 1, b, return_sign=return_sign)
-    is_sound = ~(a == 800).any(1) | np.isfinite(np.reshape(expected, (-1, len(a)))[0])
+    is_sound = ~(abs(a) == 800).any(1) | np.isfinite(np.reshape(expected, (-1, len(a)))[0])
     np.testing.assert_allclose(np.array(actual)[..., is_sound], np.array(expected)[..., is_sound], 1e-14)
     assert our_scipy.logsumexp([800.0, 800.0], b=[1, -1], return_sign=True) == (-np.inf, 0)
     assert our_scipy.logsumexp([800.0, np.inf], b=[-1, 1]) == np.inf

@@ -29,7 +29,7 @@ def test_docstring_examples(name):
     run_doctest(getattr(nk, name).__doc__, name)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rnnt.md", "docs/ctc.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/rnnt.md", "docs/ctc.md", "docs/fuse.md"])
 def test_examples_in_the_docs(page):
     run_doctest((ROOT / page).read_text("utf-8"), page)
 
@@ -67,7 +67,7 @@ def test_dask_streaming():
 
 
 @needs("nbclient", "ipykernel", "matplotlib", "tqdm")
-@pytest.mark.parametrize("name", ["tour", "transducer"])
+@pytest.mark.parametrize("name", ["tour", "transducer", "fuse"])
 def test_notebooks(name, monkeypatch):
     import nbclient
     import nbformat

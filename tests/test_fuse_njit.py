@@ -65,7 +65,7 @@ def test_what_is_not_offered_says_what_is(function):
 
 
 def test_a_gradient_is_not_offered():
-    with pytest.raises(TypingError, match="grad"):
+    with pytest.raises(TypingError, match="call grad and value_and_grad from Python"):
         njit(lambda x: gelu.grad(x))(np.ones(3))
 
 

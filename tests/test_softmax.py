@@ -336,3 +336,15 @@ class TestLogsumexp:
             result = module.logsumexp(x, axis, keepdims=keepdims)
             assert type(result) is type(expected)
             assert_close(result, expected, "softmax")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_logsumexp_of_nothing_but_minus_infinity_at_every_length(dtype):
+    for n in range(1, 140):
+        x = np.full((20, n), -np.inf, dtype)
+        for rows in (
+            nk.logsumexp(x),
+            nk.logsumexp(x.T.copy(), 0),
+            nk.logsumexp(np.ones_like(x), where=x > 0),
+        ):
+            assert (rows == -np.inf).all(), n

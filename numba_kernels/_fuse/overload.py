@@ -8,6 +8,7 @@ from typing import Any
 
 from numba import types
 from numba.core.errors import TypingError
+from numba.extending import overload_attribute
 
 from .._core.overloads import Argument, Invocation, Returned, invoking
 from .program import built
@@ -81,3 +82,10 @@ def numba_type_of(fused: Any) -> Any:
         return traced_invocation(function, name, arguments[:count], *arguments[count:])
 
     return invoking(fused, inspect.Signature(parameters), name, choose)
+
+
+@overload_attribute(types.Function, "grad")
+@overload_attribute(types.Function, "value_and_grad")
+def _(function: Any) -> None:
+    if type(function.typing_key).__module__.startswith(__package__):
+        raise TypingError(f"call grad and value_and_grad from Python. {_OFFERED}")
