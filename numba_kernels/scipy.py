@@ -35,7 +35,7 @@ def _special() -> Any:
 
 
 def _plain(x: Any, type_codes: str) -> Any:
-    """The array, or None. SciPy's functions take longer even for one element, but have their own ways with none."""
+    """The array, or None. SciPy takes longer even for one element, but has its own ways with none."""
     array = np.asarray(x) if type(x) in (list, tuple) else x
     if type(array) is np.ndarray:
         return array if array.dtype.char in type_codes and array.size else None

@@ -23,12 +23,9 @@ _REDUCERS = {graph.SUM: loops.SUM, graph.MAX: loops.MAX, graph.MIN: loops.MIN, g
 
 def _sum_of_exponentials(op: str, terms: Node) -> Any:
     """Where the peak is found in the same stage, a section need not wait for it."""
-    peak = terms.args[1] if isinstance(terms, Apply) else None
-    factor = (
-        Apply(terms.function, terms.dtype, peak.part, *terms.args[1:])
-        if isinstance(peak, Reduction)
-        else None
-    )  # type: ignore[attr-defined]
+    factor = None
+    if isinstance(terms, Apply) and isinstance(peak := terms.args[1], Reduction):
+        factor = Apply(terms.function, terms.dtype, peak.part, *terms.args[1:])
     powers = Exponentials(terms, terms, factor)
     return powers.total() if op == graph.TOTAL else powers.rest()
 

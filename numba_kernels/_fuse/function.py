@@ -196,8 +196,8 @@ class Fused:
 def fuse(function: Callable[..., Any]) -> Fused:
     """Turn a NumPy formula into vectorised, threaded kernels that need no temporary of the broadcast shape.
 
-    A fused function returns what the undecorated one (``__wrapped__``) does, to rounding, or raises. The Python
-    function runs on every call, on stand-ins for its arrays, so nothing in it is frozen.
+    A fused function returns what the undecorated one (``__wrapped__``) does, to rounding, or raises. The
+    Python function runs on every call, on stand-ins for its arrays, so nothing in it is frozen.
 
     Parameters
     ----------

@@ -68,10 +68,8 @@ def _shares(term: Term, own: Cotangent) -> Iterator[tuple[Term, Cotangent]]:
             yield x, _unbroadcast(own, term, x)
         elif term.op == graph.VIEW:
             order = [term.detail.index(axis) if axis in term.detail else None for axis in range(len(x.axes))]
-            yield (
-                x,
-                Cotangent(*(None if part is None else part.expand(term.axes).view(order) for part in own)),
-            )  # type: ignore[arg-type]
+            mask = None if own.mask is None else own.mask.expand(term.axes).view(order)
+            yield x, Cotangent(own.value.expand(term.axes).view(order), mask)
         elif term.op in (graph.MAX, graph.MIN):
             is_best = ~(x < term) if term.op == graph.MAX else ~(x > term)
             ties = is_best.cast(x.dtype).reduce(graph.SUM, term.detail)
@@ -89,7 +87,7 @@ def _total(shares: Sequence[Cotangent]) -> Cotangent:
 
 
 def gradients(results: Sequence[tuple[Term, Term]], arguments: Sequence[Term]) -> list[Term]:
-    """For (a result, its cotangent) pairs. A cotangent may have fewer axes than its term, and broadcasts to them."""
+    """For (a result, its cotangent) pairs. A cotangent broadcasts to its term's axes."""
     order = list(walk([result for result, _ in results], lambda term: term.args))
     varying = set(arguments)
     for term in order:

@@ -57,9 +57,9 @@ class Term(NDArrayOperatorsMixin):
         self.serial = len(graph.terms)
         self.has_reduction: bool = op in REDUCTIONS or any(arg.has_reduction for arg in args)
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> Term:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> Term:
         return self.graph.apply(ufunc.__name__, *operands)
 
     def cast(self, dtype: str) -> Term:
@@ -152,7 +152,7 @@ class Graph:
         return term.expand(axes)
 
     def apply(self, name: str, *operands: Term | float) -> Term:
-        """A primitive. Python numbers take the dtype of the terms, which share one, apart from `where`'s mask."""
+        """A primitive. Python numbers take the one dtype that the terms have, `where`'s mask apart."""
         terms = [own for own in operands if isinstance(own, Term)]
         dtype = next((own.dtype for own in terms if own.dtype != MASK), MASK)
         args = tuple(own if isinstance(own, Term) else self.constant(own, dtype) for own in operands)

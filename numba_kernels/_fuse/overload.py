@@ -1,4 +1,4 @@
-"""A fused function in a user's `@njit` function. It is traced once for each set of types, on the same tape."""
+"""A fused function in a user's `@njit` function. It is traced once for each set of types."""
 
 from __future__ import annotations
 

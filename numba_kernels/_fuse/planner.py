@@ -21,7 +21,7 @@ _placed_at = records_of(Placed)
 
 
 class Wire(NamedTuple):
-    """An operand of a stage. Slots hold the arrays, then the results, and then what stages leave each other."""
+    """An operand of a stage. Slots hold the arrays, the results, and what stages leave each other."""
 
     slot: int
     places: Integers
@@ -116,7 +116,7 @@ def plan_formula(
     for number in range(program.outputs):
         if out[number].exists():
             check_out(call, out[number], _looked_up(call, words, program.results[number].shape))
-            # An `out` waits for the end if a later stage may read its memory, or another result may lie in it.
+            # An `out` waits for the end if a later stage may read it, or another result may lie in it.
             for other in range(first + program.outputs if program.step_count > 1 else 0):
                 is_read = other < first and not program.results[number].is_last
                 array = arrays[other] if other < first else out[other - first]

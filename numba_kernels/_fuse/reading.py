@@ -27,8 +27,8 @@ _OPERATORS: dict[Any, str] = {
     getattr(operator, own): name
     for own, name in zip(
         "add sub mul truediv pow and_ or_ xor invert neg pos abs lt le gt ge eq ne".split(),
-        "add subtract multiply divide power bitwise_and bitwise_or bitwise_xor invert negative positive absolute "
-        "less less_equal greater greater_equal equal not_equal".split(),
+        "add subtract multiply divide power bitwise_and bitwise_or bitwise_xor invert negative positive "
+        "absolute less less_equal greater greater_equal equal not_equal".split(),
         strict=True,
     )
 }

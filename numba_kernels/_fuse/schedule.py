@@ -88,7 +88,7 @@ class Step:
 
 
 class Schedule:
-    """`is_frozen` says that any axis may turn out to have length 1, so that a class need not have one length."""
+    """With `is_frozen`, any axis may turn out to have length 1, so a class need not have one length."""
 
     def __init__(self, formula: Graph, results: Sequence[Term], is_frozen: bool) -> None:
         self.graph, self.is_frozen, self.steps = formula, is_frozen, list[Step]()
@@ -141,7 +141,7 @@ class Schedule:
             return [] if is_foreign or is_loaded(use) else step.operands(use)
 
         step = Step(domain, [], set())
-        fused, foreign, costly = set(), set(), set()
+        fused, foreign, costly = set[Any](), set[Any](), set[Any]()
         for use in walk(goals, children, Use.key.fget):  # type: ignore[attr-defined]
             step.uses.append(use)
             if len(step.uses) > _MOST_USES:

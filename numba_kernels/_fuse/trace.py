@@ -1,7 +1,7 @@
 """Running a formula on stand-ins, which note what is done to them on a tape. It happens on every call.
 
 A tape's entries are also the key of its program, so they hold no size and no number: those go in lists beside
-them. An entry is (an operation, its operands...), and an operand is an earlier entry's place or a number's type.
+them. An entry is (an operation, its operands...). An operand is an earlier entry's place or a number's type.
 """
 
 from __future__ import annotations
@@ -202,9 +202,8 @@ class Traced(StandIn):
         _binary(getattr(operator, name))[0] for name in ("lt", "le", "gt", "ge")
     )
     __eq__, __ne__, __rpow__ = _binary(operator.eq)[0], _binary(operator.ne)[0], _binary(operator.pow)[1]
-    __neg__, __pos__, __abs__, __invert__ = map(
-        _unary, (operator.neg, operator.pos, operator.abs, operator.invert)
-    )
+    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
     sum, mean, max, min, var, std = map(_reduction, ("sum", "mean", "max", "min", "var", "std"))
 
     __matmul__ = __rmatmul__ = __imatmul__ = _refusal("the matrix product @", _OUTSIDE)

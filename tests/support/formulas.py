@@ -121,7 +121,7 @@ def parts(result):
 
 
 def assert_same(actual, expected, roundings=16, message=""):
-    """In type, dtype and shape; in NaN and infinities; and in values, to so many roundings of their own or of 1."""
+    """In type, dtype and shape, and in values to so many roundings of their own or of 1."""
     assert type(actual) is type(expected), message
     for own, other in zip(parts(actual), parts(expected), strict=True):
         assert (type(own), own.dtype, own.shape) == (type(other), other.dtype, other.shape), message

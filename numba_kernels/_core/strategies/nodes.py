@@ -33,7 +33,7 @@ class Node(Vector, Deferred):
         )
         self.depth: int = max([node.depth for node in self.sources], default=0)
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
     def noting(self, function: Callable[..., Any], *args: Any) -> Node:
         """The result has the dtype of the first argument that is no mask. `Apply` can name another."""

@@ -84,7 +84,7 @@ class _Panel:
         """Turn one value a column into one for each position in a strip."""
         for values in (self.values.buffers[node] for node in self.stage.spread if node.depth == depth):
             done = Variable(self.columns)
-            for _ in as_long_as(lambda: done.value < self.width):  # noqa: B023
+            for _ in as_long_as(lambda: done.value < self.width):
                 _copy(values + done.value, values, done.value, self.stage)
                 done.value *= 2
 
@@ -121,12 +121,12 @@ class _Panel:
         for _ in as_long_as(lambda: half.value > self.columns):
             half.value //= 2
             for lanes in each_whole(half.value, narrow):
-                for own, total in totals.items():
-                    low = load_whole(total, lanes)
+                for own, values in totals.items():
+                    low = load_whole(values, lanes)
                     high = own.reducer.present(
-                        load_whole(total + half.value, lanes), _within(lanes, half.value)
+                        load_whole(values + half.value, lanes), _within(lanes, half.value)
                     )
-                    store_whole(total, lanes, own.reducer.combine(high, low))
+                    store_whole(values, lanes, own.reducer.combine(high, low))
 
     def store(self) -> None:
         ports, streams = self.ports, self.ports.streams()
@@ -145,7 +145,7 @@ def _within(lanes: Lanes, count: int) -> Lanes:
 def _each_group(
     start: int, stop: int, panels: Panels, n: int, parts: int, stage: Stage
 ) -> Iterator[tuple[Group, int, int, int]]:
-    """A task is (outer, one of `parts`, some columns). Yields (their group, the outer, the part, the column)."""
+    """A task is (outer, one of `parts`, some columns). Yields (their group, outer, part, column)."""
     inner, across = panels.inner, (panels.inner + (stage.panel - 1)) // stage.panel
     for task in each(start, stop):
         outer, part, column = task // across // parts, task // across % parts, task % across * stage.panel
@@ -176,10 +176,10 @@ def reduce_panels(
                 with when((job == WHOLE_ROWS) | (job == own_job)):
                     panel.reduce(at)
                 for own in reductions:
-                    part, result = (
+                    part, whole = (
                         panels.saved(stage, own, outer, at, column) for at in (section, panels.sections)
                     )
-                    sides = choose(job == own_job, (part, values.buffers[own]), (values.buffers[own], result))
+                    sides = choose(job == own_job, (part, values.buffers[own]), (values.buffers[own], whole))
                     _copy(*sides, choose(job >= own_job, group.columns, 0), stage)
             with when(finishes):
                 values.derive(group, stage.depth, section == 0)
@@ -187,7 +187,7 @@ def reduce_panels(
                     panel.repeat_over_folds(stage.depth)
                     panel.store()
                 for result, view in ports.stored:
-                    values.amend(group, result, lambda position: view.place(position, 1))  # noqa: B023
+                    values.amend(group, result, lambda position: view.place(position, 1))
 
 
 @kernel
@@ -204,7 +204,7 @@ def merge_sections(start: int, stop: int, operands: Operands, panels: Panels, jo
                     for lanes in each_register(group.columns, stage.widths.narrow):
 
                         def saved(reduction: Reduction, section: int) -> Pointer:
-                            return panels.saved(stage, reduction, outer, section, column)  # noqa: B023
+                            return panels.saved(stage, reduction, outer, section, column)
 
                         element, known = element_type(own.dtype), values.sources()
                         known |= {

@@ -76,7 +76,7 @@ def buffer_for(node: Any, count: int) -> Pointer:
 
 
 class Ports:
-    """A kernel's way to its stage's operands. An element window holds `size` elements, and a row one `rows`."""
+    """The way to a stage's operands. An element window holds `size` elements, and a row one `rows`."""
 
     def __init__(self, stage: Stage, operands: Operands, size: int, rows: int = 0) -> None:
         def opened(number: int, stored: Any, level: int) -> Window:
@@ -144,7 +144,7 @@ class Ports:
 
     def store(self, goals: Sequence[Pointer], lanes: Lanes, values: Sequence[Any], streams: int) -> None:
         for goal, value in zip(goals, values, strict=True):
-            store_result(goal, lanes, value, streams)
+            store_result(goal, lanes, value, streams != 0)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -221,7 +221,7 @@ class RowValues:
         goals = [
             branch(writes, lambda: view.place(group.first_row, count), lambda: view.buffer)
             for _, view in results
-        ]  # noqa: B023
+        ]
         for lanes in each_register(count, ports.stage.widths.narrow) if nodes or results else ():
             values = ports.compute([*nodes, *(result.value for result, _ in results)], lanes, self.sources())
             for node, value in zip(nodes, values, strict=False):

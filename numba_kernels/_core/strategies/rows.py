@@ -121,11 +121,11 @@ class _Rows:
 
             def terms_at(lanes: Lanes) -> list[Vector]:
                 if at == self.fetching:
-                    self.ports.fetch_ahead(rows, lanes, group.slabs * self.n if at else None)  # noqa: B023
-                values = self.ports.compute([*stage.roots[at], *fresh], lanes, sources)  # noqa: B023
+                    self.ports.fetch_ahead(rows, lanes, group.slabs * self.n if at else None)
+                values = self.ports.compute([*stage.roots[at], *fresh], lanes, sources)
                 for node, value in zip(fresh, values[len(reductions) :], strict=True):
                     with when(self.keeps):
-                        store_whole(self.kept[node] + member * self.n, lanes, value)  # noqa: B023
+                        store_whole(self.kept[node] + member * self.n, lanes, value)
                 return values[: len(reductions)]
 
             kinds = [(own.reducer, element_type(own.dtype)) for own in reductions]
@@ -156,8 +156,8 @@ class _Rows:
                         stage.reach is None or lanes.start < live,
                         lambda: ports.store(
                             goals, lanes, ports.compute(stage.roots[-1], lanes, sources), self.streams
-                        ),  # noqa: B023
-                        lambda: ports.store(goals, lanes, backgrounds, self.streams),  # noqa: B023
+                        ),
+                        lambda: ports.store(goals, lanes, backgrounds, self.streams),
                         None,
                     )
             for _, view in ports.stored:
@@ -182,4 +182,4 @@ def reduce_rows(start: int, stop: int, operands: Operands, block: int, widest: i
             if rows.ports.stored:
                 rows.in_both_ways(stage.depth, partial(rows.store, group, greater(widest, 1)))
             for result, view in rows.ports.stored:
-                rows.values.amend(group, result, lambda position: view.place(position, 1))  # noqa: B023
+                rows.values.amend(group, result, lambda position: view.place(position, 1))

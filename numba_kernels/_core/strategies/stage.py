@@ -53,10 +53,10 @@ def _cost(node: Node) -> int:
 
 
 class Stage:
-    """`inputs`, `numbers` and `results` are in the planner's order. An input that no result needs may be None.
+    """`inputs`, `numbers` and `results` are in the planner's order. An unused input may be None.
 
-    Beyond its `reach`, a row adds nothing to any reduction. That is an input mask, and rows end after its last
-    True; or a mask of rows, and the others end at once. With `flushes`, subnormal results may become 0.
+    Beyond its `reach`, a row adds nothing to any reduction. That is an input mask, and rows end after its
+    last True; or a mask of rows, and the others end at once. With `flushes`, subnormal results may become 0.
     """
 
     def __init__(
@@ -133,7 +133,7 @@ class Stage:
             earlier = {
                 node for node in self.in_pass(at) if node.level == ELEMENT and self.first_pass(node) < at
             }
-            edge = needed(self.roots[at], lambda node: node.level != ELEMENT or node in earlier)  # noqa: B023
+            edge = needed(self.roots[at], lambda node: node.level != ELEMENT or node in earlier)
             found |= {node: saving(node) for node in edge if node in earlier and node.dtype != MASK}
         best = sorted(found, key=found.__getitem__, reverse=True)[:_MOST_KEPT]
         return [node for node in best if found[node] >= _WORTH_KEEPING]

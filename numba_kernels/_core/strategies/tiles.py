@@ -1,7 +1,7 @@
 """The strategy for short rows: lanes run straight through a tile of whole slabs, across the ends of rows.
 
-A slab is the n * inner elements of one outer. A pass puts its terms in a buffer, which is collapsed to a value
-for each row. Row values are spread out again to one for each element. So arithmetic wastes no lane.
+A slab is the n * inner elements of one outer. A pass puts its terms in a buffer, which is collapsed to a
+value for each row. Row values are spread out again to one for each element. So arithmetic wastes no lane.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def _collapse_rows(goal: Pointer, terms: Pointer, reducer: Reducer, count: int, 
             rows = range(register, width, side)
             return _joined(
                 [load_whole(terms + (lanes.start + row) * n, Lanes.at(column, side)) for row in rows]
-            )  # noqa: B023
+            )
 
         results = [
             Variable(reducer.combine(select(is_present, pieces(register, whole), identity), identity))
@@ -146,12 +146,12 @@ def reduce_tiles(
                 values.derive(group, at)
                 for node in stage.spread:
                     if node.depth == at:
-                        goal, own = spread[node], values.buffers[node]
+                        goal, rows = spread[node], values.buffers[node]
                         branch(
                             inner == 1,
-                            lambda: _spread_rows(goal, own, count, n),
-                            lambda: _spread_columns(goal, own, count, n, inner),
-                        )  # noqa: B023
+                            lambda: _spread_rows(goal, rows, count, n),
+                            lambda: _spread_columns(goal, rows, count, n, inner),
+                        )
                         sources[node] = from_buffer(node, goal)
                 if at == stage.depth:
                     break
@@ -167,7 +167,7 @@ def reduce_tiles(
                     sides = values.buffers[own], terms[own.terms], own.reducer, count, n
                     branch(
                         inner == 1, lambda: _collapse_rows(*sides), lambda: _collapse_columns(*sides, inner)
-                    )  # noqa: B023
+                    )
             if not ports.stored:
                 continue
             # A store into a line that has just been streamed would fetch it back.
@@ -181,7 +181,7 @@ def reduce_tiles(
             for lanes in each_aligned_vector(goals[0], size, stage.widths, direct):
                 ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), direct)
             for (result, view), goal, place in zip(ports.stored, goals, places, strict=True):
-                values.amend(group, result, lambda position: goal + (position - group.corner))  # noqa: B023
+                values.amend(group, result, lambda position: goal + (position - group.corner))
                 for lanes in (
                     each_aligned_vector(place, choose(is_staged, size, 0), stage.widths, True)
                     if stage.amendments
