@@ -70,7 +70,7 @@ class Compiled:
         plain = function.function if isinstance(function, Jitted) else function
         body = plain if blueprint is None else lambda *args: plain(*args, blueprint)
         self._lower = partial(lower_inline if plain is function else trace, body, kinds)
-        self._kinds, self._framing = kinds, framing
+        self._kinds, self._framing, self._is_traced = kinds, framing, plain is not function
         modules = {__name__, plain.__module__, *(record.__module__ for record in _records_in(kinds))}
         signature = plain.__module__, str(kinds), framing, blueprint and blueprint.text
         with compiling():
@@ -105,7 +105,7 @@ class Compiled:
         builder.ret(INT(0) if lowered.result == types.none else result)
         library.add_ir_module(entry.module)
         library.add_linking_library(lowered.library)
-        machine.optimise(module := library.linked(), self.name)
+        machine.optimise(module := library.linked(), self.name, self._is_traced)
         return module
 
     @cached_property

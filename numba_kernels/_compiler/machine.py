@@ -8,6 +8,12 @@ from llvmlite import binding
 
 from . import internals
 
+# Traced code is written as it should run, so these passes do for it, in a quarter of the usual time.
+_TIDYING = (
+    "always_inliner global_dead_code_eliminate sroa simplify_cfg instruction_combine simplify_cfg loop_rotate "
+    "instruction_combine simplify_cfg"
+).split()
+
 
 def _target_machine() -> Any:
     triple, cpu, features = internals.machine()
@@ -16,7 +22,7 @@ def _target_machine() -> Any:
     return binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True, **model)
 
 
-def optimise(module: Any, entry: str) -> None:
+def optimise(module: Any, entry: str, is_traced: bool) -> None:
     """Leave `entry` as the only symbol that another module could see, or have too."""
     for number, value in enumerate([*module.functions, *module.global_variables]):
         if not value.is_declaration and value.name != entry:
@@ -26,7 +32,10 @@ def optimise(module: Any, entry: str) -> None:
     tuning.loop_vectorization = tuning.slp_vectorization = False
     tuning.loop_unrolling = tuning.loop_interleaving = False
     passes = binding.create_pass_builder(_target_machine(), tuning)
-    passes.getModulePassManager().run(module, passes)
+    manager = binding.create_new_module_pass_manager() if is_traced else passes.getModulePassManager()
+    for name in _TIDYING if is_traced else ():
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, passes)
     module.verify()
 
 

@@ -43,13 +43,16 @@ class Value:
 
 
 def _operator(
-    for_integers: Callable[..., Any], for_floats: Any = None, result: Any = None
+    for_integers: Callable[..., Any], for_floats: Any = None, result: Any = None, neutral: int | None = None
 ) -> tuple[Any, Any]:
     """The method and its reflection."""
 
     def apply(a: Any, b: Any) -> Any:
         if not (isinstance(a, Scalar | int | float) and isinstance(b, Scalar | int | float)):
             return NotImplemented
+        for own, other in ((a, b), (b, a)) if neutral is not None else ():
+            if type(other) is int and other == neutral and own.kind == types.int64:  # type: ignore[union-attr]
+                return own
         builder, kinds = current_builder(), [value.kind for value in (a, b) if isinstance(value, Scalar)]
         floats = [kind for kind in kinds if isinstance(kind, types.Float)]
         is_logical = all(as_value(builder, value).kind == types.boolean for value in (a, b))
@@ -69,9 +72,9 @@ def _comparison(symbol: str) -> Any:
 class Scalar(Value):
     """A number. Integers compute in 64 bits, and `//` and `%` are for those that are not negative."""
 
-    __add__, __radd__ = _operator(ir.IRBuilder.add, ir.IRBuilder.fadd)
+    __add__, __radd__ = _operator(ir.IRBuilder.add, ir.IRBuilder.fadd, neutral=0)
     __sub__, __rsub__ = _operator(ir.IRBuilder.sub, ir.IRBuilder.fsub)
-    __mul__, __rmul__ = _operator(ir.IRBuilder.mul, ir.IRBuilder.fmul)
+    __mul__, __rmul__ = _operator(ir.IRBuilder.mul, ir.IRBuilder.fmul, neutral=1)
     __floordiv__, __rfloordiv__ = _operator(ir.IRBuilder.udiv)
     __mod__, __rmod__ = _operator(ir.IRBuilder.urem)
     __and__, __rand__ = _operator(ir.IRBuilder.and_)
@@ -108,7 +111,11 @@ def as_value(builder: Any, value: Any) -> Value:
 
 def as_scalar(builder: Any, value: Any, kind: Any = types.int64) -> Any:
     """The LLVM code for a scalar, converted to `kind`."""
+    if type(value) is int and kind is types.int64:
+        return INT(value)
     value = as_value(builder, value)
+    if value.kind is kind:
+        return value.code
     if kind == types.boolean != value.kind:
         return cgutils.is_not_null(builder, value.code)
     return internals.context().cast(builder, value.code, value.kind, kind)

@@ -17,8 +17,9 @@ from .strategies.elementwise import apply_elementwise
 from .strategies.nodes import ELEMENT
 from .strategies.panels import merge_sections, reduce_panels
 from .strategies.rows import reduce_rows
+from .strategies.slabs import kernels_for
 from .strategies.stage import Stage, itemsize
-from .strategies.tiles import reduce_tiles
+from .strategies.tiles import passages, reduce_tiles
 from .windows import move_window
 
 _MOST_STAGES = 256
@@ -63,10 +64,12 @@ def _strategies(stage: Stage) -> Any:
     ]
     moved += [str(result.stored) for result in stage.element_results]
     arithmetic = sum(stage.cost(at, stage.kept) for at in range(stage.depth + 1))
+    helpers = list(map(kernels_for, passages(stage)))
     return table(
         Strategies,
         **dict.fromkeys(["elementwise", *kernels])
         | {name: own.built_from(stage) for name, own in used.items()},
+        passages=(len(helpers), helpers or None),
         reductions=len(stage.reductions),
         jobs=0 if stage.picks or stage.amendments else stage.jobs[-1] + 1,
         work=sum(map(itemsize, moved)) + arithmetic * 64 // stage.widths.wide // 4,

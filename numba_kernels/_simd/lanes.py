@@ -14,7 +14,7 @@ from .._compiler import internals, target
 from .._compiler.functions import traced
 from .._compiler.values import INT, Value, as_scalar, call_named, current_builder, scalar
 from .pointer import LINE_BYTES, Pointer, width_of
-from .vector import INDEX, Vector, VectorType, call_llvm, shuffle
+from .vector import INDEX, Vector, VectorType, call_llvm, integers, shuffle
 
 
 class Lanes(Value):
@@ -32,19 +32,19 @@ class Lanes(Value):
 
     @staticmethod
     def at(start: int, width: int, room: int | None = None, is_inner: int = True) -> Lanes:
-        """For traced code. Without a `room`, every lane holds an element."""
-        builder = current_builder()
-        parts = [as_scalar(builder, start), as_scalar(builder, width if room is None else room)]
-        code = cgutils.make_anonymous_struct(builder, [*parts, as_scalar(builder, is_inner, types.boolean)])
-        lanes = Lanes(builder, LanesType(width), code)
-        lanes.is_full = room is None or lanes.is_full
+        """For traced code, which they never leave. Without a `room`, every lane holds an element."""
+        builder, lanes = current_builder(), object.__new__(Lanes)
+        lanes.builder, lanes.kind, lanes.start = builder, LanesType(width), start
+        lanes.room = as_scalar(builder, width if room is None else room)
+        lanes.is_inner = as_scalar(builder, is_inner, types.boolean)
+        lanes.is_full = room is None or room >= width
         return lanes
 
     def numbers(self) -> Vector:
         """0, 1, 2 and so on, as int32."""
-        width = self.kind.width
-        code = ir.VectorType(INDEX, width)([INDEX(lane) for lane in range(width)])
-        return Vector(self.builder, VectorType(types.int32, width), code)
+        return Vector(
+            self.builder, VectorType(types.int32, self.kind.width), integers(range(self.kind.width))
+        )
 
 
 class LanesType(types.Type):

@@ -16,7 +16,7 @@ from .._compiler.frames import PointerType
 from .._compiler.functions import trace_operator, traced
 from .._compiler.values import INT, Value, as_scalar, call_named, current_builder, scalar, tracing
 from . import halves
-from .vector import INDEX, Vector, VectorType, as_vector, call_llvm
+from .vector import INDEX, Vector, as_vector, call_llvm, vector_type
 
 LINE_BYTES = 64
 WORDS = PointerType("int64")
@@ -60,7 +60,7 @@ class Pointer(Value):
         stored = types.Integer(f"uint{8 * self.kind.itemsize}")
         if self.kind.is_swapped:
             bits = call_llvm(self.builder, "llvm.bswap.{}", bits.type, bits.type, bits)
-        patterns = Vector(self.builder, VectorType(stored, bits.type.count), bits)
+        patterns = Vector(self.builder, vector_type(stored, bits.type.count), bits)
         if self.kind.is_float and self.kind.itemsize == 2:
             return halves.widen(self.kind.element, patterns)
         return patterns.converted(working_type(self.kind), "bitcast")
@@ -92,6 +92,8 @@ trace_operator(bool, (PointerType,), function=_is_not_null)
 def skip_bytes(pointer: Pointer, count: int) -> Pointer:
     """The pointer `count` bytes further."""
     builder = pointer.builder
+    if type(count) is int and not count:
+        return pointer
     return Pointer(builder, pointer.kind, builder.gep(pointer.code, [as_scalar(builder, count)]))
 
 

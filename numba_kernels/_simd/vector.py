@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.errors import TypingError
 from numba.extending import models, register_model
 
+from .._compiler import internals
 from .._compiler.functions import trace_operator, traced
 from .._compiler.values import Value, as_scalar, as_value, call_named, scalar
 
@@ -22,9 +25,20 @@ INDEX = ir.IntType(32)
 _T = TypeVar("_T")
 
 
+@cache
+def _constant(element: Any, texts: tuple[str, ...]) -> Any:
+    """llvmlite takes longer to write out a vector than LLVM takes to compile it, but does so only once."""
+    return ir.VectorType(element, len(texts))(
+        [element(float.fromhex(own) if element != INDEX else int(own)) for own in texts]
+    )
+
+
+def integers(values: Iterable[int]) -> Any:
+    return _constant(INDEX, tuple(map(str, values)))
+
+
 def shuffle(builder: Any, a: Any, order: Iterable[int], b: Any = None) -> Any:
-    picks = [INDEX(lane) for lane in order]
-    return builder.shuffle_vector(a, b or a, ir.VectorType(INDEX, len(picks))(picks))
+    return builder.shuffle_vector(a, b or a, integers(order))
 
 
 def broadcast(builder: Any, value: Any, width: int) -> Any:
@@ -40,7 +54,13 @@ def call_llvm(builder: Any, name: str, overload: ir.VectorType, result: Any, *ar
 
 def as_vector(builder: Any, value: Any, element: Any, width: int) -> Vector:
     """`value` itself if it is such a vector, and otherwise a scalar in every lane."""
-    kind, value = VectorType(element, width), as_value(builder, value)
+    kind = vector_type(element, width)
+    if type(value) in (int, float) and isinstance(element, types.Float):
+        with np.errstate(all="ignore"):
+            text = float(np.dtype(element.name).type(value)).hex()
+        own = ir.FloatType() if element.bitwidth == 32 else ir.DoubleType()
+        return Vector(builder, kind, _constant(own, (text,) * width))
+    value = as_value(builder, value)
     if isinstance(value, Vector) and value.kind == kind:
         return value
     is_lossy = isinstance(value.kind, types.Float) and not isinstance(element, types.Float)
@@ -99,9 +119,11 @@ class Vector(Value):
         return isinstance(self.kind.element, types.Float)
 
     def holding(self, code: Any, element: Any = None) -> Vector:
-        return Vector(self.builder, VectorType(element or self.kind.element, code.type.count), code)
+        return Vector(self.builder, vector_type(element or self.kind.element, code.type.count), code)
 
     def spread(self, value: Vector | float) -> Vector:
+        if isinstance(value, Vector) and value.kind is self.kind:
+            return value
         return as_vector(self.builder, value, self.kind.element, self.kind.width)
 
     def by_precision(self, single: _T, double: _T) -> _T:
@@ -121,7 +143,7 @@ class Vector(Value):
                 instruction = "sitofp" if is_signed else "uitofp"
             else:
                 instruction = ("sext" if is_signed else "zext") if grows else "trunc"
-        like = as_vector(self.builder, 0, element, self.kind.width).code.type
+        like = ir.VectorType(internals.context().get_value_type(element), self.kind.width)
         code = self.code if like == self.code.type else getattr(self.builder, instruction)(self.code, like)
         return self.holding(code, element)
 
@@ -139,6 +161,9 @@ class VectorType(types.Type):
         self.element = element
         self.width = width
         super().__init__(f"vector({element}, {width})")
+
+
+vector_type = cache(VectorType)
 
 
 @register_model(VectorType)

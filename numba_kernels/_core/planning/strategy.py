@@ -11,6 +11,7 @@ from ..._compiler.functions import inline
 from ..._runtime.calls import Call
 from ..._runtime.faults import TOO_LARGE, require
 from ..._runtime.signatures import Integers, Slot
+from ..._simd.pointer import words_at
 from ..strategies.elementwise import CHUNK, apply_elementwise
 from ..strategies.nodes import ELEMENT
 from ..strategies.panels import WHOLE_ROWS, Panels, merge_sections, reduce_panels
@@ -41,6 +42,8 @@ class Strategies(NamedTuple):
     tiles: Slot
     panels: Slot
     merge: Slot
+    #: The tiles' passages: a slot for rows and one for columns each.
+    passages: Integers
     reductions: int
     #: The jobs that reduce sections; 0 if rows must stay whole.
     jobs: int
@@ -146,7 +149,20 @@ def run_strategy(call: Call, own: Strategies, given: Operands, levels: Integers,
     if (slabs >= 16 and n <= LONGEST_ROW) if inner == 1 else (slabs > 0 and n <= LONGEST_COLUMN):
         slabs = slabs if slabs < 16 else slabs & -16  # so that tiles end on cache lines
         tasks = (outer + slabs - 1) // slabs
-        reduce_tiles(call, own.tiles, tasks, work, operands=operands, outer=outer, inner=inner, slabs=slabs)
+        helpers = call.take(own.passages.length)
+        for number in range(own.passages.length):
+            helpers[number] = call.address(words_at(own.passages.values[2 * number + (inner > 1)]))
+        reduce_tiles(
+            call,
+            own.tiles,
+            tasks,
+            work,
+            operands=operands,
+            outer=outer,
+            inner=inner,
+            slabs=slabs,
+            helpers=helpers,
+        )
         return
     columns = min(inner, PANEL)
     is_few = outer * ((inner + PANEL - 1) // PANEL) < _ENOUGH_TASKS

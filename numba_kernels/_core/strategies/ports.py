@@ -104,6 +104,11 @@ class Ports:
         scalars |= {own: operands.n for own in stage.nodes if isinstance(own, Length)}
         scalars |= {own: own.args[0] for own in stage.nodes if isinstance(own, Constant)}
         self._uniform = {own: from_scalar(own, value) for own, value in scalars.items()}
+        derived = [own for own in stage.nodes if own.level == UNIFORM and isinstance(own, Apply)]
+        for own, values in zip(
+            derived, self.compute(derived, Lanes.at(0, stage.widths.narrow), {}), strict=True
+        ):
+            self._uniform[own] = from_scalar(own, values.first())
 
     def read(self, nodes: Iterable[Node], start: int, count: int) -> dict[Node, Pointer]:
         """The elements of those nodes that are inputs."""
