@@ -173,7 +173,7 @@ USER_MODULE = """
 def test_prange_and_the_users_cache_in_a_fresh_process_with_no_allocation_but_the_result(tmp_path):
     (script := tmp_path / "user.py").write_text(textwrap.dedent(USER_MODULE))
     for axis in 0, 1:
-        nk.softmax(np.ones((300, 300), "f4"), axis)
+        nk.softmax(np.ones((300, 300), "f4"), axis, where=True)
     printed = [finish(start_python(script, NUMBA_NRT_STATS=1)) for _ in range(2)]
     assert printed == ["['in_parallel']", "[]"]
 
@@ -251,6 +251,20 @@ def test_a_scale_beyond_float32s_stage_is_refused():
     for scale in (1e-31, 1e-38, 1e31, 1e39):
         with pytest.raises(ValueError, match="in @njit code from 1e-30 to 1e30"):
             call_jitted("softmax", x=np.float32([3, 0]), scale=scale)
+
+
+def test_a_call_that_fails_frees_what_it_allocated():
+    code = """
+        import numba, numpy as np, numba_kernels as nk, pytest
+        from numba.core.runtime import rtsys
+        x, index = np.ones((3, 2), "f4"), np.arange(10_000)  # the indices are copied, then checked
+        fail, counts = numba.njit(lambda: nk.index_select(x, index[::2])), []
+        for _ in range(2):
+            pytest.raises(IndexError, fail)
+            counts.append(rtsys.get_allocation_stats())
+        assert counts[1].alloc - counts[0].alloc == counts[1].free - counts[0].free > 0
+    """
+    run_code(code, NUMBA_NRT_STATS=1)
 
 
 def test_numbas_settings_change_no_value(tmp_path):

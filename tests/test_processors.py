@@ -1,4 +1,4 @@
-"""Code generation for other processors. `make test-generic` also runs the kernels on the baseline one."""
+"""Code generation for other processors. `make test-generic` also runs the op table on the baseline one."""
 
 import numpy as np
 import pytest

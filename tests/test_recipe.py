@@ -1,30 +1,42 @@
 """What CONTRIBUTING.md and the type annotations promise to whoever adds an op."""
 
 import re
-import runpy
 import textwrap
 
-import numpy as np
-import pytest
-
-from .support.awkward import INPUT_FORMS
-from .support.numerics import assert_same_bits
 from .support.peers import import_peer
-from .support.processes import ROOT
+from .support.processes import ROOT, finish, start_python
 
+# In a process of its own, since the example adds to the ops that `@njit` code is offered.
+CHECKS = """
+import numba, numpy as np, pytest
+from tests.support.awkward import INPUT_FORMS
+from tests.support.numerics import assert_same_bits
+from tests.support.ops import SERIAL, THREADED, settle
 
-def test_the_example_op(tmp_path, rng, either_path):
-    code = re.search(r"```python\n(.*?) *```", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.DOTALL)[1]
-    (tmp_path / "example.py").write_text(textwrap.dedent(code))
-    leaky_relu = runpy.run_path(str(tmp_path / "example.py"))["leaky_relu"]
+rng = np.random.default_rng(0)
+for settings in (SERIAL, THREADED):
+    settle(**settings)
     for form in INPUT_FORMS:
         x = form(rng.standard_normal((70, 130)).astype("f2"))
         assert_same_bits(leaky_relu(x, 0.5), np.where(x < 0, x / 2, x).astype("f2"))
-    x = np.float16([-4, 4])
-    assert leaky_relu(x, 0.25, out=x) is x
-    assert x.tolist() == [-1, 4]
-    with pytest.raises(TypeError, match="x must be float16"):
-        leaky_relu([1])
+x = np.float16([-4, 4])
+assert leaky_relu(x, 0.25, out=x) is x
+assert x.tolist() == [-1, 4]
+with pytest.raises(TypeError, match="x must be float16"):
+    leaky_relu([1])
+
+jitted, x = numba.njit(lambda x, out: (leaky_relu(x), leaky_relu(x, 0.25, out=out))), np.float64([-100, 4])
+assert np.array(jitted(x, np.empty(2))).tolist() == [[-1, 4], [-25, 4]]
+with pytest.raises(ValueError, match="out must have the shape"):
+    jitted(x, np.empty(3))
+print("done")
+"""
+
+
+def test_the_example_op(tmp_path):
+    code = re.search(r"```python\n(.*?) *```", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.DOTALL)[1]
+    (script := tmp_path / "example.py").write_text(textwrap.dedent(code) + CHECKS)
+    assert finish(start_python(script)) == "done"
 
 
 def test_mypy_tells_vectors_pointers_and_lanes_apart(monkeypatch):
