@@ -52,7 +52,8 @@ def _collapse_rows(goal: Pointer, terms: Pointer, reducer: Reducer, count: int, 
             )  # noqa: B023
 
         results = [
-            Variable(select(is_present, pieces(register, whole), identity)) for register in range(side)
+            Variable(reducer.combine(select(is_present, pieces(register, whole), identity), identity))
+            for register in range(side)
         ]
         for column in each(0, whole, side):
             for register, result in enumerate(results):
