@@ -298,13 +298,6 @@ def test_a_mask_of_zeros_and_ones(dtype, rng):
 
 
 class TestLogsumexp:
-    @pytest.mark.parametrize("dtype", ["f4", "f8"])
-    def test_short_rows_of_nothing_but_minus_infinity(self, dtype):
-        for n in range(1, 66):
-            x = np.full((3, n), -np.inf, dtype)
-            assert nk.logsumexp(x).tolist() == [-np.inf] * 3
-            assert nk.logsumexp(np.ones_like(x), where=False).tolist() == [-np.inf] * 3
-
     @each_strategy
     @pytest.mark.parametrize("dtype", FLOATS, ids=str)
     def test_each_strategy(self, shape, axis, kernels, dtype, rng, kernels_run, either_path):

@@ -68,6 +68,7 @@ def _strategies(stage: Stage) -> Any:
         **dict.fromkeys(["elementwise", *kernels])
         | {name: own.built_from(stage) for name, own in used.items()},
         reductions=len(stage.reductions),
+        part_bytes=stage.part_bytes,
         jobs=0 if stage.picks or stage.amendments else stage.jobs[-1] + 1,
         work=sum(map(itemsize, moved)) + arithmetic * 64 // stage.widths.wide // 4,
         window=stage.window,

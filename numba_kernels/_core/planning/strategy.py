@@ -28,6 +28,8 @@ _LONG_RUN = 256
 _ENOUGH_TASKS = 16
 # The elements in a panel of such a section, which stay in the second-level cache between its passes.
 _SECTION = 1 << 17
+# A section has at least this many elements for each partial result that it leaves in scratch.
+_ELEMENTS_A_PART = 40
 # A larger row or panel would leave the cache between passes.
 _MOST_CACHED = 1 << 20
 _BYTES_AHEAD = 2048
@@ -42,6 +44,7 @@ class Strategies(NamedTuple):
     panels: Slot
     merge: Slot
     reductions: int
+    part_bytes: int
     #: The jobs that reduce sections; 0 if rows must stay whole.
     jobs: int
     #: For each element.
@@ -105,11 +108,10 @@ def _panels(
 ) -> None:
     outer, n, inner = extent
     tasks, sections = outer * ((inner + own.panel - 1) // own.panel), (n + section - 1) // section
-    words = outer * (sections + 1) * inner if sections > 1 else 0
-    require(words < (1 << 58) // own.reductions, TOO_LARGE)
-    panels = Panels(
-        inner, _fold(section, inner, own.panel), section, sections, call.take(words * own.reductions)
-    )
+    saved = outer * (sections + 1) * inner if sections > 1 else 0
+    require(saved < (1 << 58) // own.reductions, TOO_LARGE)
+    partials = call.take((saved * own.reductions * own.part_bytes + 7) >> 3)
+    panels = Panels(inner, _fold(section, inner, own.panel), section, sections, partials)
     for job in range(own.jobs if sections > 1 else 0):
         reduce_panels(
             call,
@@ -121,7 +123,7 @@ def _panels(
             job=job,
             parts=sections,
         )
-        merge_sections(call, own.merge, tasks, 32 * words, operands=operands, panels=panels, job=job)
+        merge_sections(call, own.merge, tasks, 32 * saved, operands=operands, panels=panels, job=job)
     job, parts = own.jobs if sections > 1 else WHOLE_ROWS, sections if stores else 1
     work = work if parts == sections else 0
     reduce_panels(
@@ -156,6 +158,5 @@ def run_strategy(call: Call, own: Strategies, given: Operands, levels: Integers,
         block = max(1, min(BLOCK_ROWS, own.window // n))
         reduce_rows(call, own.rows, outer, work, operands=operands, block=block, widest=widest)
     else:
-        _panels(
-            call, own, operands, extent, n if is_whole else _SECTION // columns, _has(levels, STORED), work
-        )
+        section = n if is_whole else min(n, max(_SECTION // columns, _ELEMENTS_A_PART * own.reductions))
+        _panels(call, own, operands, extent, section, _has(levels, STORED), work)

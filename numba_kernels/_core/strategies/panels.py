@@ -18,7 +18,7 @@ from ..._runtime.signatures import Int64s
 from ..._simd.lanes import Lanes
 from ..._simd.loops import RUN, carry, each_aligned_vector, each_register, each_vector, each_whole, settle
 from ..._simd.memory import load, load_whole, store, store_whole
-from ..._simd.pointer import Pointer, retyped
+from ..._simd.pointer import Pointer, retyped, skip_bytes
 from .nodes import Node, Reduction, element_type
 from .ports import Group, Operands, Ports, RowValues, Source, buffer_for, from_array, from_buffer
 from .stage import Stage
@@ -34,13 +34,16 @@ class Panels(NamedTuple):
     #: The elements of each row in a panel, and the sections that this makes.
     section: int
     sections: int
-    #: Each reduction's parts, and then its result: (outer, sections + 1, reductions, inner) words.
+    #: Each reduction's parts, and then its result: (outer, sections + 1, reductions, inner) of `part_bytes`.
     partials: Int64s
 
     def saved(self, stage: Stage, reduction: Reduction, outer: int, section: int, column: int) -> Pointer:
         number = next(at for at, own in enumerate(stage.reductions) if own is reduction)
         plane = (outer * (self.sections + 1) + section) * len(stage.reductions) + number
-        return retyped(self.partials + plane * self.inner, reduction.dtype) + column
+        return (
+            retyped(skip_bytes(self.partials, plane * self.inner * stage.part_bytes), reduction.dtype)
+            + column
+        )
 
 
 def _copy(goal: Pointer, source: Pointer, count: int, stage: Stage) -> None:

@@ -149,6 +149,11 @@ class Stage:
             jobs.append(jobs[-1] + any(own.rebased is None for own in reductions))
         return jobs
 
+    @cached_property
+    def part_bytes(self) -> int:
+        """The room for what one section adds to any reduction."""
+        return max([itemsize(own.dtype) for own in self.reductions], default=0)
+
     def merged(self, reduction: Reduction) -> Any:
         """What each section adds to it."""
         shares_job = reduction.depth > 1 and self.jobs[reduction.depth - 1] == self.jobs[reduction.depth - 2]
