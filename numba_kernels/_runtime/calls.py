@@ -12,7 +12,7 @@ from .._compiler.frames import Records, records_at, stack_words, to_words
 from .._compiler.functions import expanded, inline, traced
 from .._compiler.values import as_value, current_builder, scalar
 from .._simd.pointer import Pointer, address_of, as_bytes, words_at
-from .._simd.system import call_address
+from .._simd.system import c_function, call_address
 from .faults import TOO_LARGE, require
 from .signatures import Int64s, Slot, Strided, numba_type
 
@@ -21,11 +21,13 @@ from .signatures import Int64s, Slot, Strided, numba_type
 RUN, RESOLVE, SCRATCH, ALLOCATE, THREADS, COLLIDES, GIVE = range(7)
 #: How an array is wanted: as zeros if that costs nothing, and then perhaps in pages that nobody has touched.
 PLAIN, ZEROS_IF_FREE, UNTOUCHED_ZEROS = range(3)
-#: A call's words. The owners of its memory come last.
-HOST, CONTEXT, SETTINGS, _NEXT, _END, GIVEN, OWNED, OWNERS = range(8)
-_MOST_OWNERS = 504
+#: A call's words. The list of what owns its memory follows, until it outgrows the stack, and then the arena.
+HOST, CONTEXT, SETTINGS, _NEXT, _END, GIVEN, OWNED, _OWNERS, _ROOM, _FIRST_OWNER = range(10)
+_STACKED_OWNERS = 54
 _ARENA_WORDS = 1024
-CALL_WORDS = OWNERS + _MOST_OWNERS + _ARENA_WORDS
+CALL_WORDS = _FIRST_OWNER + _STACKED_OWNERS + _ARENA_WORDS
+# These need no GIL.
+_malloc, _free = c_function("PyMem_RawMalloc"), c_function("PyMem_RawFree")
 
 
 class Settings(NamedTuple):
@@ -95,21 +97,40 @@ class Call(NamedTuple):
         self.ask(GIVE, location(stacked((result,))), as_scalar and result.ndim == 0, 0, 0)
 
     @inline
+    def owners(self) -> Int64s:
+        return words_at(self.words[_OWNERS])
+
+    @inline
     def own(self, owner: int) -> None:
-        """For a host, which has called `has_room`."""
-        self.words[OWNERS + self.words[OWNED]] = owner
+        """For a host, which has called `make_room`."""
+        self.owners()[self.words[OWNED]] = owner
         self.words[OWNED] += 1
 
     @inline
-    def has_room(self) -> bool:
-        return self.words[OWNED] < _MOST_OWNERS
+    def make_room(self) -> None:
+        """For one more owner, before there is one to lose."""
+        count = self.words[OWNED]
+        if count == self.words[_ROOM]:
+            longer = _malloc(16 * count)
+            require(longer != 0, TOO_LARGE)
+            for at in range(count):
+                words_at(longer)[at] = self.owners()[at]
+            self.free_list()
+            self.words[_OWNERS], self.words[_ROOM] = longer, 2 * count
+
+    @inline
+    def free_list(self) -> None:
+        """For a host, once it has let go of the owners."""
+        if self.words[_ROOM] > _STACKED_OWNERS:
+            _free(self.words[_OWNERS])
 
 
 @inline
 def begin(words: Pointer, host: int, context: int, settings: int) -> Call:
     """For a host, on `CALL_WORDS` of its stack."""
     words[HOST], words[CONTEXT], words[SETTINGS], words[GIVEN], words[OWNED] = host, context, settings, 0, 0
-    words[_NEXT] = address_of(words + (OWNERS + _MOST_OWNERS))
+    words[_OWNERS], words[_ROOM] = address_of(words + _FIRST_OWNER), _STACKED_OWNERS
+    words[_NEXT] = address_of(words + (_FIRST_OWNER + _STACKED_OWNERS))
     words[_END] = words[_NEXT] + 8 * min(Call(words).settings().arena_words, _ARENA_WORDS)
     return Call(words)
 

@@ -14,7 +14,6 @@ from .calls import (
     GIVE,
     GIVEN,
     OWNED,
-    OWNERS,
     RUN,
     SCRATCH,
     Call,
@@ -63,7 +62,7 @@ def host_in_numba(words: Pointer, request: int, a: int, b: int, c: int, d: int) 
     if request == GIVE:
         _give(call, caller, arrays_at(a)[0], b != 0)
     elif request == ALLOCATE or request == SCRATCH:
-        require(call.has_room(), TOO_LARGE)
+        call.make_room()
         owner = call_address(caller.runtime[_ALLOCATE], (a if request == SCRATCH else b) + LINE_BYTES)
         require(owner != 0, TOO_LARGE)
         call.own(owner)
@@ -85,5 +84,6 @@ def enter_from_numba(host: int, caller: Pointer, settings: int, planner: Pointer
     frame[0] = address_of(call.words)
     outcome = call_address(planner[ADDRESS], 0, 1, frame)
     for at in range(call.words[OWNED]):
-        call_address(_caller_at(address_of(caller))[0].runtime[_RELEASE], call.words[OWNERS + at])
+        call_address(_caller_at(address_of(caller))[0].runtime[_RELEASE], call.owners()[at])
+    call.free_list()
     return outcome

@@ -12,8 +12,8 @@ from .._compiler.functions import inline
 from .._simd.pointer import Pointer, address_of, as_bytes, as_float64, as_int32, stack_like, words_at
 from .._simd.system import call_address
 from . import objects
-from .calls import CALL_WORDS, GIVEN, OWNED, OWNERS, RUN, Call, absent, arrays_at, begin, records_of
-from .faults import MISFIT, RAISED, TOO_LARGE, require
+from .calls import CALL_WORDS, GIVEN, OWNED, RUN, Call, absent, arrays_at, begin, records_of
+from .faults import MISFIT, RAISED, require
 from .objects import DATA, DTYPE, FLAGS, ITEMSIZE, NDIM, SHAPE, STRIDES, call_with, tuple_item, type_of
 from .python_host import IS_RESULT, IS_SCALAR, Interpreter
 from .signatures import WRITABLE, Int64s, Slot, Strided
@@ -129,7 +129,7 @@ def fill_and_run(words: Pointer, address: int, arguments: Pointer, progress: Poi
         progress[0], step, count = number, job.steps[number], count - 1
         value, goal = pending[count], frame + step.place
         if step.kind < POINTER and not _is_exact(python, step.kind, value):
-            require(call.has_room(), TOO_LARGE)
+            call.make_room()
             value = call_with(step.convert, pending + count, 1)
             require(value != 0, RAISED)
             call.own(value)
@@ -165,7 +165,7 @@ def _collect(call: Call, python: Interpreter, succeeded: bool) -> int:
     results = objects.new_tuple(wanted) if succeeded and wanted > 1 else 0
     succeeded = succeeded and (wanted == 1 or results != 0)
     for at in range(call.words[OWNED]):
-        marked = call.words[OWNERS + at]
+        marked = call.owners()[at]
         owner = marked & ~(IS_RESULT | IS_SCALAR)
         if not (succeeded and marked & IS_RESULT):
             objects.release(owner)
@@ -179,6 +179,7 @@ def _collect(call: Call, python: Interpreter, succeeded: bool) -> int:
             objects.release(results)
             results, succeeded = 0, False
         count += 1
+    call.free_list()
     return results
 
 

@@ -21,7 +21,7 @@ from .calls import (
     arrays_at,
     records_of,
 )
-from .faults import RAISED, TOO_LARGE, require
+from .faults import RAISED, require
 from .objects import (
     DATA,
     call_with,
@@ -110,7 +110,7 @@ def _run(call: Call, python: Interpreter, kernel: Slot, tasks: int, work: int, f
 @inline
 def _allocate(call: Call, python: Interpreter, address: int, size: int, how: int) -> None:
     """Fill in the array at `address`. Python has the pool, and knows what to do when memory is short."""
-    require(call.has_room(), TOO_LARGE)
+    call.make_room()
     like, owner, flags = arrays_at(address)[0], 0, WRITABLE
     if size < call.settings().large_bytes:
         retain(like.dtype)
@@ -136,7 +136,7 @@ def host_in_python(words: Pointer, request: int, a: int, b: int, c: int, d: int)
     if request == RUN:
         return _run(call, python, words_at(a), b, c, d)
     if request == GIVE:
-        require(call.has_room(), TOO_LARGE)
+        call.make_room()
         retain(arrays_at(a)[0].owner)
         call.own(arrays_at(a)[0].owner | IS_RESULT | IS_SCALAR * b)
         words[GIVEN] += 1
