@@ -69,6 +69,7 @@ def _skipped(level: int, reduced: int) -> int:
 @inline
 def _place_strides(strides: Int64s, placed: Placed, shape: Integers, skipped: int) -> None:
     """An array's stride along each of the stage's axes. This is the proof that every position lies in it."""
+    require(placed.array.ndim <= placed.places.length, BROADCAST)
     for axis in range(shape.length):
         strides[axis] = 0
     for own in range(placed.array.ndim):
@@ -164,6 +165,7 @@ def plan_stage(
         )
     sort_axes(order, ndim, strides, table.inputs)
     goals, is_cold = _operands_at(address_of(call.take(count * _OPERAND_WORDS))), False
+    has_work = size > 0  # there may be any number of empty rows
     results = arrays_at(address_of(call.take(table.results * _STRIDED_WORDS)))
     for number in range(table.inputs, count):
         placed, port = arrays[number], table.ports[number]
@@ -177,6 +179,7 @@ def plan_stage(
             _place_strides(strides + number * ndim, Placed(result, placed.places), shape, skipped)
         results[number - table.inputs] = result
         is_cold |= port.level == ELEMENT and streams(call, result, verdict == _APART)
+        has_work |= port.level != ELEMENT
     path = order + ndim
     if reduces:
         for place in range(ndim):
@@ -193,7 +196,8 @@ def plan_stage(
         if port.level != UNUSED and (size or (extent.outer * extent.inner and port.level <= ROW)):
             axes = merged(call, shape, strides + number * ndim, path, _skipped(port.level, reduced))
             goals[number] = operand(call, data, axes, port.mover)
-    run_strategy(call, table.strategies, Operands(goals, numbers, extent.n, is_cold, 0), levels, extent)
+    if has_work:
+        run_strategy(call, table.strategies, Operands(goals, numbers, extent.n, is_cold, 0), levels, extent)
     for number in range(table.inputs, count):
         placed, result = arrays[number], results[number - table.inputs]
         is_temporary = placed.array.exists() and result.owner != placed.array.owner
