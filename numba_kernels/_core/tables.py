@@ -76,6 +76,7 @@ def _strategies(stage: Stage) -> Any:
         work=sum(map(itemsize, moved)) + arithmetic * 64 // stage.widths.wide // 4,
         window=stage.window,
         tile=stage.tile,
+        tile_rows=stage.tile_rows,
         panel=stage.panel,
     )
 

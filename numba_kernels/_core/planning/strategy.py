@@ -18,7 +18,7 @@ from ..strategies.panels import WHOLE_ROWS, Panels, merge_sections, reduce_panel
 from ..strategies.ports import Operands
 from ..strategies.rows import BLOCK_ROWS, reduce_rows
 from ..strategies.stage import PANEL
-from ..strategies.tiles import LONGEST_COLUMN, LONGEST_ROW, MOST_ROWS, reduce_tiles
+from ..strategies.tiles import LONGEST_COLUMN, LONGEST_ROW, reduce_tiles
 from ..windows import ENDLESS
 
 #: Stands for the level of an element result.
@@ -54,6 +54,7 @@ class Strategies(NamedTuple):
     work: int
     window: int
     tile: int
+    tile_rows: int
     panel: int
 
 
@@ -147,7 +148,7 @@ def run_strategy(call: Call, own: Strategies, given: Operands, levels: Integers,
     if not size:
         reduce_rows(call, own.rows, rows, work, operands=operands, block=BLOCK_ROWS, widest=1)
         return
-    slabs = min(own.tile // (n * inner), MOST_ROWS // inner)
+    slabs = min(own.tile // (n * inner), own.tile_rows // inner)
     if (slabs >= 16 and n <= LONGEST_ROW) if inner == 1 else (slabs > 0 and n <= LONGEST_COLUMN):
         slabs = slabs if slabs < 16 else slabs & -16  # so that tiles end on cache lines
         tasks = (outer + slabs - 1) // slabs

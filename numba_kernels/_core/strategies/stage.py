@@ -22,6 +22,8 @@ _WORTH_KEEPING = 8
 _MOST_KEPT = 2
 #: The elements in a tile and the columns in a panel, unless a large formula leaves no room for so many.
 TILE = PANEL = 1024
+# The same for the rows in a tile, and what their values may take.
+_TILE_ROWS, _ROW_BYTES = 256, 24 << 10
 
 
 def itemsize(dtype: str) -> int:
@@ -188,9 +190,18 @@ class Stage:
         return min(self._fitting(TILE, _VALUE_BYTES, own), self.window)
 
     @cached_property
+    def _by_row(self) -> list[str]:
+        own = [node.dtype for node in (*self.reductions, *self.picks, *self.spread)]
+        ports: list[Any] = [*self.inputs, *self.results]
+        return own + [str(port.stored) for port in ports if port is not None and port.level == ROW]
+
+    @cached_property
+    def tile_rows(self) -> int:
+        return self._fitting(_TILE_ROWS, _ROW_BYTES, self._by_row)
+
+    @cached_property
     def panel(self) -> int:
-        own = [node.dtype for node in (*self.reductions * 3, *self.picks, *self.spread)]
-        own += [node.stored for node in self.inputs if node is not None and node.level == ROW]
+        own = self._by_row + [node.dtype for node in self.reductions * 2]
         return min(self._fitting(PANEL, _VALUE_BYTES, own), self.window)
 
     @cached_property

@@ -19,8 +19,6 @@ from .ports import Group, Operands, Ports, RowValues, buffer_for, from_array, fr
 from .slabs import Passage
 from .stage import Stage, itemsize
 
-#: The most rows in a tile.
-MOST_ROWS = 256
 #: The longest row whose elements are neighbours, and the longest other one. Terms are added plainly.
 LONGEST_ROW, LONGEST_COLUMN = 64, 32
 
@@ -48,8 +46,8 @@ def reduce_tiles(
     stage: Stage,
 ) -> None:
     """A task is a tile of `slabs`, which is a multiple of 16 where inner is 1. `helpers` has the `passages`."""
-    ports, n = Ports(stage, operands, stage.tile, MOST_ROWS), operands.n
-    values, streams = RowValues(ports, MOST_ROWS), ports.streams()
+    ports, n = Ports(stage, operands, stage.tile, stage.tile_rows), operands.n
+    values, streams = RowValues(ports, stage.tile_rows), ports.streams()
     held: list[Node] = [*(own.terms for own in stage.reductions), *stage.kept]
     terms = {node: buffer_for(node, stage.tile) for node in dict.fromkeys(held)}
     spread = {node: buffer_for(node, stage.tile) for node in stage.spread}
