@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ._core.arguments import StandIn
+from ._core.arguments import StandIn, stand_in_among
 from ._core.overloads import FLOAT, Argument, Invocation, overloads
 from ._extras import needs_extra
 from ._fuse.function import fuse
 from ._fuse.overload import traced_invocation
+from ._fuse.refusals import refuse
 from ._ops.softmax import api, formulas
 from ._ops.softmax.overloads import invocation
 
@@ -27,8 +28,10 @@ _REFUSALS = (TypeError, ValueError)
 _FLOATS, _INTEGERS = "efd", "bBhHiIlLqQ"
 
 
-def _special() -> Any:
+def _special(*operands: Any) -> Any:
     """The module that defines the originals: a program may have put ours in `scipy.special` itself."""
+    if stand_in_among(*operands) is not None:
+        refuse("a call that nk.scipy leaves to SciPy", "pass float32 or float64 with one axis or more")
     with needs_extra("scipy"):
         from scipy.special import _logsumexp
     return _logsumexp
@@ -64,8 +67,9 @@ def softmax(x: Any, axis: Any = None) -> Any:
         if (array := _served(x, _FLOATS)) is not None:
             return api.softmax(array, axis)
     except _REFUSALS:
-        pass
-    return _special().softmax(x, axis)
+        if isinstance(x, StandIn):
+            raise
+    return _special(x).softmax(x, axis)
 
 
 def log_softmax(x: Any, axis: Any = None) -> Any:
@@ -83,8 +87,9 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
         if (array := _served(x, _FLOATS)) is not None:
             return api.forward(formulas.scipy_log_softmax, array, axis, None, 1.0, None)
     except _REFUSALS:
-        pass
-    return _special().log_softmax(x, axis)
+        if isinstance(x, StandIn):
+            raise
+    return _special(x).log_softmax(x, axis)
 
 
 @fuse
@@ -94,6 +99,8 @@ def _weighted(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> A
     live, largest = np.where(b == 0, -np.inf, a), float(np.finfo(a.dtype).max)
     peak = live.max(axis, keepdims=True)
     powers = np.exp(a - np.clip(peak, -largest, largest))
+    # An infinite weight counts even where its power has underflowed.
+    powers = np.where(np.isinf(b) & (a > -np.inf), 1, powers)
     terms = b * np.where((b == 0) & ~np.isfinite(powers), 0, powers)
     # The peak's own terms are summed apart, so that the others count however small they are.
     lead, rest = (
@@ -129,8 +136,9 @@ def logsumexp(
             if is_number or (weights := _plain(b, _FLOATS + _INTEGERS + "?")) is not None:
                 return _weighted(array, axis, b if is_number else weights, keepdims, bool(return_sign))
     except _REFUSALS:
-        pass
-    return _special().logsumexp(a, axis, b, keepdims, return_sign)
+        if stand_in_among(a, b) is not None:
+            raise
+    return _special(a, b).logsumexp(a, axis, b, keepdims, return_sign)
 
 
 def _normalising(formula: Any, x: Argument, axis: Argument) -> Invocation:

@@ -22,11 +22,10 @@ def var(x: Term, along: Sequence[int], ddof: Term) -> Term:
 
 def simple_power(x: Term, exponent: float) -> Term:
     """For a small whole exponent or half of one."""
-    if exponent == 0.5:
-        return np.sqrt(x)
     if exponent % 1:
         # Unlike a square root, a power of -0 or of -inf is that of +0 or of +inf.
-        return simple_power(np.sqrt(where(x == -math.inf, math.inf, x + 0.0)), 2 * exponent)
+        x = where(x == -math.inf, math.inf, x + 0.0)
+        return x.graph.apply("root_cubed", x) if exponent == 1.5 else simple_power(np.sqrt(x), 2 * exponent)
     if exponent < 0:
         return simple_power(1.0 / x, -exponent)
     if exponent == 1:

@@ -27,6 +27,8 @@ def _run(tape: Tape, wanted: tuple[Any, ...], out: tuple[Any, ...]) -> Any:
 
 
 def _parts(result: Any) -> Sequence[Any]:
+    if type(result) is Traced:
+        return (result,)
     parts = result if isinstance(result, tuple | list) else (result,)
     if any(not isinstance(part, Traced | np.ndarray | np.generic | int | float | None) for part in parts):
         refuse("a result that is no array, number or flat tuple of those", "return the arrays as a tuple")
@@ -34,7 +36,7 @@ def _parts(result: Any) -> Sequence[Any]:
 
 
 def _like(result: Any, parts: Sequence[Any]) -> Any:
-    if not isinstance(result, tuple | list):
+    if type(result) is Traced or not isinstance(result, tuple | list):
         return parts[0]
     return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
 
@@ -61,10 +63,13 @@ class Fused:
         return f"<fused {self.__wrapped__!r}>"
 
     def __get__(self, instance: Any, owner: Any = None) -> Fused:
-        if instance is None:
+        # A ufunc, a static method or a callable object takes no instance.
+        bind = getattr(type(self.__wrapped__), "__get__", None)
+        if instance is None or bind is None:
             return self
         bound = object.__new__(Fused)
-        bound.__dict__.update(self.__dict__, __wrapped__=types.MethodType(self.__wrapped__, instance))
+        bound.__dict__.update(self.__dict__, __wrapped__=bind(self.__wrapped__, instance, owner))
+        bound.__dict__.pop("_numba_type_", None)
         return bound
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
@@ -80,6 +85,8 @@ class Fused:
             result = self.__wrapped__(*map(tape.argument, args), **keywords)
             if type(result) is Traced and result.tape is tape and type(out) is not tuple:
                 places: Any = (result.place,)
+            elif not tape.entries and out is None:
+                return result  # no array was passed, so any stand-ins in it are an outer formula's
             else:
                 parts = _parts(result)
                 places = [

@@ -13,10 +13,12 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .._core.strategies.nodes import MASK
+from .refusals import refuse
 
 #: Its members are (the array's number, its axis).
 Axis: TypeAlias = frozenset[tuple[int, int]]
 _T = TypeVar("_T")
+MOST_AXES = 64
 NO_AXIS: Axis = frozenset()
 #: A length of 1 that can be reduced over.
 UNIT: Axis = frozenset([(-1, 0)])
@@ -79,6 +81,8 @@ class Term(NDArrayOperatorsMixin):
     def reduce(self, op: str, along: Iterable[int]) -> Term:
         ndim, reduced = len(self.axes), tuple(axis for axis in along if self.axes[axis])
         if not reduced:
+            if ndim >= MOST_AXES:
+                refuse(f"a reduction over no axis of {MOST_AXES}", "leave out some axes of length 1")
             order = [*range(ndim), None]
             terms = self.view(order).expand((*self.axes, UNIT))
             return terms.reduce(op, [ndim]).view(range(ndim))

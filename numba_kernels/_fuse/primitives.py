@@ -73,6 +73,10 @@ def as_bfloat16(x: Vector) -> Vector:
     return halves.widen("bfloat16", halves.narrow("bfloat16", x.converted(types.float32)))
 
 
+def root_cubed(x: Vector) -> Vector:
+    return x * elementary.sqrt(x)
+
+
 def _named(name: str, *operands: Term | float) -> Term:
     return next(own for own in operands if isinstance(own, Term)).graph.apply(name, *operands)
 
@@ -92,6 +96,11 @@ def _copysign(g: Term, y: Term, x: Term, signs: Term) -> Term:
 
 def _of_exponent(g: Term, y: Term, x: Term, p: Term) -> Term:
     return g * y * np.log(where(x == 0.0, 1.0, x))
+
+
+def _weight(a: Term, b: Term) -> Term:
+    """That of `a` in `logaddexp`. Equal infinities share too."""
+    return _named("expit", where(a == b, 0.0, a - b))
 
 
 def _decay(g: Term, y: Term, x: Term, peak: Term, rate: Term) -> Term:
@@ -140,7 +149,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "log1p": Primitive(elementary.log1p, (lambda g, y, x: g / (1.0 + x),)),
     "logaddexp": Primitive(
         elementary.logaddexp,
-        (lambda g, y, a, b: g * _named("expit", a - b), lambda g, y, a, b: g * _named("expit", b - a)),
+        (lambda g, y, a, b: g * _weight(a, b), lambda g, y, a, b: g * _weight(b, a)),
     ),
     "sqrt": Primitive(elementary.sqrt, (lambda g, y, x: g * (0.5 / y),)),
     "tanh": Primitive(elementary.tanh, (lambda g, y, x: g * ((1.0 - y) * (1.0 + y)),)),
@@ -158,6 +167,7 @@ PRIMITIVES: dict[str, Primitive] = {
         reaches=(None, lambda a, b: a != 0.0),
     ),
     # What no ufunc names.
+    "root_cubed": Primitive(root_cubed, (lambda g, y, x: g * (1.5 * np.sqrt(x)),)),
     "as_float16": Primitive(as_float16, (_kept,)),
     "as_bfloat16": Primitive(as_bfloat16, (_kept,)),
     "below_peak": Primitive(below_peak, (_decay, None, None)),

@@ -6,7 +6,6 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +81,9 @@ class Reader:
         self.graph, self.values = Graph(), list[Value]()
         self.dtypes: list[DType] = []
         self.counts = {graph.FLOAT: 0, graph.INTEGER: 0}
+        self.read(entries)
+
+    def read(self, entries: Sequence[tuple[Any, ...]]) -> None:
         with np.errstate(all="ignore"):
             for operation, *rest in entries:
                 if not isinstance(operation, str):
@@ -171,9 +173,18 @@ class Reader:
 
     def _simple_power(self, place: int, how: tuple[Any, type, float]) -> Value:
         (function, kind, exponent), base = how, self.values[place]
-        sample = function(base.sample, kind(exponent))
+
+        def power_of(number: float) -> Any:
+            """NumPy has short cuts for some exponents, which depend on whether the base is a scalar."""
+            array = np.full((1,) if base.term.axes else (), number, base.dtype)
+            own = array.item() if base.weak is not None else array[()] if base.is_scalar else array
+            return function(own, kind(exponent))
+
+        sample = power_of(1)
         if np.asarray(sample).dtype == BOOL:
             refuse("a power of bools", _TO_FLOAT)
+        if exponent == 0.5 and is_float(base.dtype) and np.isnan(power_of(-math.inf)):
+            return self._typed(sample, lambda dtype: np.sqrt(base.to(dtype)))
         return self._typed(sample, lambda dtype: composites.simple_power(base.to(dtype), exponent))
 
     def _copysign(self, *given: Any) -> Value:
@@ -188,8 +199,8 @@ class Reader:
         dtype = np.where(True, *(own.sample for own in others)).dtype
         return Value(where(mask.term.cast(MASK), *(own.to(dtype) for own in others)), dtype)
 
-    def _clip(self, place: int, *given: Any) -> Value:
-        x, bounds = self.values[place], [None if own is None else self._operand(own) for own in given]
+    def _clip(self, first: Any, *given: Any) -> Value:
+        x, bounds = self._operand(first), [None if own is None else self._operand(own) for own in given]
 
         def clipped(dtype: DType) -> Term:
             term = x.to(dtype)
@@ -224,6 +235,8 @@ class Reader:
         own, spare = iter(range(len(x.term.axes))), len(x.term.axes) - kinds.count(":")
         if spare < 0 or kinds.count(...) > 1:
             raise IndexError(f"too many indices for an array of {len(x.term.axes)} axes")
+        if len(x.term.axes) + kinds.count(None) > graph.MOST_AXES:
+            raise IndexError(f"an array has at most {graph.MOST_AXES} axes")
         order = [
             None if kind is None else next(own) for kind in kinds for _ in range(spare if kind is ... else 1)
         ]
@@ -265,11 +278,6 @@ class Reader:
         if background is None:
             return self._reduced(result, dtype, along, how[1])
         return Value(result if mask is None else where(kept, result, background), dtype)
-
-
-@lru_cache(256)
-def values_of(entries: tuple[tuple[Any, ...], ...]) -> list[Value]:
-    return Reader(entries).values
 
 
 def shape_of(axes: Sequence[Axis], arrays: Sequence[Array]) -> Shape:

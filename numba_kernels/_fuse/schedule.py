@@ -151,7 +151,11 @@ class Schedule:
                 step.loaded.add(use.key)
             elif op in graph.REDUCTIONS:
                 (fused if keys else foreign).add(use.key)
-            is_costly = op in PRIMITIVES and (op == "sqrt" or is_elementary(PRIMITIVES[op].vector)) and keys
+            is_costly = (
+                op in PRIMITIVES
+                and (op in ("sqrt", "root_cubed") or is_elementary(PRIMITIVES[op].vector))
+                and keys
+            )
             # A row's own values are computed once anyway.
             repeats = bool(use.span) and not (domain.reduced and use.span <= domain.kept)
             for marked, is_own in ((fused, False), (foreign, False), (costly, is_costly and repeats)):

@@ -7,15 +7,16 @@ them. An entry is (an operation, its operands...). An operand is an earlier entr
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from .._core.arguments import StandIn, as_any_axes, as_flag, as_integer, as_number
-from .._core.dtypes import Array, Shape, is_float
+from .._core.dtypes import Array, DType, Shape, is_float
 from .._ops.softmax.planner import LEAST_SCALE, MOST_SCALE
-from . import reading
+from . import holding, reading
+from .graph import Axis
 from .reading import ARRAY, NUMBER, POWER, HugeInt
 from .refusals import refuse, refuse_function
 
@@ -25,12 +26,25 @@ MOST_ENTRIES = 1000
 _COPIED_BYTES = 16 << 10
 _WHOLE = slice(None)
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
+_NUMBERS = (float, int, np.floating, np.integer)
+
+
+class _Described(NamedTuple):
+    axes: tuple[Axis, ...]
+    dtype: DType
+    is_scalar: bool
+    #: The type of what it stands for.
+    kind: type
+
+
+# What the last of some entries is. One tape may ask about each of its own.
+_descriptions: dict[tuple[Any, ...], _Described] = {}
 
 
 class Tape:
     """With `is_frozen`, arguments have only a rank and a dtype, as in `@njit` code."""
 
-    __slots__ = ("arrays", "entries", "floats", "integers", "is_frozen", "locked", "room", "sliced")
+    __slots__ = ("arrays", "entries", "floats", "integers", "is_frozen", "locked", "reader", "room", "sliced")
 
     def __init__(self, is_frozen: bool = False) -> None:
         self.entries: list[tuple[Any, ...]] = []
@@ -38,8 +52,9 @@ class Tape:
         self.floats: list[Any] = []
         self.integers: list[Any] = []
         self.room, self.is_frozen = MOST_ENTRIES, is_frozen
-        #: Larger arrays that the formula holds are read-only until it returns.
-        self.locked: tuple[tuple[Array, int], ...] = ()
+        #: (an array that the formula holds and has not copied, its place, its lock)
+        self.locked: tuple[tuple[Array, int, int], ...] = ()
+        self.reader: reading.Reader | None = None
         #: The stand-ins for slices of arguments.
         self.sliced: tuple[Traced, ...] = ()
 
@@ -62,8 +77,8 @@ class Tape:
 
     def close(self) -> None:
         self.room = 0
-        for array, _ in self.locked:
-            array.flags.writeable = True
+        if self.locked:
+            holding.unlock(key for _, _, key in self.locked)
 
     def array(self, array: Array, is_scalar: bool = False) -> Traced:
         shape = array.shape
@@ -111,23 +126,32 @@ class Tape:
         if not (type(value) in _PLAIN_ARRAYS or isinstance(value, np.generic | list | tuple | int | float)):
             refuse(f"an operand of type {type(value).__name__}", "use arrays of floats, integers or bools")
         array = np.asarray(value) if type(value) is not np.memmap else value
-        if array.nbytes <= _COPIED_BYTES or self.is_frozen:
-            return self.array(array.copy("C" if self.is_frozen else "K")).place
-        for own, place in self.locked:
+        for own, place, _ in self.locked:
             if own is array:
                 return place
-        place = self.array(array).place
-        if array.flags.writeable and (
-            array.base is None or getattr(getattr(array.base, "flags", None), "writeable", False)
-        ):
-            self.locked += ((array, place),)
-            array.flags.writeable = False
-        return place
+        if len(self.entries) >= self.room:
+            self.refuse_more()
+        if array.nbytes <= _COPIED_BYTES or self.is_frozen or (key := holding.lock(array)) is None:
+            return self.array(array.copy("C" if self.is_frozen else "K")).place
+        self.locked += ((array, len(self.entries), key),)
+        return self.array(array).place
 
-    def value_at(self, place: int) -> reading.Value:
+    def described(self, place: int) -> _Described:
         if not self.room:
             self.refuse_more()
-        return reading.values_of(tuple(self.entries[: place + 1]))[place]
+        key = tuple(self.entries[: place + 1])
+        if (found := _descriptions.get(key)) is None:
+            # A reader that has raised is of no more use.
+            reader, self.reader = self.reader or reading.Reader(()), None
+            reader.read(key[len(reader.values) :])
+            self.reader, value = reader, reader.values[place]
+            if len(_descriptions) > 2 * MOST_ENTRIES:
+                _descriptions.clear()
+            kind = value.dtype.type if value.weak is None else type(value.weak)
+            found = _descriptions[key] = _Described(
+                value.term.axes, value.dtype, value.is_scalar, kind if value.is_scalar else np.ndarray
+            )
+        return found
 
 
 def _binary(function: Callable[..., Any]) -> tuple[Any, Any, Any]:
@@ -151,7 +175,7 @@ def _unary(function: Callable[..., Any]) -> Any:
 
 def _power(function: Callable[..., Any], base: Traced, exponent: Any) -> Traced:
     """Small whole powers become products, and halves become roots."""
-    if isinstance(exponent, int | float | np.floating | np.integer) and exponent in reading.SIMPLE_EXPONENTS:
+    if issubclass(type(exponent), _NUMBERS) and exponent in reading.SIMPLE_EXPONENTS:
         return base.tape.note((POWER, base.place, (function, type(exponent), float(exponent))))
     return base.tape.note((function, base.place, base.tape.operand(exponent)))
 
@@ -171,6 +195,15 @@ def _reduction(name: str) -> Any:
         )
 
     return reduce
+
+
+def _clip(tape: Tape, x: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Traced:
+    bounds = options.pop("a_min", min), options.pop("a_max", max)
+    if options or out is not None:
+        refuse(f"clip with {', '.join(options) or 'out'}=", "pass only the bounds")
+    return tape.note(
+        ("clip", tape.operand(x), *[None if own is None else tape.operand(own) for own in bounds])
+    )
 
 
 def _refusal(what: str, advice: str) -> Any:
@@ -218,7 +251,7 @@ class Traced(StandIn):
         "np.asarray, or a function that needs the values",
         f"use nk.scipy's functions for SciPy's, or {_OUTSIDE}",
     )
-    __iter__ = __contains__ = _refusal(
+    __contains__ = _iterating = _refusal(
         "iterating over an array", "index an argument, or reduce along the axis"
     )
     __reduce_ex__ = _refusal("copying or pickling an array", "return the value")
@@ -231,7 +264,7 @@ class Traced(StandIn):
 
     def _assigned(self, new: Traced) -> Traced:
         """`self += ...`"""
-        if self.tape.value_at(self.place).is_scalar:
+        if self.tape.described(self.place).is_scalar:
             return new
         if self.origin is not None:
             refuse(
@@ -240,6 +273,22 @@ class Traced(StandIn):
             )
         self.place = self.tape.note(("assign", self.place, new.place)).place
         return self
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` takes the branch that it would without `fuse`."""
+        return self.tape.described(self.place).kind if self.tape.room else Traced
+
+    def __iter__(self) -> Iterator[Any]:
+        """Only a step is refused: `np.iterable` would take a refusal here for a no."""
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return iter(self._iterating, None)
+
+    def __format__(self, how: str) -> str:
+        if how:
+            refuse("formatting an array's value", "return the value, and format that")
+        return repr(self)
 
     def __repr__(self) -> str:
         return "<a stand-in for an array, in a fused function>"
@@ -272,10 +321,17 @@ class Traced(StandIn):
         name, tape = function.__name__, self.tape
         if function is np.where and len(args) == 3:
             return tape.note(("where", *map(tape.operand, args)))
-        if function in _AS_METHODS and args:
-            first = args[0] if type(args[0]) is Traced else tape.note((operator.pos, tape.operand(args[0])))
-            member = getattr(first, _AS_METHODS[function])
+        if not args and "a" in options:
+            args = [options.pop("a")]
+        if function is np.clip:
+            return _clip(tape, *args, **options)
+        if function is np.size and len(args) + len(options) > 1:
+            refuse("np.size along an axis", "use x.shape[axis]")
+        if function in _AS_METHODS and args and args[0] is self:
+            member = getattr(self, _AS_METHODS[function])
             return member(*args[1:], **options) if callable(member) else member
+        if function is np.result_type:  # where SciPy's functions start
+            refuse("np.result_type", "use nk.scipy's functions for SciPy's, or the dtype of x + y")
         refuse_function(f"np.{name}")
 
     def noted(self, name: str, *operands: Any, options: tuple[Any, ...] = ()) -> Any:
@@ -291,21 +347,18 @@ class Traced(StandIn):
         given = tape.operand(x), None if where is None else tape.operand(where), tape.operand(float(scale))
         return tape.note((name, *given, how))
 
-    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Traced:
-        low, high, tape = options.pop("a_min", min), options.pop("a_max", max), self.tape
-        if options:
-            refuse(f"clip with {', '.join(options)}=", "pass only the bounds")
-        return tape.note(
-            ("clip", self.place, *[None if bound is None else tape.operand(bound) for bound in (low, high)])
-        )
+    def clip(self, *bounds: Any, **options: Any) -> Traced:
+        return _clip(self.tape, self, *bounds, **options)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Traced:
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True, **options: Any) -> Traced:
+        if order != "K" or options:
+            refuse("astype or copy with an order or other options", "pass an out= that has the order")
         if not copy and self.dtype == dtype:
             return self
         return self.tape.note(("astype", self.place, np.dtype(dtype)))
 
-    def copy(self) -> Traced:
-        return self.astype(self.dtype)
+    def copy(self, order: str = "K") -> Traced:
+        return self.astype(self.dtype, order)
 
     def _view(self, entry: tuple[Any, ...], step: Callable[[Array], Array]) -> Traced:
         view = self.tape.note(entry)
@@ -331,7 +384,7 @@ class Traced(StandIn):
         if 0 not in kinds:
             return self._view(("index", self.place, kinds), operator.itemgetter(index))
         if any(
-            kind == 0 and (type(own) is bool or not isinstance(own, slice | int | np.integer))
+            kind == 0 and (type(own) is bool or not issubclass(type(own), slice | int | np.integer))
             for kind, own in zip(kinds, parts, strict=True)
         ):
             refuse(
@@ -361,11 +414,11 @@ class Traced(StandIn):
             return tuple([tape.note(("length", self.place, (axis,))) for axis in range(self.ndim)])  # type: ignore[misc]
         if type(self.origin) is tuple and tape.room:
             return replayed(self.origin[0], self.origin[2]).shape
-        return reading.shape_of(tape.value_at(self.place).term.axes, tape.arrays)
+        return reading.shape_of(tape.described(self.place).axes, tape.arrays)
 
     @property
     def ndim(self) -> int:
-        return len(self.tape.value_at(self.place).term.axes)
+        return len(self.tape.described(self.place).axes)
 
     @property
     def size(self) -> Any:
@@ -376,7 +429,7 @@ class Traced(StandIn):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.tape.value_at(self.place).dtype
+        return self.tape.described(self.place).dtype
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -393,5 +446,5 @@ def replayed(array: Array, steps: Sequence[Callable[[Array], Array]]) -> Array:
 _new = object.__new__
 _AS_METHODS: dict[Any, str] = {np.amax: "max", np.amin: "min"} | {
     getattr(np, name): name
-    for name in ("sum", "mean", "max", "min", "var", "std", "clip", "astype", "shape", "ndim")
+    for name in ("sum", "mean", "max", "min", "var", "std", "astype", "shape", "ndim", "size")
 }
