@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 from llvmlite import binding
@@ -22,6 +23,15 @@ def _target_machine() -> Any:
     return binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True, **model)
 
 
+@cache
+def _tidying() -> Any:
+    """llvmlite never frees a pass manager, and formulas can be made without end."""
+    manager = binding.create_new_module_pass_manager()
+    for name in _TIDYING:
+        getattr(manager, f"add_{name}_pass")()
+    return manager
+
+
 def optimise(module: Any, entry: str, is_traced: bool) -> None:
     """Leave `entry` as the only symbol that another module could see, or have too."""
     for number, value in enumerate([*module.functions, *module.global_variables]):
@@ -32,10 +42,7 @@ def optimise(module: Any, entry: str, is_traced: bool) -> None:
     tuning.loop_vectorization = tuning.slp_vectorization = False
     tuning.loop_unrolling = tuning.loop_interleaving = False
     passes = binding.create_pass_builder(_target_machine(), tuning)
-    manager = binding.create_new_module_pass_manager() if is_traced else passes.getModulePassManager()
-    for name in _TIDYING if is_traced else ():
-        getattr(manager, f"add_{name}_pass")()
-    manager.run(module, passes)
+    (_tidying() if is_traced else passes.getModulePassManager()).run(module, passes)
     module.verify()
 
 
