@@ -16,16 +16,22 @@ from .support.processes import ROOT, finish, run_code, start_python
 
 # Prints the result, how many functions Numba compiled, and where the cache is.
 PROGRAM = """
-import os, sys, numpy as np, numba_kernels as nk
+import ctypes, os, sys, numpy as np, numba_kernels as nk
 from numba.core import event
 from numba_kernels._compiler import cache
+from numba_kernels._core.totals import add_losses
 if os.environ.get("WITHOUT_PRIVILEGES") and os.geteuid() == 0:
-    import ctypes
     header, no_capabilities = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
     assert ctypes.CDLL(None).capset(header, no_capabilities) == 0
-x = np.ones((1, 1, 1, 1 << 20), sys.argv[1])
 with event.install_recorder("numba:compile") as compiles:
-    result = nk.rnnt_grad(x, 3)
+    if os.environ.get("WHOLE_OP"):
+        result = nk.rnnt_grad(np.ones((1, 1, 1, 1 << 20), sys.argv[1]), 3)
+    else:  # two small kernels, and none of what a call from Python needs
+        losses = np.ones(3, sys.argv[1])
+        for result in np.zeros(1, "f4"), np.zeros(1, "f8"):
+            frame = np.array([result.ctypes.data, losses.ctypes.data, 3, np.float64(1).view("i8")])
+            address = add_losses.of(result.dtype, losses.dtype).compiled.address
+            ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(address)(0, 1, frame.ctypes.data)
 print(result.min(), len(compiles.buffer), cache.folder())
 """
 
@@ -66,7 +72,8 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-def test_an_edit_recompiles_what_it_touches_and_nothing_else(install):
+def test_an_edit_recompiles_what_it_touches_and_nothing_else(install, monkeypatch):
+    monkeypatch.setenv("WHOLE_OP", "1")
     assert install.run()[:2] == (3, True)
     assert install.run()[:2] == (3, False)
     edit(install.package / "_ops" / "softmax" / "formulas.py", "1.0 / powers", "2.0 / powers")
@@ -99,7 +106,7 @@ def test_no_kernel_has_python_only_code_in_its_key():
     }
     compiled = {name for name, file in files.items() if not is_python_only(file)}
     assert {"numba_kernels._runtime.threads", "numba_kernels._ops.ctc.plan"}.isdisjoint(compiled)
-    assert {name for name in cache.sources_of(compiled) - compiled if not name.endswith("__init__")} == set()
+    assert cache.sources_of(compiled) == compiled
 
 
 def test_every_module_that_a_kernel_runs_on_is_in_its_key():

@@ -56,7 +56,9 @@ def _imported_by(file: str) -> set[str]:
     found = set()
     for source, names, whole in _IMPORT.findall(_SOURCES[file]):
         module = resolve_name(source or whole, file.rpartition(".")[0])
-        found |= {module, *(f"{module}.{name}" for name in re.findall(r"\w+", names))}
+        # A name is a module itself, or comes from the one that is named.
+        members = [f"{module}.{name}" for name in re.findall(r"\w+", names)]
+        found |= {own if _file_of(own) in _SOURCES else module for own in members} or {module}
     return (set(map(_file_of, found)) & _SOURCES.keys()) - _BYSTANDERS
 
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from .._runtime.kernels import kernel
 from .._runtime.signatures import Int64s
 
+#: No label or length is this far from 0, so an integer beyond 64 bits may be clipped to it.
+TOO_LARGE = 1 << 62
+
 
 @kernel
 def count_bad_lengths(

@@ -10,11 +10,9 @@ from .._runtime.memory import allocate, filled
 from .arguments import as_integer, as_integer_array, check_shape
 from .dtypes import INT64, Array, Described, Shape
 from .jobs import job
-from .lengths import count_bad_labels, count_bad_lengths
+from .lengths import TOO_LARGE, count_bad_labels, count_bad_lengths
 
 NAMES = ("labels", "input_lengths", "label_lengths")
-#: No label or length is this far from 0, so an integer beyond 64 bits may be clipped to it.
-TOO_LARGE = 1 << 62
 
 
 class Samples(NamedTuple):

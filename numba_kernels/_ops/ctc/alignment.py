@@ -11,8 +11,9 @@ from ..._core import tables
 from ..._core.arguments import as_finite, as_integer_array, check_shape
 from ..._core.dtypes import FLOAT64, INT64, Array
 from ..._core.jobs import job
+from ..._core.lengths import TOO_LARGE
 from ..._core.losses import units_for
-from ..._core.samples import TOO_LARGE, within_int64
+from ..._core.samples import within_int64
 from ..._runtime.memory import allocate, filled, scratch
 from .grid import Grid, Skips, advance_panels, find_skips, trace_tiles
 from .paths import PROGRESS, Group, Paths

@@ -15,8 +15,8 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline, traced
+from ..._core.lengths import TOO_LARGE
 from ..._core.masks import split_sum
-from ..._core.samples import TOO_LARGE
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.lanes import Lanes, vectors

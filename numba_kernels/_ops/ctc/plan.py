@@ -12,8 +12,9 @@ from ..._core.arguments import as_array, as_flag, check_float
 from ..._core.destination import check_out, deliver
 from ..._core.dtypes import FLOAT64, INT64, Array, Described, Description, native, working_dtype
 from ..._core.jobs import job
+from ..._core.lengths import TOO_LARGE
 from ..._core.losses import units_for
-from ..._core.samples import TOO_LARGE, Allowed, as_samples, checked_samples, describe_samples
+from ..._core.samples import Allowed, as_samples, checked_samples, describe_samples
 from ..._core.sequences import MOST_ELEMENTS, as_operand, gradient_for, readable
 from ..._runtime.memory import allocate, scratch
 from ..._runtime.threads import threads_for
