@@ -213,3 +213,12 @@ class TestUfunc:
             assert not _build.cache_info().currsize
             assert pickle.loads({pickle.dumps(nk.copysign_ufunc)!r})(2, -1) == -2
         """)
+
+
+@pytest.mark.parametrize("stored", ["<f2", ">f2"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_promoting_float16_keeps_every_nan_as_numpy_does(stored, dtype):
+    x, y = np.arange(1 << 16, dtype="u2").view(stored), np.full(1, -1, dtype)
+    with np.errstate(invalid="ignore"):
+        expected = np.copysign(x, y)
+    assert_same_bits(nk.copysign(x, y), expected)

@@ -36,7 +36,7 @@ def test_weighted_losses_and_vmap(rng):
 def test_the_loss_alone_computes_no_gradient(rng, kernels_run):
     logits = random_values(rng, (2, 4, 3, 5), "f4")
     assert_close(jax.jit(adapter.rnnt_loss)(logits, *REST), nk.reference.rnnt_loss(logits, *REST), "rnnt")
-    assert kernels_run == ["gather_edges", "sum_paths"]
+    assert list(kernels_run) == ["gather_edges", "sum_paths"]
 
 
 def test_errors():

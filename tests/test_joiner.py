@@ -56,8 +56,8 @@ def visited(monkeypatch):
     sizes, plain = {"kept": [], "recomputed": [], "added": []}, passes.Passes._backward
 
     def backward(self, grads, first, end, choice, kept):
-        kind = "added" if choice[3] < math.inf else "recomputed" if kept is None else "kept"
-        sizes[kind] += [len(hidden) for _, hidden in self._tiles(first, end, choice)]
+        kind = "added" if choice[1].ceiling < math.inf else "recomputed" if kept is None else "kept"
+        sizes[kind] += [len(hidden) for _, hidden, _ in self._tiles(first, end, *choice)]
         plain(self, grads, first, end, choice, kept)
 
     monkeypatch.setattr(passes.Passes, "_backward", backward)

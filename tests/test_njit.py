@@ -1,6 +1,7 @@
 """Calls from `@njit` code: other types, defaults, refusals, `prange`, caching, and what a call costs."""
 
 import doctest
+import itertools
 import textwrap
 import warnings
 
@@ -172,8 +173,8 @@ USER_MODULE = """
 
 def test_prange_and_the_users_cache_in_a_fresh_process_with_no_allocation_but_the_result(tmp_path):
     (script := tmp_path / "user.py").write_text(textwrap.dedent(USER_MODULE))
-    for axis in 0, 1:
-        nk.softmax(np.ones((300, 300), "f4"), axis, where=True)
+    for axis, where in itertools.product((0, 1), (None, True)):
+        nk.softmax(np.ones((300, 300), "f4"), axis, where=where)
     printed = [finish(start_python(script, NUMBA_NRT_STATS=1)) for _ in range(2)]
     assert printed == ["['in_parallel']", "[]"]
 

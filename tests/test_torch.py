@@ -88,7 +88,7 @@ def test_no_gradient_is_computed_unless_needed(kernels_run):
     adapter.rnnt_loss(logits.detach(), *rest)
     assert "spread_gradient" not in kernels_run
     adapter.rnnt_loss(logits, *rest).backward()
-    assert kernels_run[-2:] == ["spread_gradient", "Multiply"]
+    assert kernels_run[-2:] == ["spread_gradient", "apply_elementwise"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

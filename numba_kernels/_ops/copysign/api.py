@@ -53,7 +53,12 @@ def copysign(x: Any, y: Any, /, out: Any = None, **ufunc_options: Any) -> Any:
             return through_ufunc(x, y, out, ufunc_options)
         x = _promoted(x, y) if type(x) in PYTHON_SCALARS else as_array(x, "x")
     y, y_scalar = (y, None) if type(y) is np.ndarray else _as_signs(y)
-    return plan_for(x.dtype, y.dtype, y_scalar).run(x=x, y=y, out=out)
+    plan = plan_for(x.dtype, y.dtype, y_scalar)
+    if x.dtype.char == "e" and (dtype := plan.arrays["out"]).itemsize > 2:
+        # NumPy's conversion keeps a signalling NaN as it is, where a kernel's would make it quiet.
+        with np.errstate(all="ignore"):
+            x, plan = x.astype(dtype), plan_for(dtype, y.dtype, y_scalar)
+    return plan.run(x=x, y=y, out=out)
 
 
 def copysign_grad(

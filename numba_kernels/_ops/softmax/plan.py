@@ -13,12 +13,14 @@ from ..._core.destination import check_out
 from ..._core.dtypes import BOOL, INT64, Array, Described, Description, DType, Shape, float_dtype
 from ..._core.jobs import Plan
 from . import formulas
-from .planner import LIMIT, Softmax, plan_softmax
+from .planner import LEAST_EXTREME, MOST_EXTREME, Softmax, plan_softmax
 
 
 def as_scale(scale: Any) -> float:
-    if not 1 / LIMIT <= (number := as_number(scale, "scale")) <= LIMIT:
-        raise ValueError(f"scale must be positive and finite, from {1 / LIMIT:g} to {LIMIT:g}, got {number}")
+    if not LEAST_EXTREME <= (number := as_number(scale, "scale")) <= MOST_EXTREME:
+        raise ValueError(
+            f"scale must be positive and finite, from {LEAST_EXTREME:g} to {MOST_EXTREME:g}, got {number}"
+        )
     return number
 
 

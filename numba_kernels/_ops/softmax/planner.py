@@ -14,7 +14,8 @@ from ..._runtime.kernels import planner
 from ..._runtime.signatures import Axes, Out, Strided
 
 #: Within these, no difference that overflows or is flushed to 0 matters: in float32, and unflushed float64.
-LEAST_SCALE, MOST_SCALE, LIMIT = 1e-30, 1e30, 1e305
+LEAST_SCALE, MOST_SCALE = 1e-30, 1e30
+LEAST_EXTREME, MOST_EXTREME = 1e-305, 1e305
 
 
 class Softmax(NamedTuple):
@@ -43,7 +44,8 @@ def plan_softmax(
     require(not out_grad.exists() or has_shape(out_grad, shape), GRADIENT_SHAPE)
     reduced = as_axes(axis, x.ndim)
     require(broadcasts_to(where, shape), MASK_SHAPE)
-    require(LEAST_SCALE <= scale <= MOST_SCALE or (table.is_extreme and 1 / LIMIT <= scale <= LIMIT), SCALE)
+    is_served = LEAST_SCALE <= scale <= MOST_SCALE
+    require(is_served or (table.is_extreme and LEAST_EXTREME <= scale <= MOST_EXTREME), SCALE)
     if table.flags.kernel:
         require(scan(call, where, table.flags, Range(0, 1, -1, 0)) >= 0, MASK_VALUES)
     result = aligned(out, x.ndim) if keepdims else Placed(out, other_axes(call, x.ndim, reduced))
