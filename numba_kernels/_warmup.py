@@ -14,8 +14,8 @@ import numba_kernels as nk
 from ._core.dtypes import DType, working_dtype
 from ._runtime import settings
 
-#: (shape, axis) for each strategy of a reduction: tiles, rows, panels, and panels in sections.
-_REDUCTIONS = (((64, 2), 1), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0))
+#: (shape, axis) for each strategy: tiles of rows and of columns, rows, panels, and sections.
+_REDUCTIONS = (((64, 2), 1), ((2, 2), 0), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0))
 
 
 def _shared(dtype: DType) -> None:

@@ -95,14 +95,20 @@ def test_info():
 def test_after_warmup_nothing_compiles():
     """A load takes Numba's lock too, so this does not rest on what other tests left in the cache."""
     program = """
-        import numpy as np, numba_kernels as nk
+        import gc, numpy as np, numba_kernels as nk
         from numba.core import event
         from numba_kernels.__main__ import main
+        from numba_kernels._runtime.kernels import ADDRESS, Kernel, Specialisation
+        from tests.support.ops import run_everything
         from tests.support.scenarios import threaded_digest
         main(["warmup", "--dtypes", "float32"])
+        everything = gc.get_objects()
+        loaded = {own.kernel for own in everything if type(own) is Specialisation and own.slot[ADDRESS]}
+        missed = {own.name for own in everything if type(own) is Kernel and own not in loaded}
+        assert loaded and not missed, missed
         nk.set_num_threads(3)
         with event.install_recorder("numba:compiler_lock") as locks:
-            threaded_digest()
+            threaded_digest(), run_everything(), run_everything(rows=70, n=3)
             for n in range(2, 70):
                 nk.softmax(np.ones((3, n), "f4"))
                 nk.rnnt_loss_and_grad(np.ones((1, 2, 2, n), "f4"), [[1]], [2], [1])
