@@ -1,4 +1,4 @@
-"""Scatter-add: table[index[i]] += picked[i].
+"""The scatter: table[index[i]] += term i, or the same with a maximum or a minimum.
 
 Work is cut by destination. Each element therefore has one writer, which adds its terms in index order, so
 the result is that of a serial loop however the cuts fall. 16-bit floats are summed in float32.
@@ -6,36 +6,37 @@ the result is that of a serial loop however the cuts fall. 16-bit floats are sum
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..._compiler.functions import inline
-from ..._core.spans import prefetch_row
+from ..._compiler.control import Variable, as_long_as, branch, choose, each, lesser, when
+from ..._compiler.frames import PointerType
+from ..._compiler.functions import traced
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s, Other, Working
-from ..._simd.lanes import aligned_vectors, append_positions, vectors
-from ..._simd.memory import end_streaming, load, load_whole, splat, store, store_result, store_whole
+from ..._simd.lanes import Lanes
+from ..._simd.loops import each_aligned_vector
+from ..._simd.memory import end_streaming, load, store, store_result
 from ..._simd.pointer import (
     Pointer,
     address_of,
     itemsize,
-    one_register,
+    on_stack,
     pointer_like,
     prefetch,
-    prefetch_vector,
     skip_bytes,
-    stack_buffer,
-    stack_buffer_64,
+    working_type,
 )
 from ..._simd.system import atomic_add
-from ..._simd.vector import select, to_64_bits
+from ..._simd.vector import Vector, as_vector
+from .picks import BATCH, Order, Owned, each_owned, first_at_least, shifted_up
 from .selection import ROWS_AHEAD, Selection, Side, Slab, wrapped
+from .terms import Reader, Recipe, Term, Terms, Tile, prefetch_start, widths_of
 
 #: The most elements of a row that `scatter_sorted` sums at once.
 SORTED_PART = 4096
-# Indices are filtered in batches. A pick that passes is one integer: its destination, then its place.
-_BATCH_BITS = 10
-_BATCH = 1 << _BATCH_BITS
-_BATCH_BUFFER = _BATCH + 16
+# It asks for long rows this far ahead, and two rows more.
+_BYTES_AHEAD = 2048
 
 
 class Cuts(NamedTuple):
@@ -46,114 +47,122 @@ class Cuts(NamedTuple):
     #: The ranges' bounds.
     bounds: Int64s
 
-    @inline
-    def groups(self, task: int, selection: Selection) -> range:
-        size = selection.groups // self.stretches
-        larger = selection.groups % self.stretches
+    def groups(self, task: int, selection: Selection) -> Iterator[int]:
+        size, larger = selection.groups // self.stretches, selection.groups % self.stretches
         stretch = task // self.ranges
-        return range(stretch * size + min(stretch, larger), (stretch + 1) * size + min(stretch + 1, larger))
+        first, last = (own * size + lesser(own, larger) for own in (stretch, stretch + 1))
+        return each(first, last)
 
-    @inline
     def destinations(self, task: int) -> tuple[int, int]:
         return self.bounds[task % self.ranges], self.bounds[task % self.ranges + 1]
 
 
-@inline
-def _add_row(sums: Slab, destination: int, terms: Slab, pick: int, width: int) -> None:
-    goal, row = sums.row(destination), terms.row(pick)
-    if width >= 8 and sums.has_contiguous_rows() and terms.has_contiguous_rows():
-        for lanes in vectors(goal, width):
-            store(goal, lanes, load(goal, lanes) + load(row, lanes))
-    else:
-        for at in range(width):
-            skip_bytes(goal, at * sums.element_step)[0] += skip_bytes(row, at * terms.element_step)[0]
-
-
-@inline
-def _set_rows(goal: Slab, source: Slab, low: int, high: int, width: int, streaming: bool) -> None:
+def _set_rows(goal: Slab, source: Slab, low: int, high: int, width: int, streaming: int) -> None:
     """Convert rows `low` to `high` of `source`. If that is null, write zeros."""
-    rows, count, goal_step, source_step = high - low, width, goal.element_step, source.element_step
-    if width == 1:
-        rows, count, goal_step, source_step = min(rows, 1), rows, goal.step, source.step
-    elif goal.step == width * goal_step and (source.step == width * source_step or not source.data):
-        rows, count = min(rows, 1), rows * width
-    for row in range(low, low + rows):
-        to, origin = goal.row(row), source.row(row)
-        if goal_step == itemsize(to) and (source_step == itemsize(origin) or not source.data):
-            for lanes in aligned_vectors(to, count):
-                store_result(to, lanes, load(origin, lanes) if source.data else splat(origin, 0), streaming)
-        else:
-            for at in range(count):
-                skip_bytes(to, at * goal_step)[0] = (
-                    skip_bytes(origin, at * source_step)[0] if source.data else 0
-                )
+    is_zero, is_column = address_of(source.data) == 0, width == 1
+    is_run = (goal.step == width * goal.element_step) & (
+        (source.step == width * source.element_step) | is_zero
+    )
+    rows, count = choose(
+        is_column | is_run, (lesser(high - low, 1), (high - low) * width), (high - low, width)
+    )
+    goal_step, source_step = (choose(is_column, own.step, own.element_step) for own in (goal, source))
+
+    def values(origin: Pointer, lanes: Lanes) -> Vector:
+        zeros = as_vector(origin.builder, 0, working_type(origin.kind), lanes.kind.width)
+        return branch(is_zero, lambda: zeros, lambda: load(origin, lanes), None)
+
+    def by_vectors(to: Pointer, origin: Pointer) -> None:
+        widths = widths_of(to)
+        for lanes in each_aligned_vector(to, count, widths, count >= 8 * widths.wide):
+            store_result(to, lanes, values(origin, lanes), streaming)
+
+    def by_elements(to: Pointer, origin: Pointer) -> None:
+        one = Lanes.at(0, 1)
+        for at in each(0, count):
+            store(skip_bytes(to, at * goal_step), one, values(skip_bytes(origin, at * source_step), one))
+
+    def set_row(to: Pointer, origin: Pointer) -> None:
+        is_packed = (goal_step == itemsize(to)) & ((source_step == itemsize(origin)) | is_zero)
+        branch(is_packed, lambda: by_vectors(to, origin), lambda: by_elements(to, origin))
+
+    for row in each(low, low + rows):
+        set_row(goal.row(row), source.row(row))
 
 
-@inline
-def _zeros(like: Slab) -> Slab:
-    return Slab(pointer_like(like.data, 0), like.step, like.element_step)
+def _unless(is_zero: int, slab: Slab) -> Slab:
+    return slab._replace(data=choose(is_zero, pointer_like(slab.data, 0), slab.data))
 
 
-@inline
-def _add_elements(sums: Slab, terms: Slab, index: Pointer, n: int, count: int) -> None:
-    """Four indices are read before their stores, since a load may wait for every earlier store's address."""
-    for i in range(0, count - 3, 4):
-        a, b = sums.row(wrapped(index[i], n)), sums.row(wrapped(index[i + 1], n))
-        c, d = sums.row(wrapped(index[i + 2], n)), sums.row(wrapped(index[i + 3], n))
-        a[0] += terms.row(i)[0]
-        b[0] += terms.row(i + 1)[0]
-        c[0] += terms.row(i + 2)[0]
-        d[0] += terms.row(i + 3)[0]
-    for i in range(count - count % 4, count):
-        sums.row(wrapped(index[i], n))[0] += terms.row(i)[0]
+def _add_elements(sums: Slab, reader: Reader, count: int, pick_at: Callable[[int], tuple[int, int]]) -> None:
+    """Four picks are read before their stores, since a load may wait for every earlier store's address."""
+    whole = count & -4
+    for first, last, step in (0, whole, 4), (whole, count, 1):
+        for k in each(first, last, step):
+            for destination, pick in [pick_at(k + more) for more in range(step)]:
+                reader.add(sums.row(destination), reader.term(pick), Lanes.at(0, 1))
 
 
-@inline
-def _add_owned(
-    sums: Slab, terms: Slab, index: Pointer, selection: Selection, width: int, low: int, high: int
-) -> None:
-    """Add the rows that go to destinations `low` to `high`."""
-    n, chosen = selection.n, one_register(stack_buffer_64(index, _BATCH_BUFFER))
-    if width == 1 and high - low == n:
-        _add_elements(sums, terms, index, n, selection.picks)
-        return
-    for first in range(0, selection.picks, _BATCH):
-        batch, rows, owned = index + first, Slab(terms.row(first), terms.step, terms.element_step), 0
-        count = min(_BATCH, selection.picks - first)
-        for lanes in vectors(chosen, count):
-            prefetch(batch + (lanes.start + _BATCH))
-            prefetch(rows.data + (lanes.start + _BATCH))
-            target = to_64_bits(load(batch, lanes))
-            target = select(target < 0, target + n, target)
-            owned = append_positions(
-                chosen, owned, lanes, (target >= low) & (target < high), target << _BATCH_BITS
-            )
-        while owned and chosen[owned - 1] % _BATCH >= count:  # the last vector's absent lanes
-            owned -= 1
-        if width == 1:
-            for k in range(0, owned - 1, 2):
-                a, b = chosen[k], chosen[k + 1]
-                sums.row(a >> _BATCH_BITS)[0] += rows.row(a & _BATCH - 1)[0]
-                sums.row(b >> _BATCH_BITS)[0] += rows.row(b & _BATCH - 1)[0]
-        for k in range(owned - owned % 2 if width == 1 else 0, owned):
-            pick, later = chosen[k], chosen[min(k + ROWS_AHEAD, owned - 1)]
-            prefetch_row(rows.row(later & _BATCH - 1), width)
-            prefetch_row(sums.row(later >> _BATCH_BITS), width)
-            _add_row(sums, pick >> _BATCH_BITS, rows, pick & _BATCH - 1, width)
+def _add_rows(sums: Slab, reader: Reader, owned: Owned) -> None:
+    def add(add_row: Callable[[Pointer, Term], None], ask_for: Callable[[Pointer], None]) -> None:
+        for k in each(0, owned.count):
+            destination, pick = owned.at(k + ROWS_AHEAD)
+            ask_for(reader.term(pick).row)
+            ask_for(sums.row(destination))
+            destination, pick = owned.at(k)
+            add_row(sums.row(destination), reader.term(pick))
+
+    reader.in_tiles(
+        sums,
+        lambda tile: add(tile.add_row, tile.prefetch),
+        lambda: add(
+            lambda goal, term: reader.add_row(goal, sums.element_step, term),
+            lambda row: prefetch_start(row, reader.width),
+        ),
+    )
+
+
+def _add_owned(sums: Slab, reader: Reader, index: Pointer, selection: Selection, low: int, high: int) -> None:
+    """Add the terms that go to destinations `low` to `high`."""
+    n, is_column = selection.n, reader.width == 1
+
+    def ask_for(pick: int) -> None:
+        prefetch(reader.terms.sources + pick if reader.recipe.gathers else reader.rows.data + pick)
+
+    def add(owned: Owned) -> None:
+        branch(
+            is_column,
+            lambda: _add_elements(sums, reader, owned.count, owned.at),
+            lambda: _add_rows(sums, reader, owned),
+            None,
+        )
+
+    def filtered() -> None:
+        for owned in each_owned(index, n, (0, selection.picks), (low, high), lambda at: ask_for(at + BATCH)):
+            add(owned)
+
+    branch(
+        is_column & (high - low == n),
+        lambda: _add_elements(sums, reader, selection.picks, lambda k: (wrapped(index[k], n), k)),
+        filtered,
+        None,
+    )
 
 
 @kernel
+@traced
 def scatter_by_destination(
     start: int,
     stop: int,
     table: Side,
-    picked: Side,
+    terms: Terms,
     index: Other,
     cuts: Cuts,
     claims: Int64s,
     scratch: Working,
     clear: bool,
     selection: Selection,
+    recipe: Recipe,
 ) -> None:
     """Sum in the table, from zero if `clear`; or for 16-bit floats in `scratch` (stretches, n, part).
 
@@ -161,76 +170,137 @@ def scatter_by_destination(
     `claims`: first one, and then all that are left, which threads that were busy have not taken.
     """
     is_narrow = itemsize(scratch) > itemsize(table.first.data)
-    for turn in range(2 * start, 2 * stop):
-        task, wanted = turn // 2, cuts.ranges if turn % 2 or stop - start >= cuts.ranges else 1
+    for turn in each(2 * start, 2 * stop):
+        task, wanted = turn // 2, choose((turn % 2 != 0) | (stop - start >= cuts.ranges), cuts.ranges, 1)
         first = atomic_add(claims + task // cuts.ranges, wanted)
-        if first >= cuts.ranges:
-            continue
-        low, high = cuts.bounds[first], cuts.bounds[min(first + wanted, cuts.ranges)]
-        for group in cuts.groups(task, selection):
-            slab, width = table.slab(selection, group), selection.width_of(group)
-            sums = Slab(pointer_like(scratch, address_of(slab.data)), slab.step, slab.element_step)
-            if is_narrow:
-                own = scratch + task // cuts.ranges * selection.n * selection.part
-                sums = Slab(own, selection.part * itemsize(own), itemsize(own))
-            if clear or is_narrow:
-                _set_rows(sums, _zeros(slab) if clear else slab, low, high, width, False)
-            _add_owned(sums, picked.slab(selection, group), index, selection, width, low, high)
-            if is_narrow:
-                _set_rows(slab, sums, low, high, width, False)
+        with when(first < cuts.ranges):
+            low, high = cuts.bounds[first], cuts.bounds[lesser(first + wanted, cuts.ranges)]
+            for group in cuts.groups(task, selection):
+                reader, sums = Reader(terms, selection, group, recipe), (slab := table.slab(selection, group))
+                if is_narrow:
+                    own = scratch + task // cuts.ranges * selection.n * selection.part
+                    sums = Slab(own, selection.part * itemsize(own), itemsize(own))
+                with when(clear | is_narrow):
+                    _set_rows(sums, _unless(clear | (not is_narrow), slab), low, high, reader.width, False)
+                _add_owned(sums, reader, index, selection, low, high)
+                if is_narrow:
+                    _set_rows(slab, sums, low, high, reader.width, False)
 
 
-@inline
-def _first_at_least(keys: Pointer, count: int, key: int) -> int:
-    low, high = 0, count
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
-    return low
+class _Runs(NamedTuple):
+    """The sorted picks of one task and one group."""
+
+    order: Order
+    reader: Reader
+    slab: Slab
+    picks: int
+    low: int
+    high: int
+    clear: int
+    streaming: int
+
+    def term(self, k: int) -> Term:
+        def keyed() -> Term:
+            upper, pick = self.order.at(k)
+            return self.reader.term(pick, upper if self.reader.recipe.gathers else pick)
+
+        if not self.reader.recipe.is_counted:
+            return keyed()
+        return branch(address_of(self.order.keys) == 0, lambda: self.reader.term(k), keyed, None)
+
+    def later(self, k: int) -> Term:
+        return self.term(lesser(k, self.picks - 1))
+
+    def each(self) -> Iterator[tuple[int, int, int]]:
+        """(destination, its first place, the one past its last). With `clear`, all others get zeros."""
+        return self._counted() if self.reader.recipe.is_counted else self._keyed()
+
+    def _counted(self) -> Iterator[tuple[int, int, int]]:
+        begin = Variable(self.order.start_of(self.low))
+        for destination in each(self.low, self.high):
+            end = self.order.end_of(destination)
+            with when(self.clear | (begin.value < end)):
+                yield destination, begin.value, end
+            begin.value = end
+
+    def _keyed(self) -> Iterator[tuple[int, int, int]]:
+        order, done = self.order, Variable(self.low)
+        k = Variable(first_at_least(order.keys, self.picks, shifted_up(self.low, order.bits)))
+
+        def upcoming() -> int:
+            return branch(k.value < self.picks, lambda: order.at(k.value)[0], lambda: self.high)
+
+        for _ in as_long_as(lambda: done.value < self.high):
+            begin, destination = k.value, lesser(upcoming(), self.high)
+            with when(self.clear):
+                zeros = _unless(True, self.slab)
+                _set_rows(self.slab, zeros, done.value, destination, self.reader.width, self.streaming)
+            done.value = destination + 1
+            with when(destination < self.high):
+                for _ in as_long_as(lambda: upcoming() == done.value - 1):
+                    k.value += 1
+                yield destination, begin, k.value
+
+
+def _sum_in_registers(runs: _Runs, tile: Tile) -> None:
+    reader, width = runs.reader, tile.lanes.kind.width
+    zeros = as_vector(runs.slab.data.builder, 0, reader.working, width)
+    for destination, begin, end in runs.each():
+        totals = [Variable(zeros) for _ in tile.places]
+        for k in each(begin, end):
+            later = runs.later(k + ROWS_AHEAD)
+            tile.prefetch(later.row)
+            if reader.is_weighted:
+                prefetch(later.weights)
+            for total, value in zip(totals, tile.added([t.value for t in totals], runs.term(k)), strict=True):
+                total.value = value
+        for goal, total in zip(tile.starts(runs.slab.row(destination)), totals, strict=True):
+            if width == reader.widths.narrow:
+                store_result(goal, tile.lanes, total.value, runs.streaming & tile.is_exact)
+            else:
+                store(goal, tile.lanes, total.value)
+
+
+def _sum_on_stack(runs: _Runs, accumulate: int) -> None:
+    reader, buffer = runs.reader, on_stack(PointerType(str(runs.reader.working)), SORTED_PART)
+    sums, ahead = Slab(buffer, 0, itemsize(buffer)), 2 + _BYTES_AHEAD // (reader.width * itemsize(buffer))
+    for destination, begin, end in runs.each():
+        _set_rows(
+            sums, _unless(accumulate == 0, runs.slab), destination, destination + 1, reader.width, False
+        )
+        for k in each(begin, end):
+            later = runs.later(k + ahead)
+            if reader.is_weighted:
+                prefetch(later.weights)
+            reader.add_row(buffer, itemsize(buffer), runs.term(k), later.row)
+        _set_rows(runs.slab, sums, destination, destination + 1, reader.width, runs.streaming)
+
+
+def _sum_runs(runs: _Runs, accumulate: int) -> None:
+    runs.reader.in_tiles(
+        runs.slab, lambda tile: _sum_in_registers(runs, tile), lambda: _sum_on_stack(runs, accumulate)
+    )
 
 
 @kernel
+@traced
 def scatter_sorted(
     start: int,
     stop: int,
     table: Side,
-    picked: Side,
-    keys: Int64s,
+    terms: Terms,
+    order: Order,
     cuts: Cuts,
     clear: bool,
     streaming: bool,
     accumulate: bool,
-    bits: int,
     selection: Selection,
+    recipe: Recipe,
 ) -> None:
-    """Sum each destination's rows on the stack and write it once. With `clear`, zero those between."""
-    buffer, mask = stack_buffer(table.first.data, SORTED_PART), (1 << bits) - 1
-    sums = Slab(buffer, 0 * mask, itemsize(buffer))
-    for task in range(start, stop):
+    """Sum each destination's terms in registers or on the stack, and write it once. Tiles never `accumulate`."""
+    for task in each(start, stop):
         low, high = cuts.destinations(task)
-        first = _first_at_least(keys, selection.picks, low << bits)
-        last = _first_at_least(keys, selection.picks, high << bits)
         for group in cuts.groups(task, selection):
-            slab = table.slab(selection, group)
-            terms = picked.slab(selection, group)
-            width = selection.width_of(group)
-            k, done = first, low
-            while done < high:
-                destination = keys[k] >> bits if k < last else high
-                if clear:
-                    _set_rows(slab, _zeros(sums), done, destination, width, streaming)
-                done = destination + 1
-                if k == last:
-                    break
-                _set_rows(sums, slab if accumulate else _zeros(slab), destination, done, width, False)
-                while k < last and keys[k] >> bits == destination:
-                    row, later = terms.row(keys[k] & mask), terms.row(keys[min(k + 2, last - 1)] & mask)
-                    if terms.has_contiguous_rows():
-                        for lanes in vectors(buffer, width):
-                            prefetch_vector(later + lanes.start)
-                            store_whole(buffer, lanes, load_whole(buffer, lanes) + load(row, lanes))
-                    else:
-                        _add_row(sums, 0, terms, keys[k] & mask, width)
-                    k += 1
-                _set_rows(slab, sums, destination, done, width, streaming)
+            reader, slab = Reader(terms, selection, group, recipe), table.slab(selection, group)
+            _sum_runs(_Runs(order, reader, slab, selection.picks, low, high, clear, streaming), accumulate)
     end_streaming(streaming)

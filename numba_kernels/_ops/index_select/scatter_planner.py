@@ -25,7 +25,9 @@ from ..._runtime.signatures import ZEROED, Bytes, Int64s, Integers, Lengths, Out
 from ..._simd.pointer import address_of, as_bytes
 from .indices import Indices, balance, checked, located, sort_picks
 from .scatter import SORTED_PART, Cuts, scatter_by_destination, scatter_sorted
-from .selection import plan_selection, selected_order, spliced, with_one_axis
+from .picks import Order
+from .terms import as_they_are
+from .selection import Selection, plan_selection, selected_order, spliced, with_one_axis
 
 # Long rows are cut into parts of this many bytes, which no skew can unbalance.
 _PART_BYTES = 8192
@@ -52,7 +54,7 @@ class Scatter(NamedTuple):
     is_narrow: bool
 
 
-class _Picks(NamedTuple):
+class Picks(NamedTuple):
     """Checked indices, whose destinations are from `low` to `high`."""
 
     flat: Bytes
@@ -63,13 +65,34 @@ class _Picks(NamedTuple):
 
 
 @inline
+def plan_cuts(
+    call: Call, balancer: Slot, picks: Picks, stretches: int, ranges: int, clear: bool, selection: Selection
+) -> Cuts:
+    bounds = call.take(ranges + 1)
+    bounds[0], bounds[1] = picks.low, picks.high
+    if ranges > 1:
+        balance(
+            call,
+            balancer,
+            1,
+            0,
+            bounds=bounds,
+            index=picks.flat,
+            ranges=ranges,
+            clear=clear,
+            selection=selection,
+        )
+    return Cuts(stretches, ranges, bounds)
+
+
+@inline
 def _scatter(
     call: Call,
     own: Scatter,
     table: Strided,
     picked: Strided,
     axis: int,
-    picks: _Picks,
+    picks: Picks,
     accumulate: bool,
     is_cold: bool,
 ) -> None:
@@ -103,20 +126,7 @@ def _scatter(
         )  # unless sorted, each reads every index
     has_scratch = own.is_narrow and not sorts
     stretches = min(groups, (2 if has_scratch else 16) * threads if threads > 1 else 1)
-    cuts = Cuts(stretches, ranges, call.take(ranges + 1))
-    cuts.bounds[0], cuts.bounds[1] = picks.low, picks.high
-    if ranges > 1:
-        balance(
-            call,
-            kernels.balance,
-            1,
-            0,
-            bounds=cuts.bounds,
-            index=picks.flat,
-            ranges=ranges,
-            clear=clear,
-            selection=selection,
-        )
+    cuts = plan_cuts(call, kernels.balance, picks, stretches, ranges, clear, selection)
     if sorts:
         keys = call.take(2 * count)
         sort_picks(
@@ -139,13 +149,12 @@ def _scatter(
             stretches * ranges,
             work,
             table=goal,
-            picked=terms,
-            keys=keys,
+            terms=as_they_are(terms),
+            order=Order(keys, bits, keys),
             cuts=cuts,
             clear=clear,
             streaming=is_cold and not accumulate,
             accumulate=accumulate,
-            bits=bits,
             selection=selection,
         )
         return
@@ -162,7 +171,7 @@ def _scatter(
         stretches * ranges,
         work,
         table=goal,
-        picked=terms,
+        terms=as_they_are(terms),
         index=picks.flat,
         cuts=cuts,
         claims=claims,
@@ -213,7 +222,7 @@ def plan_scatter(
     require(has_shape(out_grad, spliced(call, shape, along, 1, index.lengths())), GRADIENT_SHAPE)
     require(out.exists() or not accumulate, NO_OUT)
     check_out(call, out, x_shape)
-    picks = _Picks(checked(call, index, table.indices, shape.values[along]), 0, shape.values[along], False)
+    picks = Picks(checked(call, index, table.indices, shape.values[along]), 0, shape.values[along], False)
     order, g = _order_of_table(call, out_grad, along, index.ndim), out_grad
     if not with_one_axis(call, g, along, index.ndim).exists():
         g_order = selected_order(call, order, along, index.ndim)
@@ -234,7 +243,7 @@ def plan_scatter(
             offsets, first = located(call, picks.flat, count, table.indices, result), address_of(result.data)
             sums, picks = (
                 view(result, result.data, 1, shape.values, numbers((1,))),
-                _Picks(offsets, low - first, high - first, True),
+                Picks(offsets, low - first, high - first, True),
             )
         picked = with_one_axis(call, g, along, index.ndim)
         _scatter(call, table, sums, picked, along, picks, accumulate, streams(call, result, is_usable))

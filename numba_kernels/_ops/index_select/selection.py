@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._compiler.functions import inline
+from ..._compiler.control import branch, choose, lesser
+from ..._compiler.functions import inline, traced
 from ..._core.planning.strided import memory_order, view
 from ..._core.windows import ENDLESS, offset_of
 from ..._runtime.calls import Call, absent
@@ -29,11 +30,11 @@ class Slab(NamedTuple):
     step: int
     element_step: int
 
-    @inline
+    @traced
     def row(self, number: int) -> Pointer:
         return skip_bytes(self.data, number * self.step)
 
-    @inline
+    @traced
     def has_contiguous_rows(self) -> bool:
         return self.element_step == itemsize(self.data)
 
@@ -50,18 +51,22 @@ class Selection(NamedTuple):
     part: int
     parts: int
 
-    @inline
+    @traced
     def width_of(self, group: int) -> int:
-        return self.width if self.parts == 1 else min(self.part, self.width - group % self.parts * self.part)
+        return branch(
+            self.parts == 1,
+            lambda: self.width,
+            lambda: lesser(self.part, self.width - group % self.parts * self.part),
+        )
 
 
 class Side(NamedTuple):
     first: Slab
     outers: Int64s
 
-    @inline
+    @traced
     def slab(self, selection: Selection, group: int) -> Slab:
-        outer = group if selection.parts == 1 else group // selection.parts
+        outer = branch(selection.parts == 1, lambda: group + 0, lambda: group // selection.parts)
         offset = (
             offset_of(self.outers, outer)
             + (group - outer * selection.parts) * selection.part * self.first.element_step
@@ -69,9 +74,9 @@ class Side(NamedTuple):
         return Slab(skip_bytes(self.first.data, offset), self.first.step, self.first.element_step)
 
 
-@inline
+@traced
 def wrapped(index: int, n: int) -> int:
-    return index + n if index < 0 else index
+    return index + choose(index < 0, n, 0)
 
 
 @inline
