@@ -18,6 +18,7 @@ from ._ops.index_select.api import (
 )
 from ._ops.joiner.api import rnnt_joiner_loss, rnnt_joiner_loss_and_grad
 from ._ops.overloads import refuse_the_rest as _refuse_the_rest
+from ._ops.segments.api import segment_softmax, segment_softmax_grad, segment_sum, segment_sum_grad
 from ._ops.softmax.api import log_softmax, log_softmax_grad, logsumexp, softmax, softmax_grad
 from ._ops.transducer.api import rnnt_align, rnnt_grad, rnnt_loss, rnnt_loss_and_grad
 from ._runtime.memory import release_memory
@@ -50,6 +51,10 @@ __all__ = [
     "rnnt_joiner_loss_and_grad",
     "rnnt_loss",
     "rnnt_loss_and_grad",
+    "segment_softmax",
+    "segment_softmax_grad",
+    "segment_sum",
+    "segment_sum_grad",
     "set_num_threads",
     "softmax",
     "softmax_grad",

@@ -1,4 +1,4 @@
-"""NumPy's own `take`, `copysign` and `add.at`: the same signatures, types, errors and bits.
+"""NumPy's own `take`, `copysign`, `add.at`, `maximum.at` and `minimum.at`, with their errors and bits.
 
 Large calls on plain arrays run on the kernels, and raise no floating-point warning. All others go to NumPy.
 `take` and `copysign` may also be assigned to their names in `numpy`.
@@ -14,11 +14,13 @@ import numpy as np
 import numba_kernels as nk
 
 from ._core.dtypes import Array, DType, is_plain_data
+from ._ops.index_select.plan import scatter_for
 
-__all__ = ["add_at", "copysign", "take"]
+__all__ = ["add_at", "copysign", "maximum_at", "minimum_at", "take"]
 
 # Bound now, since a program may put ours in their place.
 _numpy_take, _numpy_copysign, _numpy_add_at = np.take, np.copysign, np.add.at
+_numpy_maximum_at, _numpy_minimum_at = np.maximum.at, np.minimum.at
 
 # The elements from which a call is worth the few microseconds that it takes to reach a kernel.
 _LEAST_TAKEN = 8192
@@ -34,6 +36,7 @@ _REFUSALS = (TypeError, ValueError, IndexError)
 _INTEGERS, _FLOATS = "bBhHiIlLqQ", "efd"
 # The kernels sum float16 in float32, where NumPy rounds after each term.
 _ADDED_ALIKE = _INTEGERS + "fdFD"
+_COMPARED_ALIKE = _INTEGERS + "fd"
 # NumPy warns or raises when a Python scalar does not fit the result, which may be float16.
 _LARGEST_SCALAR = 65504
 
@@ -170,17 +173,60 @@ def add_at(a: Any, indices: Any, b: Any = None, /) -> None:
     >>> counts
     array([1., 0., 2.])
     """
+    _combine_at("add", _numpy_add_at, _ADDED_ALIKE, a, indices, b)
+
+
+def maximum_at(a: Any, indices: Any, b: Any = None, /) -> None:
+    """Raise ``a[indices]`` to `b` in place, once for each repeat of an index, as `numpy.maximum.at` does.
+
+    NaN in either stays. Between 0.0 and -0.0 the later wins, where NumPy's choice depends on the processor.
+    NumPy serves what it does for `add_at`, and complex numbers.
+
+    Examples
+    --------
+    >>> from numba_kernels.numpy import maximum_at
+    >>> peaks = np.zeros(3)
+    >>> maximum_at(peaks, [0, 2, 2], [-1.0, 5.0, 4.0])
+    >>> peaks
+    array([0., 0., 5.])
+    """
+    _combine_at("maximum", _numpy_maximum_at, _COMPARED_ALIKE, a, indices, b)
+
+
+def minimum_at(a: Any, indices: Any, b: Any = None, /) -> None:
+    """Lower ``a[indices]`` to `b` in place, as `numpy.minimum.at` does. The rest is as in `maximum_at`.
+
+    Examples
+    --------
+    >>> from numba_kernels.numpy import minimum_at
+    >>> firsts = np.full(3, 9)
+    >>> minimum_at(firsts, [2, 0, 2], [0, 1, 2])
+    >>> firsts
+    array([1, 9, 0])
+    """
+    _combine_at("minimum", _numpy_minimum_at, _COMPARED_ALIKE, a, indices, b)
+
+
+def _combine_at(combiner: str, numpy_at: Any, served: str, a: Any, indices: Any, b: Any) -> None:
     if type(a) is np.ndarray and a.ndim and a.size and (index := _as_indices(indices)) is not None:
         indices = index
         is_large = index.size * (a.size // len(a)) >= (_LEAST_ADDED if a.ndim == 1 else _LEAST_ADDED_IN_ROWS)
-        if is_large and a.dtype.char in _ADDED_ALIKE:
+        if is_large and a.dtype.char in served and a.dtype.isnative:
             with suppress(*_REFUSALS):
                 if (terms := _as_terms(b, a.dtype)) is not None:
                     shape = index.shape + a.shape[1:]
                     terms = terms if terms.shape == shape else np.broadcast_to(terms, shape)
-                    nk.index_select_grad(a.shape, index, terms, out=a, accumulate=True)
+                    scatter_for(a.dtype, index.dtype, combiner=combiner).run(
+                        x_shape=a.shape,
+                        index=index,
+                        out_grad=terms,
+                        axis=0,
+                        flattens=False,
+                        accumulate=True,
+                        out=a,
+                    )
                     return
-    _numpy_add_at(a, indices, *([] if b is None else [_spread(a, indices, b)]))
+    numpy_at(a, indices, *([] if b is None else [_spread(a, indices, b)]))
 
 
 def _spread(a: Any, indices: Any, b: Any) -> Any:
@@ -194,7 +240,7 @@ def _spread(a: Any, indices: Any, b: Any) -> Any:
 
 
 def _as_terms(b: Any, dtype: DType) -> Array | None:
-    """`b` in `dtype`, if adding it there gives NumPy's bits."""
+    """`b` in `dtype`, if combining it there gives NumPy's bits."""
     if type(b) not in (np.ndarray, list, bool, int, float, complex) and not isinstance(b, np.generic):
         return None
     terms = np.asarray(b)
@@ -202,7 +248,7 @@ def _as_terms(b: Any, dtype: DType) -> Array | None:
         return None
     if (common := np.promote_types(dtype, terms.dtype)) == dtype:
         return terms.astype(dtype, copy=False)
-    # NumPy adds in the wider dtype and rounds back. That changes nothing for a term that `dtype` holds.
+    # NumPy computes in the wider dtype and rounds back. That changes nothing for a term that `dtype` holds.
     if terms.size == 1 and (common.kind == dtype.kind or {common.kind, dtype.kind} == {"i", "u"}):
         with np.errstate(all="ignore"):
             narrow = terms.astype(dtype)

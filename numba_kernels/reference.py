@@ -36,6 +36,10 @@ __all__ = [
     "rnnt_joiner_loss_and_grad",
     "rnnt_loss",
     "rnnt_loss_and_grad",
+    "segment_softmax",
+    "segment_softmax_grad",
+    "segment_sum",
+    "segment_sum_grad",
     "softmax",
     "softmax_grad",
 ]
@@ -147,8 +151,12 @@ def _keep(values: _Array, where: ArrayLike | None, otherwise: float) -> _Array:
 
 
 def _sum(values: _Array, axis: _Axes) -> Any:
-    """In extended precision, since NumPy sums plainly along all but the contiguous axis."""
-    return _float64(values.sum(axis if values.ndim else None, np.longdouble, keepdims=True))
+    """Along a copy's last axis, since NumPy sums pairwise along the contiguous axis and plainly along others."""
+    axes = range(values.ndim) if axis is None or not values.ndim else np.atleast_1d(axis).tolist()
+    total = _float64(values)
+    for own in axes:
+        total = np.expand_dims(np.moveaxis(total, own, -1).copy().sum(-1), own)
+    return total
 
 
 def _peak(x: _Array, axis: _Axes) -> Any:
@@ -229,6 +237,87 @@ def log_softmax_grad(
     """``g - exp(y) * sum(g)``."""
     y, g = _float64(y), _float64(out_grad) * scale
     return _result(_keep(g - np.exp(y) * _sum(_keep(g, where, 0.0), axis), where, 0.0), out)
+
+
+def _edge_terms(x: _Array, index: ArrayLike | None, weight: ArrayLike | None) -> tuple[_Array, _Array]:
+    """(each edge's row of `x`, its weight with `x`'s rank)"""
+    rows = np.arange(len(x)) if index is None else np.asarray(index).astype(np.intp)
+    weights = np.ones(len(rows), bool) if weight is None else np.asarray(weight)
+    return rows, weights.reshape(weights.shape + (1,) * (x.ndim - weights.ndim))
+
+
+@_quiet
+def segment_sum(
+    x: ArrayLike,
+    segments: ArrayLike,
+    count: int | None = None,
+    *,
+    index: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    out: _Array | None = None,
+) -> _Array:
+    """``numpy.add.at(zeros, segments, weight * x[index])``."""
+    x, segments = np.asarray(x), np.asarray(segments).astype(np.intp)
+    rows, weights = _edge_terms(x, index, weight)
+    if weight is None:
+        terms = x[rows]
+    else:
+        terms = (
+            weights * x[rows]
+            if _is_integral(x) and _is_integral(weights)
+            else _float64(weights) * _float64(x)[rows]
+        )
+    count = int(segments.max(initial=-1)) + 1 if count is None else count
+    return index_select_grad((count, *x.shape[1:]), segments, terms, out=out)
+
+
+@_quiet
+def segment_sum_grad(
+    x: ArrayLike,
+    segments: ArrayLike,
+    out_grad: ArrayLike,
+    *,
+    index: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+) -> tuple[_Array, _Array | None]:
+    """The same sum along the edges reversed; and ``x[index] * out_grad[segments]``, summed to `weight`'s shape."""
+    x, arriving = _float64(x), index_select(_float64(out_grad), segments)
+    rows, weights = _edge_terms(x, index, weight)
+    x_grad = index_select_grad(x.shape, rows, _float64(weights) * arriving)
+    if weight is None:
+        return x_grad, None
+    shared = tuple(axis for axis in range(x.ndim) if weights.shape[axis] == 1)
+    return x_grad, _sum(x[rows] * arriving, shared).reshape(np.shape(weight))
+
+
+def _by_segment(function: Callable[..., _Array], segments: ArrayLike, *arrays: ArrayLike) -> _Array:
+    """`function` along the rows of each segment. Segments of one length go together."""
+    segments, values = np.asarray(segments).astype(np.intp), list(map(_float64, arrays))
+    order, result = np.argsort(segments, kind="stable"), np.empty(values[0].shape)
+    _, starts, lengths = np.unique(segments[order], return_index=True, return_counts=True)
+    for length in np.unique(lengths):
+        rows = order[starts[lengths == length, None] + np.arange(length)]
+        result[rows] = function(*(own[rows] for own in values), axis=1)
+    return result
+
+
+def segment_softmax(
+    x: ArrayLike, segments: ArrayLike, count: int | None = None, *, out: _Array | None = None
+) -> _Array:
+    """`softmax` among the rows of each segment."""
+    return _result(_by_segment(softmax, segments, x), out)
+
+
+def segment_softmax_grad(
+    y: ArrayLike,
+    segments: ArrayLike,
+    out_grad: ArrayLike,
+    count: int | None = None,
+    *,
+    out: _Array | None = None,
+) -> _Array:
+    """`softmax_grad` among the rows of each segment."""
+    return _result(_by_segment(softmax_grad, segments, y, out_grad), out)
 
 
 def cross_entropy(

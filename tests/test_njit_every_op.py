@@ -37,7 +37,7 @@ def check(op, results, arguments):
 
 
 def test_the_offered_ops():
-    families = ("copysign", "index_select", "softmax", "logsumexp", "cross_entropy", "rnnt_grad")
+    families = ("copysign", "index_select", "segment", "softmax", "logsumexp", "cross_entropy", "rnnt_grad")
     expected = {name for name in nk.__all__ if any(family in name for family in families)}
     assert {function.__name__ for function in offered} == expected == {op.name for op in JITTED_OPS}
 
@@ -105,7 +105,7 @@ def test_a_wrong_length_or_value_raises_as_in_python_before_any_write(op, rng):
     ]
     wrong = {"axis": [3, -4], "scale": [0.0, np.nan, np.inf], "label_smoothing": [1.5, np.nan]}
     wrong["x_shape"] = [(5, -3, 37), (5, 4, 38)]
-    for name in "index", "labels":
+    for name in "index", "labels", "segments":
         if np.asarray(clean.get(name)).dtype.kind == "i":
             wrong[name] = [clean[name] * 0 + value for value in (37, -38, -(1 << 63))]
     faults += [{name: value} for name, values in wrong.items() if name in clean for value in values]

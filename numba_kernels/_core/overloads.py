@@ -109,9 +109,13 @@ class Returned(NamedTuple):
     is_scalar: bool = False
     is_view: bool = False
     is_fixed: bool = False
+    #: None, which the planner does not give. It comes after those that it does.
+    is_absent: bool = False
 
     @property
     def kind(self) -> Any:
+        if self.is_absent:
+            return types.none
         if self.out and not self.out.is_none:
             return self.out.kind
         element = types.boolean if self.dtype.kind == "b" else getattr(types, self.dtype.name)
@@ -254,6 +258,8 @@ class _Emitter:
 
     def result(self, result: Returned, address: Any) -> Any:
         builder, kind = self.builder, result.kind
+        if result.is_absent:
+            return self.context.get_dummy_value()
         if result.out and not result.out.is_none:
             return self.value(result.out)
         words = builder.inttoptr(address, INT.as_pointer())

@@ -41,6 +41,11 @@ GRADIENT_SHAPE = _fault(ValueError, "out_grad must have the shape of the forward
 NEGATIVE_LENGTH = _fault(ValueError, "x_shape must hold no negative length")
 INDEX = _fault(IndexError, "index must be in [-n, n) for an axis of length n")
 
+SEGMENTS_SHAPE = _fault(ValueError, "segments must have one axis, with an entry for each row or index")
+SEGMENT = _fault(IndexError, "segments must be in [0, count)")
+COUNT = _fault(ValueError, "count must not be negative")
+EDGE_WEIGHT_SHAPE = _fault(ValueError, "weight must have shape (E,), or x's rank and broadcast to x[index]")
+
 MASK_SHAPE = _fault(ValueError, "where must broadcast to the shape of the input")
 MASK_VALUES = _fault(
     ValueError,

@@ -177,6 +177,25 @@ def _rnnt_grad(values, rng, rows, n):
     return {"saved_grad": values(2, rows, 2, n), "loss_grad": values(2)}
 
 
+def _graph(name, is_weighted):
+    """Rows of three heads. The last segment is empty, and the weighted sums gather."""
+
+    def build(values, rng, rows, n):
+        edges, count = 2 * rows + 1 if is_weighted else rows, rows // 16 + 3
+        arguments = {"x": values(rows, 3, n), "segments": rng.integers(0, count - 1, edges)}
+        if name == "segment_softmax_grad":
+            y = nk.reference.segment_softmax(*arguments.values()).astype(arguments.pop("x").dtype)
+            arguments = {"y": y, **arguments, "out_grad": values(rows, 3, n)}
+        arguments |= {"out_grad": values(count, 3, n)} if name == "segment_sum_grad" else {"count": count}
+        if is_weighted:
+            arguments |= {"index": rng.integers(-rows, rows, edges), "weight": values(edges, 3, 1)}
+        return arguments
+
+    in_place = {"segment_softmax": ("x",), "segment_softmax_grad": ("y", "out_grad")}.get(name, ())
+    has_out, variant = name != "segment_sum_grad", "weighted" * is_weighted
+    return Op(name, build, "softmax" if in_place else "sum", in_place, has_out=has_out, variant=variant)
+
+
 _SOFTMAX_FAMILY = ("softmax", "log_softmax", "softmax_grad", "log_softmax_grad")
 OPS = [
     Op("copysign", _copysign, None, ("x", "y")),
@@ -210,6 +229,8 @@ OPS = [
         for a in (2, 0)
     ),
     *(Op("logsumexp", _logsumexp(a), "softmax", has_out=False, variant=f"axis{a}") for a in (2, 0)),
+    *(_graph(name, False) for name in ("segment_sum", "segment_softmax", "segment_softmax_grad")),
+    *(_graph(name, True) for name in ("segment_sum", "segment_sum_grad")),
     Op("rnnt_grad", _rnnt_grad, "sum", ("saved_grad",)),
     Op("rnnt_loss", rnnt_batch, "rnnt", has_out=False),
     Op("rnnt_loss_and_grad", rnnt_batch, "rnnt", ("logits",), 1),

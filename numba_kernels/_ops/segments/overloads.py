@@ -1,0 +1,38 @@
+"""The segment family in a user's `@njit` function."""
+
+from __future__ import annotations
+
+from ..._core.overloads import INTEGER, NUMBER, Argument, Invocation, Returned, overloads
+from . import api, plan
+
+
+@overloads(api.segment_sum)
+def _(
+    x: Argument, segments: Argument, count: Argument, index: Argument, weight: Argument, out: Argument
+) -> Invocation:
+    chosen = plan.sum_for(
+        x.dtype(NUMBER), segments.dtype(INTEGER), index.dtype_or_none(INTEGER), weight.dtype_or_none()
+    )
+    given = {own.name: own for own in (x, segments, count, index, weight, out)}
+    return Invocation(chosen, Returned(chosen.arrays["out"], x.ndim, out), given)
+
+
+@overloads(api.segment_sum_grad)
+def _(x: Argument, segments: Argument, g: Argument, index: Argument, weight: Argument) -> Invocation:
+    optional = index.dtype_or_none(INTEGER), weight.dtype_or_none()
+    chosen = plan.sum_grad_for(x.dtype(), segments.dtype(INTEGER), g.dtype(), *optional)
+    dtype = plan.grad_dtype(x.dtype(), g.dtype(), weight.dtype_or_none())
+    results = Returned(dtype, x.ndim), Returned(dtype, weight.ndim, is_absent=weight.is_none)
+    return Invocation(chosen, results, {own.name: own for own in (x, segments, g, index, weight)})
+
+
+def _softmax(
+    x: Argument, segments: Argument, g: Argument | None, count: Argument, out: Argument
+) -> Invocation:
+    chosen = plan.softmax_for(x.dtype(), segments.dtype(INTEGER), g.dtype() if g else None)
+    given = {"x": x, "segments": segments, "out_grad": g, "count": count, "out": out}
+    return Invocation(chosen, Returned(chosen.arrays["out"], x.ndim, out), given)
+
+
+overloads(api.segment_softmax)(lambda x, segments, *rest: _softmax(x, segments, None, *rest))
+overloads(api.segment_softmax_grad)(_softmax)
