@@ -137,8 +137,9 @@ def test_copysign(every_size, data, rng, broadcastable):
         )
 
 
+@pytest.mark.parametrize("name", ["add", "maximum", "minimum"])
 @given(st.data(), seeds, hnp.array_shapes(max_dims=3), hnp.array_shapes(max_dims=2, max_side=9), forms)
-def test_add_at(every_size, data, rng, shape, index_shape, form):
+def test_at(every_size, name, data, rng, shape, index_shape, form):
     dtypes = st.sampled_from(["f4", "f4", "f8", "f2", "c8", "i8", "u8", "u1", "?"])
     a = random_values(rng, shape, data.draw(dtypes))
     index = rng.integers(-shape[0], shape[0] + (rng.random() < 0.1), index_shape)
@@ -148,10 +149,10 @@ def test_add_at(every_size, data, rng, shape, index_shape, form):
     b = data.draw(st.just(b) | st.sampled_from([1, -1, 300, 0.5, 0.1, 1j, True, (1 << 24) + 1, None]))
     ours, theirs = form(a), form(a)
     arguments = (index,) if b is None else (index, b)
-    found = outcome(our_numpy.add_at, ours, *arguments)
+    found = outcome(getattr(our_numpy, f"{name}_at"), ours, *arguments)
     if np.shape(b) == whole[1:] != ():  # which NumPy itself may read past
         arguments = index, np.broadcast_to(b, whole)
-    assert_same_outcome(found, outcome(np.add.at, theirs, *arguments))
+    assert_same_outcome(found, outcome(getattr(np, name).at, theirs, *arguments))
     assert_same_bits(ours, theirs)
 
 
@@ -177,6 +178,26 @@ def test_add_at_broadcasts_its_terms(dtype, repeats, kind):
             # float16 stops counting at 2048
             count = min(repeats, 2048) if dtype == "f2" else repeats
             np.testing.assert_array_equal(a, np.array([count, 2 * count], dtype))
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+@pytest.mark.parametrize("dtype", ["f4", "u1"])
+def test_extremes_of_every_width_keep_nan(name, dtype, rng, either_path, kernels_run):
+    for row in (), (3,), (4,), (7,), (19,), (150,):
+        ours, terms = random_values(rng, (900, *row), dtype), random_values(rng, (5000, *row), dtype)
+        for values in (ours, terms) if dtype == "f4" else ():
+            values.flat[::47] = [np.nan, np.inf, -np.inf]
+        theirs, index = ours.copy(), rng.integers(-900, 900, 5000)
+        getattr(our_numpy, f"{name}_at")(ours, index, terms)
+        outcome(getattr(np, name).at, theirs, index, terms)
+        assert_same_bits(ours, theirs)
+    assert kernels_run.count("scatter_by_destination") == 6
+
+
+def test_the_later_of_two_zeros_is_the_extreme():
+    for function in our_numpy.maximum_at, our_numpy.minimum_at:
+        function(a := np.array([0.0, -0.0], "f4"), np.arange(5000) % 2, np.tile(-a, 2500))
+        assert np.signbit(a).tolist() == [True, False]
 
 
 def test_add_at_reads_terms_that_it_also_writes(rng):
@@ -266,6 +287,8 @@ LARGE_CALLS = {
     "add_at of a row": lambda: our_numpy.add_at(X.copy(), INDEX, X[0]),
     "add_at of a scalar": lambda: our_numpy.add_at(X[0].copy(), np.tile(INDEX, 50), 1.0),
     "add_at of a count": lambda: our_numpy.add_at(np.zeros(200, int), np.tile(INDEX, 50), 1),
+    "maximum_at": lambda: our_numpy.maximum_at(X.copy(), INDEX, X[:200]),
+    "minimum_at of a scalar": lambda: our_numpy.minimum_at(X[0].copy(), np.tile(INDEX, 50), 1.0),
     "softmax": lambda: our_scipy.softmax(X),
     "log_softmax": lambda: our_scipy.log_softmax(X, axis=1),
     "logsumexp": lambda: our_scipy.logsumexp(X, axis=-1, keepdims=True),
@@ -279,7 +302,7 @@ def test_large_ordinary_calls_reach_the_kernels_alone(name, kernels_run, monkeyp
     def refuse(*args, **keywords):
         pytest.fail("the original ran")
 
-    for original in ("_numpy_take", "_numpy_copysign", "_numpy_add_at"):
+    for original in ("_numpy_take", "_numpy_copysign", "_numpy_add_at", "_numpy_maximum_at", "_numpy_minimum_at"):
         monkeypatch.setattr(our_numpy, original, refuse)
     monkeypatch.setattr(our_scipy, "_special", refuse)
     LARGE_CALLS[name]()

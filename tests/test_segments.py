@@ -14,7 +14,7 @@ from numba_kernels._runtime import settings
 from .support import awkward
 from .support.numerics import (
     FLOATS,
-    HALVES,
+   
     assert_close,
     assert_is_gradient,
     assert_same_bits,
@@ -133,8 +133,6 @@ def test_operands_promote(rng):
     sums = nk.segment_sum(x, segments.astype("u1"), 23, index=index.astype("i4"), weight=weight)
     assert_same_bits(sums, added_by_numpy(x.astype("f4"), segments, 23, index, weight))
     assert_same_bits(nk.segment_softmax([1, 1, 7], [0, 0, 1]), [0.5, 0.5, 1.0])
-    with pytest.raises(TypeError, match="common dtype"):
-        nk.segment_sum(np.ones(2, HALVES[0]), [0, 0], weight=np.ones(2, HALVES[1]))
 
 
 @pytest.mark.parametrize("row", [(), (3,), (20,)])

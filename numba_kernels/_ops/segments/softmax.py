@@ -8,27 +8,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from numba import types
 
-from ..._compiler.control import branch, each, lesser
+from ..._compiler.control import Variable, branch, choose, each, lesser
 from ..._compiler.functions import traced
 from ..._core.dtypes import DType
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s, Other, Working
 from ..._simd.elementary import exp_nonpositive
 from ..._simd.lanes import Lanes
-from ..._simd.loops import PEAK, carry, each_register, settle
+from ..._simd.loops import PEAK, SUM, carry, each_register, settle
 from ..._simd.memory import load, load_whole, store, store_whole
-from ..._simd.pointer import Pointer, as_float64, prefetch, working_type
+from ..._simd.pointer import Pointer, address_of, as_float64, prefetch, working_type
 from ..._simd.vector import Vector, maximum, shuffle, to_64_bits
-from ..index_select.picks import each_owned, first_at_least
+from ..index_select.picks import Owned, each_owned, first_at_least
 from ..index_select.selection import ROWS_AHEAD, Selection, Side
 from ..index_select.terms import holding, widths_of
 
-#: Rows up to this length are a vector of that length. Longer ones are whole registers, and a single item is itself.
-NARROW = 4
+#: A row is one vector, of the first of these lengths that holds it. A longer row is whole registers.
+NARROW = (1, 4, 8)
 #: The working floats in a cell, for each lane: for the gradient, and for softmax.
 GRADIENT_CELL, SOFTMAX_CELL = 2, 4
 # The most rows that share a vector in `exp`.
@@ -75,6 +76,14 @@ class _Edge(NamedTuple):
     cells: Pointer
 
 
+class _Fold(NamedTuple):
+    """What a cell keeps of one reduction: the values for no terms, where they lie, and the next ones."""
+
+    start: Sequence[Vector]
+    places: Callable[[Pointer], Sequence[Pointer]]
+    step: Callable[[Sequence[Vector], Vector], Sequence[Vector]]
+
+
 def _joined(parts: Sequence[Vector]) -> Vector:
     if len(parts) == 1:
         return parts[0]
@@ -108,6 +117,9 @@ class _Group:
     def edge(self, segment: int, number: int) -> _Edge:
         return _Edge(number, self.table + segment * self.pitch)
 
+    def owned_edge(self, owned: Owned, k: int) -> _Edge:
+        return self.edge(*owned.at(k))
+
     def each_vector(self) -> Iterator[Lanes]:
         if self.is_long:
             return each_register(self.width, self.lanes)
@@ -117,15 +129,14 @@ class _Group:
         return (self.table + at for at in each(low * self.pitch, high * self.pitch, self.floats * self.lanes))
 
     def each_bundle(
-        self, count: int, edge_at: Callable[[int], _Edge], size: int
+        self, count: int, edge_at: Callable[[int], _Edge], size: int, looks_ahead: bool = True
     ) -> Iterator[tuple[list[_Edge], Lanes]]:
-        """`size` edges at a time, and each vector of their rows. `edge_at` also takes places a little beyond."""
+        """`size` edges at a time, and each vector of their rows. If it `looks_ahead`, so must `edge_at`."""
         whole = count & -size
         for first, last, step in [(0, whole, size), (whole, count, 1)][: 1 + (size > 1)]:
             for k in each(first, last, step):
-                edges, later = (
-                    [edge_at(k + (ahead + at)) for at in range(step)] for ahead in (0, ROWS_AHEAD)
-                )
+                edges = [edge_at(k + at) for at in range(step)]
+                later = [edge_at(k + (ROWS_AHEAD + at)) for at in range(step if looks_ahead else 0)]
                 for lanes in self.each_vector():
                     for edge in later:
                         self._prefetch(edge, lanes)
@@ -158,25 +169,44 @@ class _Group:
         peaks = _joined([load_whole(self.peak(self.cell(edge, lanes)), self.whole) for edge in edges])
         return _split(exp_nonpositive(_joined([self.xs(edge, lanes) for edge in edges]) - peaks), self.lanes)
 
-    def clear(self, cell: Pointer) -> None:
-        store_whole(cell, Lanes.at(0, 2 * self.lanes), 0.0)
-        if self.g is None:
-            store_whole(self.peak(cell), self.whole, PEAK.identity(str(self.working)))
+    def peaks(self) -> _Fold:
+        return _Fold(
+            [PEAK.start(self.working, self.lanes)],
+            lambda cell: [self.peak(cell)],
+            lambda held, term: [maximum(term, held[0])],
+        )
 
-    def add(self, cell: Pointer, terms: Vector) -> None:
-        sums, errors, whole = as_float64(cell), cell + self.lanes, self.whole
+    def sums(self) -> _Fold:
+        zeros = SUM.start(types.float64, self.lanes)
         if self.working == types.float32:
-            return store_whole(sums, whole, load_whole(sums, whole) + to_64_bits(terms))
-        total, error = carry(load_whole(sums, whole), load_whole(errors, whole), terms)
-        store_whole(sums, whole, total)
-        store_whole(errors, whole, error)
+            return _Fold([zeros], lambda cell: [as_float64(cell)], lambda held, term: [held[0] + to_64_bits(term)])
+        return _Fold(
+            [zeros, zeros], lambda cell: [cell, cell + self.lanes], lambda held, term: carry(held[0], held[1], term)
+        )
+
+    def read(self, fold: _Fold, cell: Pointer) -> list[Vector]:
+        return [load_whole(place, self.whole) for place in fold.places(cell)]
+
+    def write(self, fold: _Fold, cell: Pointer, values: Sequence[Vector]) -> None:
+        for place, own in zip(fold.places(cell), values, strict=True):
+            store_whole(place, self.whole, own)
+
+    def fold_in_cells(self, fold: _Fold, terms: Iterator[tuple[Pointer, Vector]]) -> None:
+        for cell, term in terms:
+            self.write(fold, cell, fold.step(self.read(fold, cell), term))
+
+    def fold_in_registers(self, fold: _Fold, terms: Iterator[tuple[Pointer, Vector]]) -> None:
+        """For sorted edges, each of which would wait for the store of the one before."""
+        held, previous = Variable(start := tuple(fold.start)), Variable(0)
+        for cell, term in terms:
+            held.value = tuple(fold.step(choose(address_of(cell) == previous.value, held.value, start), term))
+            self.write(fold, cell, held.value)
+            previous.value = address_of(cell)
 
     def finish(self, cell: Pointer) -> None:
         """Leave the sum, or for softmax its reciprocal."""
-        total = load_whole(as_float64(cell), self.whole)
-        if self.working == types.float64:
-            total = settle(total, load_whole(cell + self.lanes, self.whole))
-        total = total.converted(self.working)
+        total, *errors = self.read(self.sums(), cell)
+        total = settle(total, *errors) if errors else total.converted(self.working)
         store_whole(cell, self.whole, 1.0 / total if self.g is None else total)
 
 
@@ -185,15 +215,53 @@ def _for_group(
 ) -> None:
     part, register = inputs.selection.part, widths_of(cells.data).narrow
 
-    def run(lanes: int, is_long: bool = False) -> None:
-        emit(_Group(inputs, cells, group, operands, lanes, is_long))
+    def first_of(lengths: Sequence[int]) -> None:
+        def run(lanes: int) -> None:
+            emit(_Group(inputs, cells, group, operands, lanes, not lengths))
 
-    branch(
-        part == 1,
-        lambda: run(1),
-        lambda: branch(part <= NARROW, lambda: run(NARROW), lambda: run(register, True), None),
-        None,
+        if not lengths:
+            return run(register)
+        branch(part <= lengths[0], lambda: run(lengths[0]), lambda: first_of(lengths[1:]), None)
+
+    first_of(NARROW)
+
+
+def _total(group: _Group, inputs: Inputs, low: int, high: int, is_sorted: int) -> None:
+    segments, count = inputs.segments, inputs.selection.picks
+    first, last = branch(
+        is_sorted,
+        lambda: (first_at_least(segments, count, low), first_at_least(segments, count, high)),
+        lambda: (0, count),
     )
+
+    def in_order(size: int) -> Iterator[tuple[list[_Edge], Lanes]]:
+        return group.each_bundle(last - first, lambda k: group.edge(segments[first + k], first + k), size, False)
+
+    def filtered(size: int) -> Iterator[tuple[list[_Edge], Lanes]]:
+        for owned in each_owned(segments, 0, (first, last), (low, high), lambda _: None):
+            yield from group.each_bundle(owned.count, partial(group.owned_edge, owned), size)
+
+    def reduce(fold: _Fold, size: int, terms_of: Callable[[list[_Edge], Lanes], list[Vector]]) -> None:
+        def terms(bundles: Iterator[tuple[list[_Edge], Lanes]]) -> Iterator[tuple[Pointer, Vector]]:
+            for edges, lanes in bundles:
+                yield from zip([group.cell(edge, lanes) for edge in edges], terms_of(edges, lanes), strict=True)
+
+        branch(
+            False if group.is_long else is_sorted,
+            lambda: group.fold_in_registers(fold, terms(in_order(size))),
+            lambda: group.fold_in_cells(fold, terms(filtered(size))),
+            None,
+        )
+
+    peaks, sums = group.peaks(), group.sums()
+    for cell in group.each_cell(low, high):
+        for fold in (peaks, sums) if group.g is None else (sums,):
+            group.write(fold, cell, fold.start)
+    if group.g is None:
+        reduce(peaks, 1, lambda edges, lanes: [group.xs(edges[0], lanes)])
+    reduce(sums, group.bundle, group.terms)
+    for cell in group.each_cell(low, high):
+        group.finish(cell)
 
 
 @kernel
@@ -209,34 +277,10 @@ def total_segments(
     operands: Operands,
 ) -> None:
     """A task is a group and one of the `ranges` of segments. If they are sorted, it reads only its own edges."""
-    segments, count = inputs.segments, inputs.selection.picks
-
-    def total(group: _Group, low: int, high: int, edges: tuple[int, int]) -> None:
-        def each_bundle(size: int) -> Iterator[tuple[list[_Edge], Lanes]]:
-            for owned in each_owned(segments, 0, edges, (low, high), lambda _: None):
-                yield from group.each_bundle(owned.count, lambda k: group.edge(*owned.at(k)), size)  # noqa: B023
-
-        for cell in group.each_cell(low, high):
-            group.clear(cell)
-        for (edge,), lanes in each_bundle(1) if group.g is None else ():
-            peak = group.peak(group.cell(edge, lanes))
-            store_whole(peak, group.whole, maximum(group.xs(edge, lanes), load_whole(peak, group.whole)))
-        for bundle, lanes in each_bundle(group.bundle):
-            for edge, terms in zip(bundle, group.terms(bundle, lanes), strict=True):
-                group.add(group.cell(edge, lanes), terms)
-        for cell in group.each_cell(low, high):
-            group.finish(cell)
-
     for task in each(start, stop):
         low, high = bounds[task % ranges], bounds[task % ranges + 1]
-        edges = branch(
-            is_sorted,
-            lambda: (first_at_least(segments, count, low), first_at_least(segments, count, high)),  # noqa: B023
-            lambda: (0, count),
-        )
-        _for_group(
-            inputs, cells, cells.first + task // ranges, operands, lambda own: total(own, low, high, edges)
-        )  # noqa: B023
+        total = partial(_total, inputs=inputs, low=low, high=high, is_sorted=is_sorted)
+        _for_group(inputs, cells, cells.first + task // ranges, operands, total)
 
 
 @kernel
@@ -262,4 +306,4 @@ def normalise_edges(
                 store(rows.row(edge.number), lanes, own)
 
     for number in each(cells.first, cells.first + groups):
-        _for_group(inputs, cells, number, operands, lambda own: normalise(own, number))  # noqa: B023
+        _for_group(inputs, cells, number, operands, partial(normalise, number=number))

@@ -48,6 +48,15 @@ def _spoils(out: Strided, operand: Strided) -> bool:
 
 
 @inline
+def _lanes(part: int, register: int) -> int:
+    """In the vectors that hold a row."""
+    for length in NARROW:
+        if part <= length:
+            return length
+    return part + register - 1 & -register
+
+
+@inline
 def _normalise(
     call: Call, own: Softmax, result: Strided, x: Strided, g: Strided, order: Int64s, ends: Ends
 ) -> None:
@@ -57,7 +66,7 @@ def _normalise(
     width = axes.length(0) if inner else 1
     selection = axes.selection(n, edges, inner, width, min(width, _PART))
     part = selection.part
-    lanes = 1 if part == 1 else NARROW if part <= NARROW else part + own.register - 1 & -own.register
+    lanes = _lanes(part, own.register)
     inputs = Inputs(
         axes.side(1, x, x.itemsize, inner), axes.side(2, g, g.itemsize, inner), ends.flat, selection
     )

@@ -26,7 +26,7 @@ _RESULT, _X, _WEIGHT = range(3)
 # The most elements of a row that are done together, if it is contiguous and if not.
 _PART, _STRIDED_PART = SORTED_PART // 2, 256
 # Rows of this many bytes, in sums that outgrow the cache, cost more to read and write back than to sort.
-_SORTED_ROW_BYTES, _CACHED_BYTES = 128, 1 << 20
+_SORTED_ROW_BYTES, _CACHED_BYTES = 192, 1 << 20
 
 
 class Sums(NamedTuple):
