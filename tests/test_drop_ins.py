@@ -302,7 +302,13 @@ def test_large_ordinary_calls_reach_the_kernels_alone(name, kernels_run, monkeyp
     def refuse(*args, **keywords):
         pytest.fail("the original ran")
 
-    for original in ("_numpy_take", "_numpy_copysign", "_numpy_add_at", "_numpy_maximum_at", "_numpy_minimum_at"):
+    for original in (
+        "_numpy_take",
+        "_numpy_copysign",
+        "_numpy_add_at",
+        "_numpy_maximum_at",
+        "_numpy_minimum_at",
+    ):
         monkeypatch.setattr(our_numpy, original, refuse)
     monkeypatch.setattr(our_scipy, "_special", refuse)
     LARGE_CALLS[name]()

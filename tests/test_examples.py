@@ -29,7 +29,9 @@ def test_docstring_examples(name):
     run_doctest(getattr(nk, name).__doc__, name)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rnnt.md", "docs/ctc.md", "docs/fuse.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/rnnt.md", "docs/ctc.md", "docs/fuse.md", "docs/segments.md"]
+)
 def test_examples_in_the_docs(page):
     run_doctest((ROOT / page).read_text("utf-8"), page)
 

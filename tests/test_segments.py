@@ -14,7 +14,6 @@ from numba_kernels._runtime import settings
 from .support import awkward
 from .support.numerics import (
     FLOATS,
-   
     assert_close,
     assert_is_gradient,
     assert_same_bits,
@@ -371,6 +370,7 @@ def test_the_example_learns_and_its_gradient_is_right(rng):
                 array[...] = values
                 return example.loss_and_grads(layers, small)[0]
 
-            assert_is_gradient(grad, loss, array.copy())
+            assert_is_gradient(grad, loss, start := array.copy())
+            array[...] = start
     alone, with_edges = example.main(nodes=1500, steps=40)
     assert alone < 0.7 and with_edges > 0.85

@@ -11,9 +11,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..case import grouped
-from . import copysign, cross_entropy, ctc, index_select, joiner, layouts, programs, softmax, transducer
+from . import (
+    copysign,
+    cross_entropy,
+    ctc,
+    index_select,
+    joiner,
+    layouts,
+    programs,
+    segments,
+    softmax,
+    transducer,
+)
 
-FAMILIES = (copysign, index_select, softmax, cross_entropy, transducer, joiner, ctc)
+FAMILIES = (copysign, index_select, softmax, cross_entropy, transducer, joiner, ctc, segments)
 # "targets" are the large arrays, and "neighbours" seeded other shapes of the same kinds.
 GROUPS = ("programs", "targets", "dtypes", "neighbours", "features", "small", "layouts", "sweep")
 MAKERS = {op: maker for family in FAMILIES for op, maker in family.MAKERS.items()}

@@ -100,3 +100,27 @@ def ctc_loss_and_grad(logits, labels, frames, counts):
             return compiled(logits, labels, *paddings)[1].block_until_ready()
 
     return call
+
+
+def _segment_options(segments, count):
+    is_sorted = bool((jnp.diff(segments) >= 0).all())
+    return {"num_segments": count, "indices_are_sorted": is_sorted, "mode": "promise_in_bounds"}
+
+
+def weighted_segment_sum(x, segments, count, index, weight):
+    options = _segment_options(segments, count)
+
+    def total(x, segments, index, weight):
+        return jax.ops.segment_sum(x[index] * weight.reshape(-1, *[1] * (x.ndim - 1)), segments, **options)
+
+    return _jitted(total, x, segments, index, weight)
+
+
+def segment_softmax(x, segments, count):
+    options = _segment_options(segments, count)
+
+    def normalised(x, segments):
+        terms = jnp.exp(x - jax.ops.segment_max(x, segments, **options)[segments])
+        return terms / jax.ops.segment_sum(terms, segments, **options)[segments]
+
+    return _jitted(normalised, x, segments)

@@ -3,9 +3,9 @@
 from types import SimpleNamespace
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
-from .. import programs
+from .. import graphs, programs
 
 load = unload = np.asarray
 
@@ -134,3 +134,24 @@ def training_step(*arrays):
 def rnnt_grad(saved, factors, out=None):
     factors = factors[:, None, None, None]
     return lambda: np.multiply(saved, factors, out=out)
+
+
+def weighted_segment_sum(x, segments, count, index, weight):
+    """A sparse product. Sorted edges are its compressed rows already."""
+    shape = count, len(x)
+    if (np.diff(segments) < 0).any():
+        return lambda: sparse.coo_array((weight, (segments, index)), shape) @ x
+    return lambda: sparse.csr_array((weight, index, segments.searchsorted(np.arange(count + 1))), shape) @ x
+
+
+def segment_softmax(x, segments, count):
+    def call():
+        terms = np.exp(x - graphs.peaks(np.maximum.at, x, segments, count).take(segments, 0))
+        np.add.at(totals := np.zeros((count, *x.shape[1:]), x.dtype), segments, terms)
+        return terms / totals.take(segments, 0)
+
+    return call
+
+
+def maximum_at(*arguments):
+    return lambda: graphs.peaks(np.maximum.at, *arguments)

@@ -7,7 +7,7 @@ import numpy as np
 
 import numba_kernels as nk
 
-from .. import programs
+from .. import graphs, programs
 
 load = unload = np.asarray
 
@@ -102,3 +102,22 @@ def torch_ctc_loss(*arrays):
 
     logits.requires_grad_()
     return lambda: torch.autograd.grad(loss(), logits)[0]
+
+
+def weighted_segment_sum(*arguments):
+    return (lambda: graphs.weighted_sum(nk, *arguments)) if hasattr(nk, "segment_sum") else None
+
+
+def graph_attention(*arrays):
+    return (lambda: graphs.attention(nk, *arrays)) if hasattr(nk, "segment_sum") else None
+
+
+def graph_attention_unfused(*arrays):
+    return lambda: graphs.attention_by_gather_and_scatter(nk, *arrays)
+
+
+def maximum_at(*arguments):
+    import numba_kernels.numpy
+
+    function = getattr(numba_kernels.numpy, "maximum_at", None)
+    return function and (lambda: graphs.peaks(function, *arguments))

@@ -89,3 +89,8 @@ def rnnt_loss_and_grad(logits, *rest):
         return paddle.grad(loss, logits)[0]
 
     return call
+
+
+def weighted_segment_sum(x, segments, count, index, weight):
+    weight = weight.reshape([-1, *[1] * (x.ndim - 1)])
+    return lambda: paddle.geometric.send_ue_recv(x, weight, index, segments, "mul", "sum", count)

@@ -174,3 +174,35 @@ def rnnt_joiner_loss_and_grad_unfused(*tensors):
 torch_joiner, torch_joiner_unfused = rnnt_joiner_loss_and_grad, rnnt_joiner_loss_and_grad_unfused
 torch_adapter = rnnt_loss_and_grad
 torch_cross_entropy = cross_entropy_and_grad
+
+
+def weighted_segment_sum(x, segments, count, index, weight):
+    """`embedding_bag`, which needs the edges sorted."""
+    is_sorted = bool((segments.diff() >= 0).all())
+
+    def call():
+        bags, order = (segments, slice(None)) if is_sorted else segments.sort()
+        offsets = torch.searchsorted(bags, torch.arange(count))
+        return torch.nn.functional.embedding_bag(
+            index[order], x, offsets, mode="sum", per_sample_weights=weight[order]
+        )
+
+    return call
+
+
+def weighted_segment_sum_unfused(x, segments, count, index, weight):
+    weight = weight.view(-1, *[1] * (x.ndim - 1))
+    return lambda: x.new_zeros(count, *x.shape[1:]).index_add_(
+        0, segments, x.index_select(0, index).mul_(weight)
+    )
+
+
+def segment_softmax(x, segments, count):
+    shape, spread = (count, *x.shape[1:]), segments.view(-1, *[1] * (x.ndim - 1)).expand_as(x)
+
+    def call():
+        peaks = x.new_full(shape, -torch.inf).scatter_reduce_(0, spread, x, "amax")
+        terms = (x - peaks.index_select(0, segments)).exp_()
+        return terms.div_(x.new_zeros(shape).index_add_(0, segments, terms).index_select(0, segments))
+
+    return call

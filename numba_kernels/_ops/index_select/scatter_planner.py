@@ -24,10 +24,10 @@ from ..._runtime.kernels import planner
 from ..._runtime.signatures import ZEROED, Bytes, Int64s, Integers, Lengths, Out, Slot, Strided
 from ..._simd.pointer import address_of, as_bytes
 from .indices import Indices, balance, checked, located, sort_picks
-from .scatter import SORTED_PART, Cuts, scatter_by_destination, scatter_sorted
 from .picks import Order
-from .terms import as_they_are
+from .scatter import SORTED_PART, Cuts, scatter_by_destination, scatter_sorted
 from .selection import Selection, plan_selection, selected_order, spliced, with_one_axis
+from .terms import as_they_are
 
 # Long rows are cut into parts of this many bytes, which no skew can unbalance.
 _PART_BYTES = 8192

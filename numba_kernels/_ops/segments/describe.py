@@ -60,13 +60,14 @@ def _sum_count(x: Array, segments: Array, count: int | None, index: Any, weight:
             raise ValueError(f"index must have one axis, got shape {index.shape}")
         check_indices(index, len(x))
         edges = len(index)
+    count = _count(segments, edges, count, "one for each row of x" if index is None else "that of index")
     picked = (edges, *x.shape[1:])
     if weight is not None and weight.shape != (edges,):
         if weight.ndim != x.ndim or broadcast_shape(weight.shape, picked) != picked:
             raise ValueError(
                 f"weight must have shape {(edges,)}, or x's rank and broadcast to {picked}, got {weight.shape}"
             )
-    return _count(segments, edges, count, "one for each row of x" if index is None else "that of index")
+    return count
 
 
 def explain_sum(x: Array, segments: Array, count: int | None, index: Any, weight: Any, out: Any) -> None:

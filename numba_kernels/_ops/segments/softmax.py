@@ -179,9 +179,13 @@ class _Group:
     def sums(self) -> _Fold:
         zeros = SUM.start(types.float64, self.lanes)
         if self.working == types.float32:
-            return _Fold([zeros], lambda cell: [as_float64(cell)], lambda held, term: [held[0] + to_64_bits(term)])
+            return _Fold(
+                [zeros], lambda cell: [as_float64(cell)], lambda held, term: [held[0] + to_64_bits(term)]
+            )
         return _Fold(
-            [zeros, zeros], lambda cell: [cell, cell + self.lanes], lambda held, term: carry(held[0], held[1], term)
+            [zeros, zeros],
+            lambda cell: [cell, cell + self.lanes],
+            lambda held, term: carry(held[0], held[1], term),
         )
 
     def read(self, fold: _Fold, cell: Pointer) -> list[Vector]:
@@ -235,7 +239,9 @@ def _total(group: _Group, inputs: Inputs, low: int, high: int, is_sorted: int) -
     )
 
     def in_order(size: int) -> Iterator[tuple[list[_Edge], Lanes]]:
-        return group.each_bundle(last - first, lambda k: group.edge(segments[first + k], first + k), size, False)
+        return group.each_bundle(
+            last - first, lambda k: group.edge(segments[first + k], first + k), size, False
+        )
 
     def filtered(size: int) -> Iterator[tuple[list[_Edge], Lanes]]:
         for owned in each_owned(segments, 0, (first, last), (low, high), lambda _: None):
@@ -244,7 +250,9 @@ def _total(group: _Group, inputs: Inputs, low: int, high: int, is_sorted: int) -
     def reduce(fold: _Fold, size: int, terms_of: Callable[[list[_Edge], Lanes], list[Vector]]) -> None:
         def terms(bundles: Iterator[tuple[list[_Edge], Lanes]]) -> Iterator[tuple[Pointer, Vector]]:
             for edges, lanes in bundles:
-                yield from zip([group.cell(edge, lanes) for edge in edges], terms_of(edges, lanes), strict=True)
+                yield from zip(
+                    [group.cell(edge, lanes) for edge in edges], terms_of(edges, lanes), strict=True
+                )
 
         branch(
             False if group.is_long else is_sorted,
