@@ -26,7 +26,7 @@ def _scores(ops, halves, segments, index):
 
 
 def attention(ops, h, halves, segments, index, g):
-    """(the layer's result, the gradient of `halves`, that of `h`), for `halves` of each score at its two nodes."""
+    """(the result, the gradient of `halves`, that of `h`). A score has one of its `halves` at each node."""
     nodes, (scores, slopes) = len(h), _scores(ops, halves, segments, index)
     shares = ops.segment_softmax(scores, segments, nodes)
     result = ops.segment_sum(h, segments, nodes, index=index, weight=shares[..., None])

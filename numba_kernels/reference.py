@@ -151,7 +151,7 @@ def _keep(values: _Array, where: ArrayLike | None, otherwise: float) -> _Array:
 
 
 def _sum(values: _Array, axis: _Axes) -> Any:
-    """Along a copy's last axis, since NumPy sums pairwise along the contiguous axis and plainly along others."""
+    """Along a copy's last axis, since NumPy sums pairwise only along the contiguous one."""
     axes = range(values.ndim) if axis is None or not values.ndim else np.atleast_1d(axis).tolist()
     total = _float64(values)
     for own in axes:
@@ -280,7 +280,7 @@ def segment_sum_grad(
     index: ArrayLike | None = None,
     weight: ArrayLike | None = None,
 ) -> tuple[_Array, _Array | None]:
-    """The same sum along the edges reversed; and ``x[index] * out_grad[segments]``, summed to `weight`'s shape."""
+    """The sum along the edges reversed; and ``x[index] * out_grad[segments]``, summed to `weight`'s shape."""
     x, arriving = _float64(x), index_select(_float64(out_grad), segments)
     rows, weights = _edge_terms(x, index, weight)
     x_grad = index_select_grad(x.shape, rows, _float64(weights) * arriving)

@@ -116,7 +116,8 @@ def test_the_four_floats_with_one_segment_of_half_the_edges(dtype, rng):
     x, g = np.abs(random_values(rng, (31, 2, 9), dtype)), random_values(rng, (23, 2, 9), dtype)
     options = {"index": index, "weight": np.abs(random_values(rng, (20_000, 2, 1), dtype))}
     sums = nk.segment_sum(x, segments, **options)
-    assert sums.dtype == dtype and wide(sums).max() > 4096
+    assert sums.dtype == dtype
+    assert wide(sums).max() > 4096
     assert_close(sums, reference.segment_sum(x, segments, **options), "peer")
     grads, expected = (own.segment_sum_grad(x, segments, g, **options) for own in (nk, reference))
     assert_close(grads[0], expected[0], "peer")
@@ -282,6 +283,10 @@ def test_no_row_is_kept_for_each_edge(order, rng):
     assert peak_bytes(lambda: layer(x, segments, index, scores, 5000)) < 2 * x.nbytes + 6 * scores.nbytes
 
 
+def test_softmax_keeps_nothing_for_segments_beyond_the_largest():
+    assert_same_bits(nk.segment_softmax([3.0, 3.0], [1, 1], 1 << 60), [0.5, 0.5])
+
+
 def test_few_edges_into_a_large_table(rng, all_large):
     all_large()
     x, segments = random_values(rng, (3, 64), "f4"), np.array([70_000, 5, 70_000])
@@ -373,4 +378,5 @@ def test_the_example_learns_and_its_gradient_is_right(rng):
             assert_is_gradient(grad, loss, start := array.copy())
             array[...] = start
     alone, with_edges = example.main(nodes=1500, steps=40)
-    assert alone < 0.7 and with_edges > 0.85
+    assert alone < 0.7
+    assert with_edges > 0.85

@@ -181,14 +181,14 @@ def _graph(name, is_weighted):
     """Rows of three heads. The last segment is empty, and the weighted sums gather."""
 
     def build(values, rng, rows, n):
-        edges, count = 2 * rows + 1 if is_weighted else rows, rows // 16 + 3
-        arguments = {"x": values(rows, 3, n), "segments": rng.integers(0, count - 1, edges)}
+        count = rows // 16 + 3
+        arguments = {"x": values(rows, 3, n), "segments": rng.integers(0, count - 1, rows)}
         if name == "segment_softmax_grad":
             y = nk.reference.segment_softmax(*arguments.values()).astype(arguments.pop("x").dtype)
             arguments = {"y": y, **arguments, "out_grad": values(rows, 3, n)}
         arguments |= {"out_grad": values(count, 3, n)} if name == "segment_sum_grad" else {"count": count}
         if is_weighted:
-            arguments |= {"index": rng.integers(-rows, rows, edges), "weight": values(edges, 3, 1)}
+            arguments |= {"index": rng.integers(-rows, rows, rows), "weight": values(rows, 3, 1)}
         return arguments
 
     in_place = {"segment_softmax": ("x",), "segment_softmax_grad": ("y", "out_grad")}.get(name, ())

@@ -34,10 +34,10 @@ shifted_up, _shifted_down = _shift("shl"), _shift("ashr")
 
 
 class Owned(NamedTuple):
-    """Those of a batch that passed. Up to `ROWS_AHEAD` places beyond `count` repeat the last."""
+    """Those of a batch that passed. Up to `ROWS_AHEAD` places beyond `size` repeat the last."""
 
     chosen: Pointer
-    count: int
+    size: int
     first: int
 
     def at(self, k: int) -> tuple[int, int]:
@@ -72,7 +72,7 @@ def each_owned(
 class Order(NamedTuple):
     """Picks by destination, and those of one destination as they came.
 
-    A key is a number above the pick's `bits`. For a recipe that is not counted, the number is the destination.
+    A key is a number above the pick's `bits`. For a recipe that is not counted, that is the destination.
     For one that is, it is the pick's source, and `ends` has the place past each destination's last key. Then
     null `keys` mean that the picks are in order, and null `ends` that each is its own destination.
     """

@@ -57,7 +57,7 @@ class Cuts(NamedTuple):
         return self.bounds[task % self.ranges], self.bounds[task % self.ranges + 1]
 
 
-def _set_rows(goal: Slab, source: Slab, low: int, high: int, width: int, streaming: int) -> None:
+def _set_rows(goal: Slab, source: Slab, low: int, high: int, width: int, streaming: bool) -> None:
     """Convert rows `low` to `high` of `source`. If that is null, write zeros."""
     is_zero, is_column = address_of(source.data) == 0, width == 1
     is_run = (goal.step == width * goal.element_step) & (
@@ -105,7 +105,7 @@ def _add_elements(sums: Slab, reader: Reader, count: int, pick_at: Callable[[int
 
 def _add_rows(sums: Slab, reader: Reader, owned: Owned) -> None:
     def add(add_row: Callable[[Pointer, Term], None], ask_for: Callable[[Pointer], None]) -> None:
-        for k in each(0, owned.count):
+        for k in each(0, owned.size):
             destination, pick = owned.at(k + ROWS_AHEAD)
             ask_for(reader.term(pick).row)
             ask_for(sums.row(destination))
@@ -132,7 +132,7 @@ def _add_owned(sums: Slab, reader: Reader, index: Pointer, selection: Selection,
     def add(owned: Owned) -> None:
         branch(
             is_column,
-            lambda: _add_elements(sums, reader, owned.count, owned.at),
+            lambda: _add_elements(sums, reader, owned.size, owned.at),
             lambda: _add_rows(sums, reader, owned),
             None,
         )
@@ -197,7 +197,7 @@ class _Runs(NamedTuple):
     low: int
     high: int
     clear: int
-    streaming: int
+    streaming: bool
 
     def term(self, k: int) -> Term:
         def keyed() -> Term:
@@ -256,7 +256,7 @@ def _sum_in_registers(runs: _Runs, tile: Tile) -> None:
                 total.value = value
         for goal, total in zip(tile.starts(runs.slab.row(destination)), totals, strict=True):
             if width == reader.widths.narrow:
-                store_result(goal, tile.lanes, total.value, runs.streaming & tile.is_exact)
+                store_result(goal, tile.lanes, total.value, (runs.streaming != 0) & tile.is_exact)
             else:
                 store(goal, tile.lanes, total.value)
 
@@ -297,7 +297,7 @@ def scatter_sorted(
     selection: Selection,
     recipe: Recipe,
 ) -> None:
-    """Sum each destination's terms in registers or on the stack, and write it once. Tiles never `accumulate`."""
+    """Sum each destination in registers or on the stack, and write it once. Tiles never `accumulate`."""
     for task in each(start, stop):
         low, high = cuts.destinations(task)
         for group in cuts.groups(task, selection):

@@ -125,7 +125,7 @@ def with_one_axis(call: Call, array: Strided, axis: int, count: int) -> Strided:
 def plan_selection(
     call: Call, table: Strided, picked: Strided, axis: int, n: int, word: int, part: int
 ) -> tuple[Side, Side, Selection]:
-    """For non-empty arrays that differ only along `axis`. A contiguous row is cut into parts of `part` words."""
+    """For non-empty arrays that differ only along `axis`. A contiguous row has parts of `part` words."""
     order, picks = memory_order(call, table), picked.shape[axis]
     # The other axes as (length, stride) on each side, fastest first. An item's words are the first.
     ours, theirs = call.take(2 * table.ndim + 4), call.take(2 * table.ndim + 4)

@@ -157,7 +157,7 @@ def segment_softmax_grad(
     Returns
     -------
     ndarray
-        The gradient with respect to the input of `segment_softmax`. NaN spreads along its segment's column only.
+        The gradient with respect to the input of `segment_softmax`. NaN stays in its segment's column.
 
     Examples
     --------

@@ -65,7 +65,8 @@ def _sum_count(x: Array, segments: Array, count: int | None, index: Any, weight:
     if weight is not None and weight.shape != (edges,):
         if weight.ndim != x.ndim or broadcast_shape(weight.shape, picked) != picked:
             raise ValueError(
-                f"weight must have shape {(edges,)}, or x's rank and broadcast to {picked}, got {weight.shape}"
+                f"weight must have shape {(edges,)}, or x's rank and broadcast to {picked}, "
+                f"got {weight.shape}"
             )
     return count
 

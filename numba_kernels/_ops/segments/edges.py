@@ -20,6 +20,8 @@ from ..index_select.picks import Order, first_at_least, shifted_up
 from ..index_select.selection import ROWS_AHEAD, wrapped
 
 _SURVEYED = 1 << 15
+# No memory holds a word for each, and sizes made of it stay within 64 bits.
+_MOST_SEGMENTS = 1 << 48
 #: The phases of `sort_edges`.
 _TALLY, _ADD_UP, _PLACE = range(3)
 
@@ -75,14 +77,14 @@ def _survey(call: Call, flat: Bytes, size: int, surveyor: Slot) -> tuple[int, in
 def checked_segments(
     call: Call, segments: Strided, edges: int, count: Integers, mover: Mover, surveyor: Slot
 ) -> Ends:
+    """Its `n` is one more than the largest."""
     require(segments.ndim == 1 and segments.shape[0] == edges, SEGMENTS_SHAPE)
     require(count.length < 0 or count.values[0] >= 0, COUNT)
     flat = contiguous(call, segments, mover)
     low, high, is_sorted = _survey(call, flat, edges, surveyor)
     require(low == 0 and (count.length < 0 or high < count.values[0]), SEGMENT)
-    last = high if count.length < 0 else count.values[0] - 1
-    require(last < 1 << 48, TOO_LARGE)
-    return Ends(flat, edges, last + 1, is_sorted)
+    require(high < _MOST_SEGMENTS, TOO_LARGE)
+    return Ends(flat, edges, high + 1, is_sorted)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Choosing the plans of the segment family by dtypes. Kernels convert what they load, so no operand is copied."""
+"""Choosing the plans of the segment family by dtypes. Kernels convert what they load."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _sums(
     return tables.table(
         Sums,
         segments=tables.mover(segments, flat),
-        index=tables.NO_MOVER if index is None else tables.mover(index, flat),
+        sources=tables.NO_MOVER if index is None else tables.mover(index, flat),
         survey=count_descents.of(_BYTE, flat),
         sorters=Sorters._make(sorters),
         balance=balance.of(_BYTE, flat),

@@ -15,7 +15,7 @@ from ..index_select.selection import Selection, Side, Slab
 class RowAxes(NamedTuple):
     """For each array a table of (length, stride), fastest first, which an endless axis ends."""
 
-    count: int
+    ndim: int
     tables: Int64s
     pitch: int
     #: Whether the first of them is faster than axis 0.
@@ -42,7 +42,7 @@ class RowAxes(NamedTuple):
     @inline
     def selection(self, n: int, edges: int, inner: int, width: int, part: int) -> Selection:
         groups = parts = (width + part - 1) // part
-        for axis in range(inner, self.count):
+        for axis in range(inner, self.ndim):
             groups *= self.length(axis)
         return Selection(n, edges, groups, width, part, parts)
 

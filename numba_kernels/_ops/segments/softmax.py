@@ -1,4 +1,4 @@
-"""Softmax among the rows of a segment, and its gradient: first each segment's totals, then each edge's result.
+"""Softmax over segments, and its gradient: first each segment's totals, then each edge's result.
 
 Totals are cut by destination, as the scatter's sums are, and so have one order. Results are cut by edge, so
 that no two threads write to one cache line.
@@ -53,7 +53,7 @@ class Operands:
 
 
 class Cells(NamedTuple):
-    """For each of some groups from `first`, and each segment: `pitch` floats, a cell for each vector of a row.
+    """For some groups from `first`, and each segment: `pitch` floats, a cell for each vector of a row.
 
     A cell is a sum, in float64 for float32 and with its rounding error for float64, and then any peak. So all
     that a narrow row needs is on one cache line. The finished total takes the sum's place.
@@ -245,7 +245,7 @@ def _total(group: _Group, inputs: Inputs, low: int, high: int, is_sorted: int) -
 
     def filtered(size: int) -> Iterator[tuple[list[_Edge], Lanes]]:
         for owned in each_owned(segments, 0, (first, last), (low, high), lambda _: None):
-            yield from group.each_bundle(owned.count, partial(group.owned_edge, owned), size)
+            yield from group.each_bundle(owned.size, partial(group.owned_edge, owned), size)
 
     def reduce(fold: _Fold, size: int, terms_of: Callable[[list[_Edge], Lanes], list[Vector]]) -> None:
         def terms(bundles: Iterator[tuple[list[_Edge], Lanes]]) -> Iterator[tuple[Pointer, Vector]]:
@@ -284,7 +284,7 @@ def total_segments(
     is_sorted: bool,
     operands: Operands,
 ) -> None:
-    """A task is a group and one of the `ranges` of segments. If they are sorted, it reads only its own edges."""
+    """A task is a group and one of the `ranges` of segments. Of sorted edges, it reads only its own."""
     for task in each(start, stop):
         low, high = bounds[task % ranges], bounds[task % ranges + 1]
         total = partial(_total, inputs=inputs, low=low, high=high, is_sorted=is_sorted)

@@ -1,4 +1,4 @@
-"""The planners of `segment_sum` and its gradient. No choice of kernel or of cuts changes the order of any sum."""
+"""The planners of `segment_sum` and its gradient. No choice of theirs changes the order of any sum."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _SORTED_ROW_BYTES, _CACHED_BYTES = 192, 1 << 20
 class Sums(NamedTuple):
     #: These make one dtype of the segments and of the index.
     segments: Mover
-    index: Mover
+    sources: Mover
     survey: Slot
     sorters: Sorters
     balance: Slot
@@ -63,7 +63,7 @@ def _rows(axes: RowAxes) -> _Rows:
     run = axes.length(0)
     if axes.stride(_WEIGHT, 0):
         return _Rows(1, run, 1, axes.stride(_WEIGHT, 0))
-    joins = axes.count > 1 and run <= _STRIDED_PART
+    joins = axes.ndim > 1 and run <= _STRIDED_PART
     for array in range(_WEIGHT):
         joins = joins and axes.continues(array, 0, axes.stride(array, 1))
     return _Rows(2, run * axes.length(1), run, axes.stride(_WEIGHT, 1)) if joins else _Rows(1, run, run, 0)
@@ -181,7 +181,7 @@ def _add_edges(
 @inline
 def _checked_sources(call: Call, own: Sums, x: Strided, index: Strided, weight: Strided) -> Ends:
     require(x.ndim > 0, SEGMENTS_SHAPE)
-    sources = checked_index(call, index, x.shape[0], own.index, own.survey)
+    sources = checked_index(call, index, x.shape[0], own.sources, own.survey)
     if weight.exists():
         is_flat = weight.ndim == 1 and weight.shape[0] == sources.edges
         broadcasts = weight.ndim == x.ndim and broadcasts_to(weight, with_rows(call, x, sources.edges))
@@ -206,7 +206,8 @@ def plan_sum(
     out: Out,
 ) -> None:
     sources = _checked_sources(call, table, x, index, weight)
-    goals = checked_segments(call, segments, sources.edges, count, table.segments, table.survey)
+    used = checked_segments(call, segments, sources.edges, count, table.segments, table.survey)
+    goals = Ends(used.flat, used.edges, used.n if count.length < 0 else count.values[0], used.is_sorted)
     shape, order, result = with_rows(call, x, goals.n), memory_order(call, x), out
     check_out(call, out, shape)
     is_usable = out.exists()

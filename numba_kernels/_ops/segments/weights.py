@@ -49,11 +49,11 @@ class Factors:
 class Places(NamedTuple):
     """Positions within a row, each as its offset in bytes in the three arrays."""
 
-    count: int
+    size: int
     offsets: Int64s
 
     def each(self) -> Iterator[Int64s]:
-        return (self.offsets + 3 * at for at in each(0, self.count))
+        return (self.offsets + 3 * at for at in each(0, self.size))
 
 
 class Products(NamedTuple):
@@ -128,12 +128,12 @@ def multiply_rows(
                     total.value += to_64_bits(product(rows, lanes))
                 store(skip_bytes(grad.row(row), place[_GRAD]), lanes, total.value)
 
-    is_short = (span == 1) & (summed.count == 1) & (run <= RUN * widths.narrow)
+    is_short = (span == 1) & (summed.size == 1) & (run <= RUN * widths.narrow)
 
     def multiply(row: int) -> None:
         with when(span == 1):
             for later in rows_of(lesser(row + ROWS_AHEAD, edges - 1)):
-                prefetch_start(later, run * kept.count * summed.count)
+                prefetch_start(later, run * kept.size * summed.size)
         branch(
             is_run_kept,
             lambda: across_runs(row),
@@ -149,11 +149,11 @@ def multiply_rows(
 def _places(call: Call, axes: RowAxes, first: int, are_kept: bool) -> Places:
     """Along those axes from `first` that the gradient has, or along those that it has not."""
     count = 1
-    for axis in range(first, axes.count):
+    for axis in range(first, axes.ndim):
         count *= axes.length(axis) if (axes.stride(_GRAD, axis) != 0) == are_kept else 1
     offsets, done = call.take(3 * count + 3), 3
     offsets[_X] = offsets[_G] = offsets[_GRAD] = 0
-    for axis in range(first, axes.count if count else 0):
+    for axis in range(first, axes.ndim if count else 0):
         if (axes.stride(_GRAD, axis) != 0) == are_kept:
             for at in range(done, done * axes.length(axis)):
                 offsets[at] = offsets[at - done] + axes.stride(at % 3, axis)
@@ -180,7 +180,7 @@ def fill_weight_grad(
     first = int(has_run and (axes.stride(_GRAD, 0) == grad.itemsize or not is_kept))
     kept, summed = _places(call, axes, first, True), _places(call, axes, first, False)
     run, span = axes.length(0) if first else 1, 1 if grad.shape[0] == edges else edges
-    size = min(float(edges) * (run * kept.count * summed.count + 16), 2.0**40)
+    size = min(float(edges) * (run * kept.size * summed.size + 16), 2.0**40)
     multiply_rows(
         call,
         multiplier,
