@@ -51,6 +51,9 @@ class Reported:
         hidden = ("plan_", "count_", "move_window", "lay_out", "add_losses")
         return (name for name in thresholds.reported if not name.startswith(hidden))
 
+    def __len__(self):
+        return sum(1 for _ in self)
+
     def count(self, name):
         return list(self).count(name)
 

@@ -11,7 +11,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels._compiler.waiting import compiling
-from numba_kernels._ops.index_select.scatter import scatter_by_destination
+from numba_kernels._ops.index_select.plan import scatter_for
 from numba_kernels._runtime import limits, team, threads
 
 from .support.numerics import assert_same_bits
@@ -153,7 +153,7 @@ def test_a_scatter_does_not_read_its_indices_once_for_each_planned_thread(cores,
     change_settings(cores=cores)
     nk.set_num_threads(64)
     index, g = rng.integers(0, 1 << 20, 1 << 21), np.ones(1 << 21, "f4")
-    with first_piece_only(scatter_by_destination.of(g.dtype, index.dtype)) as tasks:
+    with first_piece_only(scatter_for(g.dtype, index.dtype).fixed["table"].by_index.by_destination) as tasks:
         sums = nk.index_select_grad(1 << 20, index, g)
     assert tasks == [1] * cores
     np.testing.assert_array_equal(sums, np.bincount(index, g, 1 << 20))

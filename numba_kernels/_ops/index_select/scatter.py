@@ -94,13 +94,15 @@ def _unless(is_zero: int, slab: Slab) -> Slab:
     return slab._replace(data=choose(is_zero, pointer_like(slab.data, 0), slab.data))
 
 
-def _add_elements(sums: Slab, reader: Reader, count: int, pick_at: Callable[[int], tuple[int, int]]) -> None:
+def _add_elements(
+    sums: Slab, reader: Reader, count: int, pick_at: Callable[[int, int], tuple[int, Term]]
+) -> None:
     """Four picks are read before their stores, since a load may wait for every earlier store's address."""
     whole = count & -4
     for first, last, step in (0, whole, 4), (whole, count, 1):
         for k in each(first, last, step):
-            for destination, pick in [pick_at(k + more) for more in range(step)]:
-                reader.add(sums.row(destination), reader.term(pick), Lanes.at(0, 1))
+            for destination, term in [pick_at(k, more) for more in range(step)]:
+                reader.add(sums.row(destination), term, Lanes.at(0, 1))
 
 
 def _add_rows(sums: Slab, reader: Reader, owned: Owned) -> None:
@@ -129,10 +131,17 @@ def _add_owned(sums: Slab, reader: Reader, index: Pointer, selection: Selection,
     def ask_for(pick: int) -> None:
         prefetch(reader.terms.sources + pick if reader.recipe.gathers else reader.rows.data + pick)
 
+    def any_pick(k: int, more: int) -> tuple[int, Term]:
+        return wrapped(index[k + more], n), reader.term_after(k, more)
+
     def add(owned: Owned) -> None:
+        def owned_pick(k: int, more: int) -> tuple[int, Term]:
+            destination, pick = owned.at(k + more)
+            return destination, reader.term(pick)
+
         branch(
             is_column,
-            lambda: _add_elements(sums, reader, owned.size, owned.at),
+            lambda: _add_elements(sums, reader, owned.size, owned_pick),
             lambda: _add_rows(sums, reader, owned),
             None,
         )
@@ -143,7 +152,7 @@ def _add_owned(sums: Slab, reader: Reader, index: Pointer, selection: Selection,
 
     branch(
         is_column & (high - low == n),
-        lambda: _add_elements(sums, reader, selection.picks, lambda k: (wrapped(index[k], n), k)),
+        lambda: _add_elements(sums, reader, selection.picks, any_pick),
         filtered,
         None,
     )

@@ -113,6 +113,11 @@ class Reader:
     def term(self, pick: int, source: int | None = None) -> Term:
         return Term(self.rows.row(self.source(pick) if source is None else source), self.weights.row(pick))
 
+    def term_after(self, pick: int, more: int) -> Term:
+        """`term(pick + more)`, in a form whose products LLVM turns into steps of a loop over `pick`."""
+        row, weights = (skip_bytes(own.row(pick), more * own.step) for own in (self.rows, self.weights))
+        return Term(self.rows.row(self.source(pick + more)) if self.recipe.gathers else row, weights)
+
     def values(self, term: Term, lanes: Lanes, has_weight_for_each: bool = False) -> Vector:
         """Products are rounded before they are added, so that every path gives NumPy's bits."""
         values = load(term.row, lanes).converted(self.working)
