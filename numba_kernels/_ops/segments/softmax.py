@@ -6,14 +6,15 @@ that no two threads write to one cache line.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
 
 from numba import types
 
-from ..._compiler.control import Variable, branch, choose, each, lesser
+from ..._compiler.control import Variable, branch, choose, each, when
 from ..._compiler.functions import traced
 from ..._core.dtypes import DType
 from ..._runtime.kernels import kernel
@@ -22,10 +23,10 @@ from ..._simd.elementary import exp_nonpositive
 from ..._simd.lanes import Lanes
 from ..._simd.loops import PEAK, SUM, carry, each_register, settle
 from ..._simd.memory import load, load_whole, store, store_whole
-from ..._simd.pointer import Pointer, address_of, as_float64, prefetch, working_type
+from ..._simd.pointer import Pointer, address_of, as_float64, itemsize, prefetch, working_type
 from ..._simd.vector import Vector, maximum, shuffle, to_64_bits
-from ..index_select.picks import Owned, each_owned, first_at_least
-from ..index_select.selection import ROWS_AHEAD, Selection, Side
+from ..index_select.picks import each_owned, first_at_least
+from ..index_select.selection import ROWS_AHEAD, Selection, Side, Slab
 from ..index_select.terms import holding, widths_of
 
 #: A row is one vector, of the first of these lengths that holds it. A longer row is whole registers.
@@ -34,6 +35,8 @@ NARROW = (1, 4, 8)
 GRADIENT_CELL, SOFTMAX_CELL = 2, 4
 # The most rows that share a vector in `exp`.
 _BUNDLE = 8
+# A narrow row takes so little time that its cell must be asked for this many edges early.
+_NARROW_AHEAD = 48
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Cells(NamedTuple):
     data: Working
     pitch: int
     first: int
+    #: Whether edges reach them at random, in more memory than a cache holds.
+    are_far: bool
 
 
 class Inputs(NamedTuple):
@@ -71,9 +76,13 @@ class Inputs(NamedTuple):
     selection: Selection
 
 
-class _Edge(NamedTuple):
-    number: int
-    cells: Pointer
+class _Bundle(NamedTuple):
+    """The same vector of some edges' rows, which are computed side by side."""
+
+    edges: Sequence[int]
+    cells: Sequence[Pointer]
+    lanes: Lanes
+    are_consecutive: bool
 
 
 class _Fold(NamedTuple):
@@ -112,67 +121,91 @@ class _Group:
             cells.data + (group - cells.first) * selection.n * self.pitch,
             Lanes.at(0, lanes),
         )
+        self.looks_ahead = cells.are_far | is_long
         self.bundle = 1 if self.g is not None else min(widths_of(cells.data).narrow // lanes or 1, _BUNDLE)
-
-    def edge(self, segment: int, number: int) -> _Edge:
-        return _Edge(number, self.table + segment * self.pitch)
-
-    def owned_edge(self, owned: Owned, k: int) -> _Edge:
-        return self.edge(*owned.at(k))
 
     def each_vector(self) -> Iterator[Lanes]:
         if self.is_long:
             return each_register(self.width, self.lanes)
         return iter([self.whole if self.lanes == 1 else Lanes.at(0, self.lanes, self.width)])
 
-    def each_cell(self, low: int, high: int) -> Iterator[Pointer]:
-        return (self.table + at for at in each(low * self.pitch, high * self.pitch, self.floats * self.lanes))
+    def each_cell(self, low: int, high: int) -> Iterator[tuple[int, Pointer]]:
+        """(its number from the first of segment `low`, the cell), from the last to the first."""
+        size = self.floats * self.lanes
+        for back in each(0, count := (high - low) * self.pitch // size):
+            yield (number := count - 1 - back), self.table + (low * self.pitch + number * size)
+
+    def packed(self, low: int) -> _Group:
+        """With cells of a peak alone, where those from segment `low` begin. More of them stay in cache."""
+        other = copy(self)
+        other.floats, other.pitch = 1, self.pitch // self.floats
+        other.table = self.table + low * (self.pitch - other.pitch)
+        return other
 
     def each_bundle(
-        self, count: int, edge_at: Callable[[int], _Edge], size: int, looks_ahead: bool = True
-    ) -> Iterator[tuple[list[_Edge], Lanes]]:
-        """`size` edges at a time, and each vector of their rows. If it `looks_ahead`, so must `edge_at`."""
-        whole = count & -size
+        self, count: int, edge_at: Callable[[int], tuple[int, int]], size: int, are_consecutive: bool
+    ) -> Iterator[_Bundle]:
+        """`size` edges at a time. `edge_at` gives (segment, edge) for each place below `count`."""
+        ahead = ROWS_AHEAD if self.is_long else _NARROW_AHEAD
+        whole, last_ahead = count & -size, choose(self.looks_ahead, count - (ahead + size), -1)
         for first, last, step in [(0, whole, size), (whole, count, 1)][: 1 + (size > 1)]:
             for k in each(first, last, step):
-                edges = [edge_at(k + at) for at in range(step)]
-                later = [edge_at(k + (ROWS_AHEAD + at)) for at in range(step if looks_ahead else 0)]
+                segments, edges = zip(*[edge_at(k + at) for at in range(step)], strict=True)
                 for lanes in self.each_vector():
-                    for edge in later:
-                        self._prefetch(edge, lanes)
-                    yield edges, lanes
+                    with when(k <= last_ahead):
+                        for at in range(ahead, ahead + step):
+                            self._prefetch(*edge_at(k + at), lanes)
+                    yield _Bundle(edges, [self.cell(own, lanes) for own in segments], lanes, are_consecutive)
 
-    def _prefetch(self, edge: _Edge, lanes: Lanes) -> None:
+    def in_order(self, segments: Pointer, first: int, last: int, size: int) -> Iterator[_Bundle]:
+        return self.each_bundle(last - first, lambda k: (segments[first + k], first + k), size, True)
+
+    def _prefetch(self, segment: int, edge: int, lanes: Lanes) -> None:
         for at in range(0, self.floats * self.lanes, 512 // self.working.bitwidth):
-            prefetch(self.cell(edge, lanes) + at)
+            prefetch(self.cell(segment, lanes) + at)
         for rows in (self.x, self.g) if self.is_long else ():
             if rows is not None:
-                prefetch(rows.row(edge.number) + lanes.start)
+                prefetch(rows.row(edge) + lanes.start)
 
-    def cell(self, edge: _Edge, lanes: Lanes) -> Pointer:
-        return edge.cells + self.floats * lanes.start
+    def cell(self, segment: int, lanes: Lanes) -> Pointer:
+        return self.table + (segment * self.pitch + self.floats * lanes.start)
 
     def peak(self, cell: Pointer) -> Pointer:
         return cell + 2 * self.lanes
 
-    def xs(self, edge: _Edge, lanes: Lanes) -> Vector:
-        return load(self.x.row(edge.number), lanes).converted(self.working)
+    def _is_one_vector(self, rows: Slab, bundle: _Bundle) -> int:
+        if len(bundle.edges) == 1 or not bundle.are_consecutive:
+            return False
+        return (self.width == self.lanes) & (rows.step == self.lanes * itemsize(rows.data))
 
-    def gs(self, edge: _Edge, lanes: Lanes) -> Vector:
-        assert self.g is not None
-        return load(self.g.row(edge.number), lanes).converted(self.working)
+    def load(self, rows: Slab, bundle: _Bundle) -> Vector:
+        return branch(
+            self._is_one_vector(rows, bundle),
+            lambda: load(rows.row(bundle.edges[0]), Lanes.at(0, len(bundle.edges) * self.lanes)),
+            lambda: _joined([load(rows.row(edge), bundle.lanes) for edge in bundle.edges]),
+        ).converted(self.working)
 
-    def terms(self, edges: Sequence[_Edge], lanes: Lanes) -> list[Vector]:
-        """What is summed. Narrow rows share one `exp`."""
+    def store(self, rows: Slab, bundle: _Bundle, values: Vector) -> None:
+        def apart() -> None:
+            for edge, own in zip(bundle.edges, _split(values, self.lanes), strict=True):
+                store(rows.row(edge), bundle.lanes, own)
+
+        together = partial(store, rows.row(bundle.edges[0]), Lanes.at(0, values.kind.width), values)
+        branch(self._is_one_vector(rows, bundle), together, apart)
+
+    def gathered(self, places: Iterable[Pointer]) -> Vector:
+        return _joined([load_whole(place, self.whole) for place in places])
+
+    def terms(self, bundle: _Bundle) -> Vector:
+        """What is summed."""
         if self.g is not None:
-            return [self.xs(edge, lanes) * self.gs(edge, lanes) for edge in edges]
-        peaks = _joined([load_whole(self.peak(self.cell(edge, lanes)), self.whole) for edge in edges])
-        return _split(exp_nonpositive(_joined([self.xs(edge, lanes) for edge in edges]) - peaks), self.lanes)
+            return self.load(self.x, bundle) * self.load(self.g, bundle)
+        return exp_nonpositive(self.load(self.x, bundle) - self.gathered(map(self.peak, bundle.cells)))
 
     def peaks(self) -> _Fold:
         return _Fold(
             [PEAK.start(self.working, self.lanes)],
-            lambda cell: [self.peak(cell)],
+            lambda cell: [cell],
             lambda held, term: [maximum(term, held[0])],
         )
 
@@ -200,12 +233,13 @@ class _Group:
             self.write(fold, cell, fold.step(self.read(fold, cell), term))
 
     def fold_in_registers(self, fold: _Fold, terms: Iterator[tuple[Pointer, Vector]]) -> None:
-        """For sorted edges, each of which would wait for the store of the one before."""
-        held, previous = Variable(start := tuple(fold.start)), Variable(0)
+        """While the segment stays the same, where an edge would wait for the store of the one before."""
+        held, previous = Variable(tuple(fold.start)), Variable(0)
         for cell, term in terms:
-            held.value = tuple(fold.step(choose(address_of(cell) == previous.value, held.value, start), term))
+            with when(address_of(cell) != previous.value):
+                held.value = tuple(self.read(fold, cell))
+            held.value, previous.value = tuple(fold.step(held.value, term)), address_of(cell)
             self.write(fold, cell, held.value)
-            previous.value = address_of(cell)
 
     def finish(self, cell: Pointer) -> None:
         """Leave the sum, or for softmax its reciprocal."""
@@ -238,37 +272,36 @@ def _total(group: _Group, inputs: Inputs, low: int, high: int, is_sorted: int) -
         lambda: (0, count),
     )
 
-    def in_order(size: int) -> Iterator[tuple[list[_Edge], Lanes]]:
-        return group.each_bundle(
-            last - first, lambda k: group.edge(segments[first + k], first + k), size, False
-        )
+    owns_all = False if group.is_long else (is_sorted != 0) | (high - low == inputs.selection.n)
 
-    def filtered(size: int) -> Iterator[tuple[list[_Edge], Lanes]]:
-        for owned in each_owned(segments, 0, (first, last), (low, high), lambda _: None):
-            yield from group.each_bundle(owned.size, partial(group.owned_edge, owned), size)
+    def reduce(own: _Group, fold: _Fold, size: int, terms_of: Callable[[_Bundle], Vector]) -> None:
+        def filtered() -> Iterator[_Bundle]:
+            for owned in each_owned(segments, 0, (first, last), (low, high), lambda _: None):
+                yield from own.each_bundle(owned.size, owned.at, size, False)
 
-    def reduce(fold: _Fold, size: int, terms_of: Callable[[list[_Edge], Lanes], list[Vector]]) -> None:
-        def terms(bundles: Iterator[tuple[list[_Edge], Lanes]]) -> Iterator[tuple[Pointer, Vector]]:
-            for edges, lanes in bundles:
-                yield from zip(
-                    [group.cell(edge, lanes) for edge in edges], terms_of(edges, lanes), strict=True
-                )
+        def terms(bundles: Iterator[_Bundle]) -> Iterator[tuple[Pointer, Vector]]:
+            for bundle in bundles:
+                yield from zip(bundle.cells, _split(terms_of(bundle), own.lanes), strict=True)
 
         branch(
-            False if group.is_long else is_sorted,
-            lambda: group.fold_in_registers(fold, terms(in_order(size))),
-            lambda: group.fold_in_cells(fold, terms(filtered(size))),
+            owns_all,
+            lambda: own.fold_in_registers(fold, terms(own.in_order(segments, first, last, size))),
+            lambda: own.fold_in_cells(fold, terms(filtered())),
             None,
         )
 
-    peaks, sums = group.peaks(), group.sums()
-    for cell in group.each_cell(low, high):
-        for fold in (peaks, sums) if group.g is None else (sums,):
-            group.write(fold, cell, fold.start)
+    peaks, sums, packed = group.peaks(), group.sums(), group.packed(low)
     if group.g is None:
-        reduce(peaks, 1, lambda edges, lanes: [group.xs(edges[0], lanes)])
-    reduce(sums, group.bundle, group.terms)
-    for cell in group.each_cell(low, high):
+        for _, cell in packed.each_cell(low, high):
+            packed.write(peaks, cell, peaks.start)
+        reduce(packed, peaks, 1, partial(group.load, group.x))
+    for number, cell in group.each_cell(low, high):
+        if group.g is None:  # a cell covers only packed peaks that have moved already
+            found = packed.read(peaks, group.cell(low, group.whole) + number * group.lanes)
+            group.write(peaks, group.peak(cell), found)
+        group.write(sums, cell, sums.start)
+    reduce(group, sums, group.bundle, group.terms)
+    for _, cell in group.each_cell(low, high):
         group.finish(cell)
 
 
@@ -297,21 +330,17 @@ def normalise_edges(
     start: int, stop: int, result: Side, inputs: Inputs, cells: Cells, groups: int, operands: Operands
 ) -> None:
     """A task is an edge, in each of the `groups` that have cells. `result` may be an input."""
-    last = inputs.selection.picks - 1
 
     def normalise(group: _Group, number: int) -> None:
-        def edge_at(k: int) -> _Edge:
-            return group.edge(inputs.segments[lesser(start + k, last)], start + k)
-
         rows = result.slab(inputs.selection, number)
-        for bundle, lanes in group.each_bundle(stop - start, edge_at, group.bundle):
-            totals = _joined([load_whole(group.cell(edge, lanes), group.whole) for edge in bundle])
+        for bundle in group.in_order(inputs.segments, start, stop, group.bundle):
             if group.g is None:
-                values = _joined(group.terms(bundle, lanes)) * totals
+                values = group.terms(bundle) * group.gathered(bundle.cells)
             else:
-                values = group.xs(bundle[0], lanes) * (group.gs(bundle[0], lanes) - totals)
-            for edge, own in zip(bundle, _split(values, group.lanes), strict=True):
-                store(rows.row(edge.number), lanes, own)
+                values = group.load(group.x, bundle) * (
+                    group.load(group.g, bundle) - group.gathered(bundle.cells)
+                )
+            group.store(rows, bundle, values)
 
     for number in each(cells.first, cells.first + groups):
         _for_group(inputs, cells, number, operands, partial(normalise, number=number))

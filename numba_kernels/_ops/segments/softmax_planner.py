@@ -22,6 +22,8 @@ from .softmax import NARROW, Cells, Inputs, normalise_edges, total_segments
 _PART = 128
 # Sorted edges are totalled about this many elements at a time, so that the second pass finds them in cache.
 _CACHED_ELEMENTS, _MOST_RANGES = 1 << 16, 64
+# Cells of this size are near enough that asking for them early costs more than it saves.
+_CACHED_BYTES = 1 << 20
 
 
 class Softmax(NamedTuple):
@@ -74,6 +76,7 @@ def _normalise(
     cell_bytes = n * lanes * own.cell * own.working
     wave = min(max(size_of(x.lengths()) * x.itemsize // 32 // cell_bytes, 1), selection.groups)
     memory = address_of(call.take((wave * cell_bytes + LINE_BYTES) >> 3))
+    table = as_bytes(words_at(memory + LINE_BYTES - 1 & -LINE_BYTES))
     work = wave * edges * (16 * part + 32)
     threads = call.threads(work)
     if ends.is_sorted:
@@ -82,7 +85,7 @@ def _normalise(
         ranges = (min(threads, call.settings().cores) + wave - 1) // wave
     cuts = plan_cuts(call, own.balance, Picks(ends.flat, 0, n, False), 1, ranges, True, selection)
     for first in range(0, selection.groups, wave):
-        cells = Cells(as_bytes(words_at(memory + LINE_BYTES - 1 & -LINE_BYTES)), lanes * own.cell, first)
+        cells = Cells(table, lanes * own.cell, first, cell_bytes > _CACHED_BYTES and not ends.is_sorted)
         groups = min(wave, selection.groups - first)
         total_segments(
             call,
