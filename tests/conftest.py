@@ -51,8 +51,8 @@ class Reported:
         hidden = ("plan_", "count_", "move_window", "lay_out", "add_losses")
         return (name for name in thresholds.reported if not name.startswith(hidden))
 
-    def __bool__(self):
-        return any(self)
+    def __len__(self):
+        return sum(1 for _ in self)
 
     def count(self, name):
         return list(self).count(name)

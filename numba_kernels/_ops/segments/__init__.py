@@ -1,0 +1,1 @@
+"""Sums and softmax over segments, and their gradients. An edge is an entry of `segments`."""
