@@ -1,7 +1,7 @@
 PYTHON ?= python3
 KERNEL_TESTS = $(patsubst %,tests/test_%.py,simd copysign index_select softmax cross_entropy transducer)
 
-.PHONY: demo test lint test-generic test-huge test-long test-aarch64 notebooks bench bench-smoke report
+.PHONY: demo test lint test-generic test-huge test-long test-aarch64 test-windows notebooks bench bench-smoke report
 
 # Each environment is made on first use, and again when the dependencies change.
 # Byte-compiling all the peers' modules takes minutes, so Python is left to do it for those it imports.
@@ -37,18 +37,21 @@ test-long: .venv/ready
 test-aarch64:
 	PYTHON=$(PYTHON) .ci/aarch64
 
+test-windows:
+	PYTHON=$(PYTHON) .ci/windows
+
 notebooks: .venv/ready
 	.venv/bin/python -c "import glob, nbclient, nbformat; \
 	  [nbformat.write(nbclient.execute(nbformat.read(f, 4), coalesce_streams=True, record_timing=False), f) \
 	   for f in glob.glob('examples/*.ipynb')]"
 
 bench: .venv/ready
-	.venv/bin/python -m bench $(if $(OP),--op $(OP)) $(if $(RESUME),--resume)
+	.venv/bin/python -m bench $(if $(OP),--op $(OP)) $(if $(GROUP),--group $(GROUP)) $(if $(RESUME),--resume)
 
 bench-smoke: .venv/ready
 	.venv/bin/python -m bench --smoke
 	.venv/bin/python -m bench.report bench/results/smoke.json --into bench/results/smoke
-	.venv/bin/python -m bench --smoke --quick --op rnnt_grad --contender onednn --contender ours
+	.venv/bin/python -m bench --smoke --quick --op softmax_grad --group targets --contender onednn --contender ours
 
 report: .venv/ready
 	.venv/bin/python -m bench.report

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _np
 
+from . import _numba_check as _numba_check  # before any other use of Numba
 from ._fuse.function import fuse
 from ._ops.copysign.api import copysign, copysign_grad
 from ._ops.copysign.ufunc import build_ufunc as _build_ufunc

@@ -4,10 +4,14 @@ import ctypes
 
 import numba
 import numpy as np
+import pytest
 
+from numba_kernels import _numba_check
 from numba_kernels._compiler import internals
 from numba_kernels._compiler.compiled import Compiled
 from numba_kernels._runtime import numpy_api, objects
+
+from .support.processes import ROOT, run_code
 
 
 def increment(x):
@@ -59,3 +63,31 @@ def test_a_loop_can_be_registered_for_float16():
     address = ctypes.cast(second_operand, ctypes.c_void_p).value
     ufunc = numpy_api.binary_ufunc("second", "", [(np.dtype("f2"), address, 0)])
     assert (ufunc.types, ufunc(np.float16(1), np.float16(2))) == (["ee->e"], 2)
+
+
+def _import_after(change):
+    return run_code(f"""
+        import numba, numba.core.typed_passes as passes
+        {change}
+        try:
+            import numba_kernels
+        except ImportError as error:
+            print(error)
+    """)
+
+
+@pytest.mark.parametrize(
+    "change", ["del passes.type_inference_stage", "passes.type_inference_stage = lambda: None"]
+)
+def test_a_numba_that_does_not_match_is_named(change):
+    message = _import_after(f"numba.__version__ = '0.99.0'; {change}")
+    assert "Numba 0.99.0" in message
+    assert f'"{_numba_check.REQUIREMENT}"' in message
+
+
+def test_an_untested_numba_that_matches_is_accepted():
+    assert _import_after("numba.__version__ = '0.99.0'") == ""
+
+
+def test_the_metadata_has_the_tested_versions():
+    assert f'"{_numba_check.REQUIREMENT}"' in (ROOT / "pyproject.toml").read_text("utf-8")
