@@ -3,6 +3,7 @@
 import platform
 import re
 import sys
+import time
 from contextlib import closing
 from dataclasses import asdict
 from datetime import date
@@ -16,12 +17,14 @@ from numba_kernels._compiler import target
 
 from . import arguments, measure, results
 from .checking import RESULTS
-from .contenders import CONTENDERS
+from .contenders import CONTENDERS, USUAL
 from .pool import Pool
 from .race import Rules, race
 from .summary import summary
 
 PACKAGES = ("numba", "numpy", "scipy", "torch", "torchaudio", "paddlepaddle", "jax", "optax")
+#: The contenders that keep compiled code on disk.
+CACHING = ("ours", "baseline", "inductor")
 
 
 def installed_version(package):
@@ -47,7 +50,22 @@ def resumed(file, setup):
     run = results.load(file)
     if any(run.get(key) != value for key, value in setup.items()):
         sys.exit(f"{file} holds no run with these options and versions. Start again without --resume.")
+    run["cases"] = [record for record in run["cases"] if not results.our_failures([record])]
     return run
+
+
+def _rules(options, present):
+    if options.prepare:
+        return Rules([name for name in present if name in CACHING], 0, 0, True, options.smoke)
+    rounds, warm_up = (2, 0) if options.smoke else (options.rounds, options.warm_up)
+    return Rules(present, rounds, warm_up, options.quick, options.smoke)
+
+
+def _default_file(options, setup):
+    """Only a full run replaces a full run."""
+    is_partial = setup["filters"] or options.quick or options.prepare or options.contender
+    stem = "yours" if options.shape else "partial" if is_partial else "smoke" if options.smoke else "latest"
+    return RESULTS / f"{stem}.json"
 
 
 def main():
@@ -56,11 +74,10 @@ def main():
         print(*(case.key for case in chosen), sep="\n")
         return
     measure.keep_to_cores(options.threads)  # the workers inherit it
-    wanted = [name for name in CONTENDERS if name in (options.contender or CONTENDERS) and name != "baseline"]
+    wanted = [name for name in CONTENDERS if name in (options.contender or USUAL) and name != "baseline"]
     wanted += ["baseline"] * bool(options.baseline)
     present = [name for name in wanted if find_spec(CONTENDERS[name][1])]
-    rounds, warm_up = (2, 0) if options.smoke else (options.rounds, options.warm_up)
-    rules = Rules(present, rounds, warm_up, options.quick, options.smoke)
+    rules = _rules(options, present)
     setup = {
         "format": results.FORMAT,
         **asdict(rules),
@@ -71,18 +88,20 @@ def main():
         "versions": {package: installed_version(package) for package in PACKAGES},
         "machine": machine(),
     }
-    stem = "yours" if options.shape else "smoke" if options.smoke else "latest"
-    file = options.save or RESULTS / f"{stem}.json"
+    file = options.save or _default_file(options, setup)
     run = resumed(file, setup) if options.resume else {**setup, "cases": []}
-    run["date"], done = str(date.today()), len(run["cases"])
+    run["date"], done = str(date.today()), {(record["group"], record["name"]) for record in run["cases"]}
+    left = [case for case in chosen if (case.group, case.name) not in done]
     pace = {"mininterval": 1 if sys.stderr.isatty() else 30, "miniters": 1, "leave": False}
     with closing(Pool(catalogue, options.baseline)) as pool:
-        for case in (progress := tqdm(chosen[done:], initial=done, total=len(chosen), unit="case", **pace)):
+        for case in (progress := tqdm(left, initial=len(done), total=len(chosen), unit="case", **pace)):
             progress.set_postfix_str(case.key, refresh=sys.stderr.isatty())
-            run["cases"].append(race(case, pool, rules))
+            started = time.perf_counter()
+            run["cases"].append({**race(case, pool, rules), "took": round(time.perf_counter() - started, 1)})
             results.save(run, file)
-    print(f"{summary(run)}\n\nA ratio is their time over ours. Saved to {file}.")
-    if failures := results.our_failures(run):
+    if not options.prepare:
+        print(f"{summary(run)}\n\nA ratio is their time over ours. Saved to {file}.")
+    if failures := results.our_failures(run["cases"]):
         sys.exit("\n".join(["numba_kernels failed:", *failures]))
 
 

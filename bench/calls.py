@@ -7,11 +7,15 @@ An entry is a contender's name, with one of these modes after a slash:
     without      without the case's options
     copied       after copying every array to C order and native bytes, if one needs that
     fancy        the contender's function `<op>_fancy`
+    fused        the contender's function `<op>_fused`
     unfused      the contender's function `<op>_unfused`
+    transposed   along the last axis of a matrix that was transposed beforehand
     products     only the matrix products that its call makes
-    limit        a loop that only streams the same bytes
-    bypass       that loop, with stores that bypass the cache
+    limit        `copysign` of its first two arrays into a third, which only streams the same bytes
 """
+
+import sys
+import time
 
 import numpy as np
 
@@ -37,7 +41,7 @@ def options_of(case, entry):
 
 
 def is_serial(case, entry):
-    return case.group == "layouts" or mode_of(entry) == "one thread"
+    return case.group in ("layouts", "limits") or mode_of(entry) == "one thread"
 
 
 def _in_c_order(value):
@@ -60,7 +64,9 @@ def _after_copying(prepare, arguments, options):
     return call
 
 
-def _call(contender, case, entry, arguments, answer):
+def unchecked_call(contender, case, entry, arguments, shape=None):
+    """None if it is not offered. The mode `out` needs the result's `shape`."""
+
     def load(value):
         return contender.load(value) if isinstance(value, np.ndarray) else value
 
@@ -68,30 +74,33 @@ def _call(contender, case, entry, arguments, answer):
     if case.destination:
         options["out"] = case.destination(dtype)
     elif mode == "out":
-        options["out"] = np.full(answer.shape, np.nan, dtype)
-    prepare = getattr(contender, case.op + f"_{mode}" * (mode in ("fancy", "unfused")), None)
+        options["out"] = np.full(shape, np.nan, dtype)
+    prepare = getattr(contender, case.op + f"_{mode}" * (mode in ("fancy", "fused", "unfused")), None)
     if prepare is None or not takes(prepare, options):
         return None
     if mode == "copied":
         return _after_copying(prepare, arguments, options)
+    if mode == "transposed":
+        arguments = np.ascontiguousarray(arguments[0].T), -1
     return prepare(*map(load, arguments), **{key: load(value) for key, value in options.items()})
 
 
 def checked_call(contender, case, entry, arguments, answer):
-    """The call to time, which has run once and given the twin's answer."""
-    if mode_of(entry) in ("limit", "bypass"):
-        from . import limit
-
-        call = limit.loop(np.zeros(answer.shape, DTYPES[case.dtype]), arguments, mode_of(entry) == "bypass")
+    """(the call to time, the seconds in which it gave the twin's answer, or None if that run imported)"""
+    if mode_of(entry) == "limit":
+        call = contender.copysign(*arguments[:2], out=np.zeros_like(arguments[0]))
         call()
-        return call
-    if (call := _call(contender, case, entry, arguments, answer)) is None:
+        return call, None
+    if (call := unchecked_call(contender, case, entry, arguments, answer.shape)) is None:
         raise Unusable("not offered")
     if case.setting in programs.PRODUCTS:
         call = programs.after_a_product(call, case.setting)
-    if not checking.is_right(case, answer, contender.unload(checking.checked_member(case, call()))):
+    modules, started = len(sys.modules), time.perf_counter()
+    result = call()
+    seconds = time.perf_counter() - started if len(sys.modules) == modules else None
+    if not checking.is_right(case, answer, contender.unload(checking.checked_member(case, result))):
         raise Unusable("wrong")
-    return products.replay(call) if mode_of(entry) == "products" else call
+    return products.replay(call) if mode_of(entry) == "products" else call, seconds
 
 
 def problem_for(error):

@@ -52,6 +52,10 @@ class Case:
     featured: bool = False
     #: Its place on the plot against size.
     elements: int = 0
+    #: shape -> a case like this one. With it, each timed call is on a shape that the process has not seen.
+    series: Callable | None = None
+    #: The target for another checkout's time over ours.
+    of_baseline: float = 1
 
     @property
     def name(self):
@@ -84,17 +88,11 @@ def with_out(case):
     return replace(case, goals=(*case.goals, own, peers))
 
 
-def with_limit(case):
-    """For an op that does little but stream its bytes."""
-    limit = Goal("streaming limit", ("ours/limit", "ours/bypass"), 0.87, "ours/out")
-    return replace(case, goals=(*with_out(case).goals, limit))
-
-
 def other_dtypes(*cases):
     return [*grouped("dtypes", cases, dtype="float64"), *grouped("dtypes", cases, dtype="bfloat16")]
 
 
-def small(*cases, out=False):
+def small(*cases, out=False, of_baseline=0.8):
     """Cases where the call is the cost. With `out`, a peer may still allocate if that is quicker."""
 
     def goal(label, peer, target):
@@ -103,7 +101,8 @@ def small(*cases, out=False):
         return Goal(label, (peer,), target)
 
     goals = goal("PyTorch", "torch", 1), goal("NumPy", "numpy", 0.4)
-    return [replace(case, group="small", goals=goals, label=case.label + " out=" * out) for case in cases]
+    cases = (replace(case, label=case.label + " out=" * out) for case in cases)
+    return grouped("small", cases, goals=goals, of_baseline=of_baseline)
 
 
 def cost_of_option(case, label, **options):

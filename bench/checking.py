@@ -8,6 +8,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from . import formulas, programs
 from .case import DTYPES
 from .contenders import takes
 
@@ -60,7 +61,8 @@ def answer(case, arguments, options):
     twin = case.twin or getattr(reference, case.op, None)
     if twin is None or not takes(twin, options):
         return None
-    facts = case.name, inspect.getsource(twin), *options, *map(_fingerprint, (*arguments, *options.values()))
+    sources = map(inspect.getsource, (twin, formulas, programs) if case.twin else (twin,))
+    facts = case.name, *sources, *options, *map(_fingerprint, (*arguments, *options.values()))
     file = RESULTS / "answers" / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:20]}.npz"
     if file.exists():
         with np.load(file) as kept:

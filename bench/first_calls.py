@@ -1,6 +1,7 @@
 """A first call of every op and strategy, through the released public functions.
 
-`startup.py` runs this file on each checkout. It times the call named on each line of its input.
+`startup.py` runs this file on each checkout. For the step named on each line of its input, it prints the
+seconds that passed and the processor's.
 """
 
 import sys
@@ -61,6 +62,19 @@ def transducer(dtype):
         nk.rnnt_align(*batch)
 
 
+def formula(name, dtype):
+    from bench import formulas
+    from bench.cases.fuse import OPERANDS
+
+    fused = getattr(formulas.written_with(np, nk.logsumexp, nk.fuse), name)
+    return partial(fused, *(make((256, 1024), dtype, 0) for make in OPERANDS[name]))
+
+
+def shared_by_formulas(dtype):
+    """Compile what every fused function runs, with a formula that is not among those timed."""
+    nk.fuse(lambda x: x - x.sum(-1, keepdims=True))(np.ones((256, 1024), dtype))
+
+
 STEPS = {
     "copysign": copysign,
     "index_select": index_select,
@@ -73,6 +87,8 @@ STEPS = {
 if __name__ == "__main__":
     for line in sys.stdin:
         step, dtype = line.split()
-        started = time.perf_counter()
-        STEPS[step](DTYPES[dtype])
-        print(time.perf_counter() - started, flush=True)
+        known = {**STEPS, "fuse": shared_by_formulas}
+        call = partial(known[step], DTYPES[dtype]) if step in known else formula(step, DTYPES[dtype])
+        started = time.perf_counter(), time.process_time()
+        call()
+        print(time.perf_counter() - started[0], time.process_time() - started[1], flush=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-WARM_UP_SECONDS = 0.02
+WARM_UP_SECONDS = 0.01
 SHORTEST_SAMPLE = 2e-4
 IDLE_SECONDS = 0.25
 
@@ -39,13 +39,21 @@ def warm(call, seconds):
 
 
 def turn(call, warm_up, seconds, by_mean):
-    """The seconds a call takes. A call that outlasts several turns is its own warm-up."""
-    if (each := warm(call, warm_up)) > max(4 * seconds, 0.2):
+    """The seconds a call takes. A call that outlasts two turns is its own warm-up."""
+    if (each := warm(call, warm_up)) > max(2 * seconds, 0.1):
         return each
     count, samples, end = max(1, int(SHORTEST_SAMPLE / max(each, 1e-7))), [], time.perf_counter() + seconds
-    while len(samples) < 2 or time.perf_counter() < end:
+    while not samples or time.perf_counter() < end:
         samples.append(_repeat(call, count))
     return statistics.fmean(samples) if by_mean else statistics.median(samples)
+
+
+def once_each(calls):
+    """The mean seconds of calls that are each made once."""
+    started = time.perf_counter()
+    for call in calls:
+        call()
+    return (time.perf_counter() - started) / len(calls)
 
 
 def _cpu_seconds_asleep(seconds):

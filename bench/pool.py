@@ -1,18 +1,25 @@
 """The parent's side of the workers: starting them, asking them, and surviving their loss."""
 
 import multiprocessing
+import os
 from contextlib import suppress
+from unittest import mock
 
 from . import worker
 from .calls import Unusable
-from .contenders import OURS
+from .contenders import COMPILERS
 
-# Ours may be compiling, and a new worker is importing its framework.
+# A contender may be compiling, and a new worker is importing its framework.
 PATIENCE, LONG_PATIENCE = 30, 300
 QUIET = {"GLOG_minloglevel": "2"}  # Paddle's log would break up the progress bar
+# Intel's OpenMP spins for 200 ms by default, which every pause would have to wait out. `torch.compile` would
+# start a pool of compilers during the others' turns.
+TIMING = {"KMP_BLOCKTIME": "20", "TORCHINDUCTOR_COMPILE_THREADS": "1", **QUIET}
+#: With these, glibc keeps freed memory, so that a large result costs nobody page faults.
+TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30), "MALLOC_ARENA_MAX": "1"}
 ENVIRONMENTS = {
-    # Intel's OpenMP spins for 200 ms by default, which every pause would have to wait out.
-    "timing": {"KMP_BLOCKTIME": "20", **QUIET},
+    "timing": TIMING,
+    "tuned": TIMING | TUNED_ALLOCATOR,
     # A process of its own, so that PyTorch's threads and libraries stay out of our other cases.
     "torch": {},
     # Memory that an allocator kept from an earlier call would hide the peak.
@@ -21,12 +28,13 @@ ENVIRONMENTS = {
 
 
 class Worker:
-    def __init__(self, name, *setup):
+    def __init__(self, name, environment, *setup):
         context = multiprocessing.get_context("spawn")
-        self.patience = LONG_PATIENCE if name in OURS else PATIENCE
+        self.patience = LONG_PATIENCE if name in COMPILERS else PATIENCE
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=worker.serve, args=(theirs, name, *setup), daemon=True)
-        self.process.start()
+        with mock.patch.dict(os.environ, environment):  # the allocator reads it as the process starts
+            self.process.start()
         theirs.close()
         self.lost = None
 
@@ -66,7 +74,7 @@ class Pool:
 
     def worker(self, name, purpose):
         if (name, purpose) not in self.workers or self.workers[name, purpose].lost:
-            self.workers[name, purpose] = Worker(name, *self.setup, ENVIRONMENTS[purpose])
+            self.workers[name, purpose] = Worker(name, ENVIRONMENTS[purpose], *self.setup)
         return self.workers[name, purpose]
 
     def close(self):

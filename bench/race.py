@@ -4,18 +4,18 @@ import sys
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 
-from . import checking, programs
+from . import checking, programs, results
 from .calls import Unusable, contender_of, mode_of, options_of
 from .case import Goal
-from .contenders import OURS
+from .contenders import COMPILERS, OURS
 from .pool import LONG_PATIENCE
 
 #: Seconds of samples in a turn. A program's mean needs long enough to meet its rare stalls.
-TURN_SECONDS = {"programs": 0.25, "small": 0.015, "layouts": 0.015, None: 0.05}
+TURN_SECONDS = {"programs": 0.2, "small": 0.01, "layouts": 0.01, None: 0.03}
 #: A peer that takes this many times as long as another is not timed again, if its calls are long.
-HOPELESS, LONG_CALL = 4, 0.005
-#: A call this slow gets two turns.
-SLOW_CALL = 1.0
+HOPELESS, LONG_CALL = 2.5, 0.005
+#: A peer's call this slow is timed once. Unless it compiles, that is the run that is checked.
+SLOW_CALL = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,12 @@ def _goals(case, contenders):
     if "baseline" not in contenders:
         return case.goals
     ours = case.goals[0].ours
-    return (*case.goals, Goal("baseline", (ours.replace("ours", "baseline"),), 1, ours))
+    return (*case.goals, Goal("baseline", (ours.replace("ours", "baseline"),), case.of_baseline, ours))
 
 
 def _purpose(case, name):
+    if case.group == "tuned":
+        return "tuned"
     needs_torch = case.op.startswith("torch_") or "PyTorch" in (case.setting or "")
     return "torch" if needs_torch and name in OURS else "timing"
 
@@ -63,8 +65,13 @@ def _answers(case, entries):
     }
 
 
-def _check(workers, answers, problems):
-    """The entries that gave the right answer. There are none if ours lacks the op."""
+def _rounded(seconds):
+    return float(f"{seconds:.4g}")
+
+
+def _check(case, workers, answers, problems):
+    """The turns so far of each entry that gave the right answer. There are none if ours lacks the op."""
+    turns = {}
     for name, worker in workers.items():
         try:
             worker.receive(LONG_PATIENCE)
@@ -75,43 +82,43 @@ def _check(workers, answers, problems):
             if answer is None:
                 raise Unusable("not offered")
             if entry not in problems:
-                workers[contender_of(entry)].ask("check", entry, answer)
+                seconds = workers[contender_of(entry)].ask("check", entry, answer) or 0
+                counts = seconds > SLOW_CALL and contender_of(entry) not in COMPILERS
+                turns[entry] = [_rounded(seconds)] * counts
         except Unusable as error:
             problems[entry] = str(error)
-            if contender_of(entry) == "ours" and str(error) == "not offered":
-                return []
+            if entry == case.goals[0].ours and str(error) == "not offered":
+                return {}
     for worker in workers.values():
         with suppress(Unusable):
             worker.ask("settle")
-    return [entry for entry in answers if entry not in problems]
+    return turns
 
 
 def _worth_a_turn(entry, goals, turns):
     if not turns[entry] or contender_of(entry) in OURS:
         return True
-    if (best := min(turns[entry])) > SLOW_CALL and len(turns[entry]) >= 2:
+    if (best := min(turns[entry])) > SLOW_CALL:
         return False
     fields = [goal.against for goal in goals if entry in goal.against]
     leaders = [min(min(turns[rival]) for rival in field if turns.get(rival)) for field in fields]
     return best < max(LONG_CALL, HOPELESS * max(leaders))
 
 
-def _take_turns(case, goals, entries, workers, rules, problems):
+def _take_turns(case, goals, turns, workers, rules, problems):
     seconds = 0.001 if rules.smoke else TURN_SECONDS.get(case.group, TURN_SECONDS[None])
     timing = rules.warm_up, seconds, case.group == "programs"
-    turns = {entry: [] for entry in entries}
+    entries = list(turns)
     for number in range(rules.rounds):
         # Back and forth, so that a steady drift favours nobody.
         for entry in entries[:: -1 if number % 2 else 1]:
             try:
                 if entry in turns and _worth_a_turn(entry, goals, turns):
-                    turns[entry].append(
-                        float(f"{workers[contender_of(entry)].ask('turn', entry, *timing):.4g}")
-                    )
+                    turns[entry].append(_rounded(workers[contender_of(entry)].ask("turn", entry, *timing)))
             except Unusable as error:
                 problems[entry] = str(error)
                 del turns[entry]
-    return turns
+    return {entry: own for entry, own in turns.items() if own}
 
 
 def _memory(case, pool, answers):
@@ -134,13 +141,16 @@ def race(case, pool, rules):
     record = {key: getattr(case, key) for key in ("op", "name", "group", "featured", "elements")}
     with _loading(case, workers):
         answers = _answers(case, entries)
-        entries = _check(workers, answers, problems)
+        turns = _check(case, workers, answers, problems)
         with programs.busy_process() if case.setting == programs.BUSY else nullcontext():
-            turns = _take_turns(case, goals, entries, workers, rules, problems)
+            turns = _take_turns(case, goals, turns, workers, rules, problems)
         plain = [entry for entry in turns if mode_of(entry) in ("", "unfused")]
         if case.idle:
             with suppress(Unusable):
                 record["idle"] = {name: round(workers[name].ask("idle", name), 6) for name in plain}
+    record |= {"goals": list(map(asdict, goals)), "turns": turns, "problems": problems}
     if case.memory and not rules.quick and sys.platform == "linux":
-        record["memory"] = _memory(case, pool, {name: answers[name] for name in plain})
-    return {**record, "goals": list(map(asdict, goals)), "turns": turns, "problems": problems}
+        fastest = [outcome.rival for outcome in results.against_fastest([record])]
+        weighed = [entry for entry in plain if entry in (*OURS, *fastest)]
+        record["memory"] = _memory(case, pool, {entry: answers[entry] for entry in weighed})
+    return record

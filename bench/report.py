@@ -6,31 +6,31 @@ from pathlib import Path
 
 from . import results
 from .calls import contender_of, mode_of
+from .cases import CORE_OPS, GROUPS, LARGE
 from .checking import RESULTS
-from .contenders import CONTENDERS
+from .contenders import CONTENDERS, USUAL
+from .pool import TUNED_ALLOCATOR
 from .text import duration, markdown_table, mebibytes, spread, times
 
 ROOT = Path(__file__).parent.parent
-#: The README has the programs, and the first featured case of each of these ops.
-HEADLINE_OPS = (
-    "copysign",
-    "index_select_grad",
-    "softmax",
-    "softmax_grad",
-    "cross_entropy_and_grad",
-    "rnnt_loss_and_grad",
-)
-LARGE = ("targets", "dtypes", "neighbours")
-GROUPS = {
-    "programs": "Programs",
-    "targets": "Large arrays",
-    "dtypes": "Large arrays in float64 and bfloat16",
-    "neighbours": "Large arrays of random shapes",
-    "features": "`logsumexp`, adapters and `@njit`",
-    "small": "Arrays of about (32, 10), against PyTorch and NumPy",
-    "layouts": "Random views and short axes, on one thread",
-    "sweep": "A thousand to ten million elements",
+#: After the core kernels, the README has the first featured case of each of these ops that the run has.
+HEADLINE_OPS = ("attention", "gpt2_block", "sinkhorn", "fuse", "fuse_grad", "segment_sum", "segment_softmax")
+#: The goals that are summed up by themselves: (group, the goal's label) and what the page calls the ratio.
+COMPARISONS = {
+    ("fuse", "NumPy"): "`fuse` against NumPy",
+    ("fuse", "jax.jit"): "`fuse` against `jax.jit`",
+    ("fuse", "torch.compile"): "`fuse` against `torch.compile`",
+    ("small", "undecorated"): "`fuse` on (32, 10) against the undecorated function",
+    ("features", "nk.softmax"): "A softmax written out and fused, against `nk.softmax`",
+    ("small", "PyTorch"): "Arrays of about (32, 10) against PyTorch",
+    ("small", "NumPy"): "Arrays of about (32, 10) against NumPy",
+    ("targets", "out= against out="): "Large arrays with `out=` on both sides, against NumPy and PyTorch",
+    ("limits", "streaming limit"): "`softmax_grad` against `copysign` of the same arrays, on one thread",
+    ("limits", "the same along rows"): "`logsumexp` along axis 0 against axis 1, on one thread",
+    ("programs", "our one thread"): "Our threads against one, between products or beside a busy process",
 }
+#: The page lists so many losses of each group.
+WORST = 3
 MODES = {"": "", "out": " `out=`", "fancy": " indexing", "copied": " after a copy"}
 MODES["unfused"] = " with our unfused loss"
 
@@ -41,16 +41,6 @@ def title(entry):
 
 def named(record):
     return f"`{record['op']}`{record['name'].removeprefix(record['op'])}"
-
-
-def against_fastest(run):
-    """Each case's own call against its fastest peer."""
-    found = []
-    for record in run["cases"]:
-        ours = record["goals"][0]["ours"]
-        raced = [o for o in results.outcomes(record) if o.against_peers and o.goal["ours"] == ours]
-        found += [min(raced, key=lambda outcome: outcome.ratio)] if raced else []
-    return found
 
 
 def _row(outcome):
@@ -69,72 +59,87 @@ def table(outcomes, memory=False):
     return markdown_table(header, rows) if rows else "None in this run."
 
 
-def overview(raced):
-    def row(group):
-        ratios = [outcome.ratio for outcome in by_group[group]]
-        figures = results.geometric_mean(by_group[group]), min(ratios)
-        return [GROUPS[group], str(len(ratios)), *map(times, figures), str(sum(r < 1 for r in ratios))]
+def _within(outcomes, *groups):
+    return [outcome for outcome in outcomes if outcome.record["group"] in groups]
 
-    by_group = {group: [o for o in raced if o.record["group"] == group] for group in GROUPS}
-    header = ["Cases", "Count", "Geometric mean", "Worst", "Lost"]
-    return markdown_table(header, [row(group) for group in GROUPS if by_group[group]])
+
+def _summed_up(heading, by_title):
+    def row(name, found):
+        ratios = [outcome.ratio for outcome in found]
+        figures = results.geometric_mean(found), min(ratios)
+        return [name, str(len(ratios)), *map(times, figures), str(sum(ratio < 1 for ratio in ratios))]
+
+    header = [heading, "Count", "Geometric mean", "Worst", "Below 1"]
+    return markdown_table(header, [row(name, found) for name, found in by_title.items() if found])
+
+
+def comparisons(run):
+    by_title = {name: [] for name in COMPARISONS.values()}
+    for outcome in results.all_outcomes(run):
+        if name := COMPARISONS.get((outcome.record["group"], outcome.goal["label"])):
+            by_title[name].append(outcome)
+    return _summed_up("Comparison", by_title)
+
+
+def under_both_allocators(raced):
+    """(the default allocator's outcomes, the tuned one's), for the cases that have both."""
+    default = {outcome.record["name"]: outcome for outcome in _within(raced, *LARGE)}
+    tuned = [outcome for outcome in _within(raced, "tuned") if outcome.record["name"] in default]
+    return [default[outcome.record["name"]] for outcome in tuned], tuned
 
 
 def losses(raced):
-    def part(group, found):
-        if group in LARGE or len(found) <= 10:
-            return f"### {GROUPS[group]}\n\n{table(found)}"
-        span = f"{len(found)} cases, from {times(found[0].ratio)} to {times(found[-1].ratio)}"
-        return f"### {GROUPS[group]}\n\n<details><summary>{span}</summary>\n\n{table(found)}\n\n</details>"
-
     lost = sorted((outcome for outcome in raced if outcome.ratio < 1), key=lambda outcome: outcome.ratio)
-    by_group = {group: [o for o in lost if o.record["group"] == group] for group in GROUPS}
-    parts = [part(group, found) for group, found in by_group.items() if found]
+    parts = [
+        f"### {GROUPS[group]}\n\n{table(found[:WORST])}"
+        for group in GROUPS
+        if (found := _within(lost, group))
+    ]
     return "\n\n".join(parts) or "No peer won a case in this run."
-
-
-def _range(run, label):
-    found = [outcome for outcome in results.all_outcomes(run) if outcome.goal["label"] == label]
-    if not found:
-        return "not measured"
-    worst = min(found, key=lambda outcome: outcome.ratio)
-    mean = times(results.geometric_mean(found))
-    return f"{mean} over {len(found)} cases, and at worst {times(worst.ratio)}, for {named(worst.record)}"
 
 
 def machine(run):
     return "{cores} cores of {processor} ({vectors})".format(**run["machine"])
 
 
+def _mean_and_losses(found):
+    return f"{times(results.geometric_mean(found))}, with {sum(outcome.ratio < 1 for outcome in found)} lost"
+
+
 def headline(run):
-    raced = against_fastest(run)
+    raced = results.against_fastest(run["cases"])
     featured = [outcome for outcome in raced if outcome.record["featured"]]
-    shown = [outcome for outcome in featured if outcome.record["group"] == "programs"]
-    for op in HEADLINE_OPS:
-        shown += [outcome for outcome in featured if outcome.record["op"] == op][:1]
-    large = [outcome for outcome in raced if outcome.record["group"] in LARGE]
-    rest = [outcome for outcome in raced if outcome.record["group"] in ("small", "layouts")]
-    return (
-        f"{table(shown)}\n\nfloat32, allocation included, on {machine(run)}. Over {len(large)} large cases"
-        f" the geometric mean is {times(results.geometric_mean(large))}, and we lose"
-        f" {sum(outcome.ratio < 1 for outcome in large)}. Of {len(rest)} small arrays and awkward layouts, we"
-        f" lose {sum(outcome.ratio < 1 for outcome in rest)}."
-    )
+    shown = [o for op in CORE_OPS + HEADLINE_OPS for o in [o for o in featured if o.record["op"] == op][:1]]
+    sentences = [f"float32, allocation included, on {machine(run)}."]
+    default, tuned = under_both_allocators(raced)
+    if tuned:
+        sentences.append(
+            f"Over {len(tuned)} large cases the geometric mean is {_mean_and_losses(default)}. With an"
+            f" allocator tuned to spare every contender its page faults, it is {_mean_and_losses(tuned)}."
+        )
+    rest = _within(raced, "small", "unseen", "layouts")
+    sentences.append(f"Over {len(rest)} small arrays and awkward layouts it is {_mean_and_losses(rest)}.")
+    return f"{table(shown)}\n\n" + "\n".join(sentences)
 
 
 def page(run):
-    raced = against_fastest(run)
+    raced = results.against_fastest(run["cases"])
     featured = [outcome for outcome in raced if outcome.record["featured"]]
     fields = {
         **run,
         "machine": f"{machine(run)}, {run['machine']['system']}",
         "versions": ", ".join(f"{package} {version}" for package, version in run["versions"].items()),
-        "programs": table([o for o in featured if o.record["group"] == "programs"]),
-        "ops": table([o for o in featured if o.record["group"] != "programs"], memory=True),
-        "overview": overview(raced),
+        "overview": _summed_up("Cases", {name: _within(raced, group) for group, name in GROUPS.items()}),
+        "allocators": _summed_up(
+            "Allocator", dict(zip(("Default", "Tuned"), under_both_allocators(raced), strict=True))
+        ),
+        "tuning": " ".join(map("=".join, TUNED_ALLOCATOR.items())),
+        "comparisons": comparisons(run),
+        "programs": table(_within(featured, "programs")),
+        "ops": table(_within(featured, *LARGE, "features"), memory=True),
+        "formulas": table(_within(featured, "fuse", "gradients", "segments")),
         "losses": losses(raced),
-        "threads": _range(run, "our one thread"),
-        "out": _range(run, "out= against out="),
+        "worst": WORST,
     }
     return (Path(__file__).parent / "performance.template.md").read_text("utf-8").format(**fields)
 
@@ -149,15 +154,16 @@ def main():
     parser.add_argument("--into", type=Path, default=ROOT, help="where README.md and docs/ are written")
     options = parser.parse_args()
     run = results.load(options.results)
-    partial = run["filters"] or run["quick"] or len(run["cases"]) < run["planned"] or not against_fastest(run)
-    lacking = run["smoke"] or set(CONTENDERS) - {"baseline", *run["contenders"]}
+    raced = results.against_fastest(run["cases"])
+    partial = run["filters"] or run["quick"] or len(run["cases"]) < run["planned"] or not raced
+    lacking = run["smoke"] or set(USUAL) - set(run["contenders"])
     if partial or (lacking and options.into.resolve() == ROOT.resolve()):
         parser.error("the manual takes a full run: `make bench` with no OP")
-    if failures := results.our_failures(run):
+    if failures := results.our_failures(run["cases"]):
         parser.error("numba_kernels failed in this run: " + "; ".join(failures))
     images = options.into / "docs" / "images"
     images.mkdir(parents=True, exist_ok=True)
-    plots.speed_ups([o for o in against_fastest(run) if o.record["featured"]], images / "speed-ups.png")
+    plots.speed_ups([o for o in raced if o.record["featured"]], images / "speed-ups.png")
     plots.sweep([record for record in run["cases"] if record["group"] == "sweep"], images / "sweep.png")
     (images.parent / "performance.md").write_text(page(run), "utf-8")
     results.save(run, images.parent / "results.json")

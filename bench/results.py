@@ -64,7 +64,7 @@ def _against(record, goal, rival):
     # Turns of the same round met the same machine, so its drift cancels in their ratio.
     ratios = [b / a for a, b in zip(record["turns"][goal["ours"]], record["turns"][rival], strict=False)]
     low, middle, high = np.quantile(ratios, (0.25, 0.5, 0.75)).tolist()
-    ratio = theirs / ours if record["group"] == "programs" else middle
+    ratio = middle if ratios[1:] and record["group"] != "programs" else theirs / ours
     return Outcome(record, goal, rival, ours, theirs, ratio, (high - low) / 2 / ratio if ratios[1:] else None)
 
 
@@ -82,14 +82,24 @@ def all_outcomes(run):
     return [outcome for record in run["cases"] for outcome in outcomes(record)]
 
 
+def against_fastest(records):
+    """Each case's own call against its fastest peer."""
+    found = []
+    for record in records:
+        ours = record["goals"][0]["ours"]
+        raced = [o for o in outcomes(record) if o.against_peers and o.goal["ours"] == ours]
+        found += [min(raced, key=lambda outcome: outcome.ratio)] if raced else []
+    return found
+
+
 def geometric_mean(found):
     return statistics.geometric_mean(outcome.ratio for outcome in found)
 
 
-def our_failures(run):
+def our_failures(records):
     return [
         f"{record['name']}: {entry} {problem}"
-        for record in run["cases"]
+        for record in records
         for entry, problem in record["problems"].items()
         if contender_of(entry) == "ours" and problem != "not offered"
     ]

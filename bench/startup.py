@@ -15,10 +15,12 @@ from tqdm import tqdm
 
 from . import first_calls
 from .arguments import checkout, positive
+from .cases.fuse import OPERANDS
 from .text import duration, plain_table, times
 
 ROOT = Path(__file__).parent.parent
 MOST_OF_BASELINE, MOST_OF_NUMBA = 0.5, 1.25
+MOST_FOR_A_FORMULA = 0.5
 
 
 def _import_seconds(package, root):
@@ -38,7 +40,7 @@ def imports(roots, rounds):
     return {name: statistics.median(values) for name, values in ratios.items()}
 
 
-def first_call_seconds(roots, steps):
+def first_call_seconds(roots, steps, by_processor):
     """{step: each checkout's seconds}. The checkouts take turns, step by step."""
 
     def start(root):
@@ -51,7 +53,8 @@ def first_call_seconds(roots, steps):
 
     def ask(child, step):
         print(step, file=child.stdin, flush=True)
-        return float(child.stdout.readline() or sys.exit(f"The first calls of {step} failed."))
+        line = child.stdout.readline() or sys.exit(f"The first calls of {step} failed.")
+        return float(line.split()[by_processor])
 
     with ExitStack() as stack:
         children = list(map(start, roots.values()))
@@ -62,16 +65,32 @@ def _verdict(ratio, most):
     return f"{times(ratio)}, at most {most}: {'holds' if ratio <= most else 'MISSED'}"
 
 
+def formulas(dtype, by_processor):
+    steps = [f"{step} {dtype}" for step in ("fuse", *OPERANDS)]
+    (_, [shared]), *each = first_call_seconds({"ours": ROOT}, steps, by_processor).items()
+    print(plain_table(["first call", "ours"], [[step, duration(seconds)] for step, [seconds] in each]))
+    slowest = max(seconds for _, [seconds] in each)
+    verdict = "holds" if slowest <= MOST_FOR_A_FORMULA else "MISSED"
+    print(f"\nThe slowest took {duration(slowest)}, at most {duration(MOST_FOR_A_FORMULA)}: {verdict}")
+    print(f"Before them, a first formula with the kernels that all share took {duration(shared)}.")
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.startup", description=__doc__)
     parser.add_argument("--baseline", type=checkout, metavar="PATH", help="another checkout of this package")
     parser.add_argument("--op", action="append", choices=first_calls.STEPS, help="default: all")
     parser.add_argument("--dtype", action="append", choices=first_calls.DTYPES, help="default: all")
     parser.add_argument("--rounds", type=positive, default=9, help="of the imports")
+    parser.add_argument("--fuse", action="store_true", help="only each fused formula's first call")
+    parser.add_argument("--cpu-time", action="store_true", help="of first calls, for a machine that is busy")
     options = parser.parse_args()
+    if options.fuse:
+        for dtype in options.dtype or ["float32"]:
+            formulas(dtype, options.cpu_time)
+        return
     roots = {"ours": ROOT, "baseline": options.baseline} if options.baseline else {"ours": ROOT}
     dtypes, ops = options.dtype or first_calls.DTYPES, options.op or first_calls.STEPS
-    seconds = first_call_seconds(roots, [f"{op} {dtype}" for dtype in dtypes for op in ops])
+    seconds = first_call_seconds(roots, [f"{op} {dtype}" for dtype in dtypes for op in ops], options.cpu_time)
     seconds["total"] = totals = list(map(sum, zip(*seconds.values(), strict=True)))
     print(
         plain_table(["first calls", *roots], [[step, *map(duration, row)] for step, row in seconds.items()])

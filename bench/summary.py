@@ -1,11 +1,24 @@
-"""What a run prints: a plain table for each group."""
+"""Print a saved run as it was printed at its end: a plain table for each group."""
+
+import argparse
+from pathlib import Path
 
 from . import results
+from .cases import GROUPS
+from .checking import RESULTS
 from .contenders import OURS
 from .measure import IDLE_SECONDS
 from .text import duration, mebibytes, plain_table, spread, times
 
-MEAN_TARGETS = {("neighbours", "fastest peer"): 3}
+MEAN_TARGETS = {
+    ("neighbours", "fastest peer"): 3.5,
+    ("tuned", "fastest peer"): 2,
+    ("limits", "streaming limit"): 0.75,
+    ("fuse", "NumPy"): 7,
+    ("fuse", "jax.jit"): 3,
+    ("fuse", "torch.compile"): 2.5,
+    ("gradients", "jax.jit"): 2,
+}
 # Going to sleep and waking costs the measuring thread itself up to about this much.
 IDLE_CPU_SECONDS = 5e-4
 
@@ -76,5 +89,20 @@ def summary(run):
         header = [group.upper(), "against", "ours", "theirs", "ratio", "spread", "target"]
         table = plain_table(header, [row for record in records for row in _rows(record)])
         notes = [note for record in records for note in _notes(record)]
-        parts.append("\n".join([table, *notes, *_means(group, records)]))
+        took = f"  Took {sum(record.get('took', 0) for record in records):.0f} s"
+        parts.append("\n".join([table, *notes, *_means(group, records), took]))
     return "\n\n".join(parts + [f"Missing peers: {', '.join(run['missing'])}."] * bool(run["missing"]))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench.summary", description=__doc__)
+    parser.add_argument("run", nargs="?", type=Path, default=RESULTS / "latest.json")
+    parser.add_argument("--group", action="append", choices=GROUPS, help="default: all")
+    options = parser.parse_args()
+    run = results.load(options.run)
+    records = [record for record in run["cases"] if not options.group or record["group"] in options.group]
+    print(summary({**run, "cases": records}))
+
+
+if __name__ == "__main__":
+    main()

@@ -27,7 +27,7 @@ def test_op(benchmark, request, contender, case, inputs, mode):
     entry = option.contender + "/out" * (mode == "out")
     contender.use_threads(1 if calls.is_serial(case, entry) else measure.cores())
     try:
-        call = calls.checked_call(contender, case, entry, *inputs)
+        call, _ = calls.checked_call(contender, case, entry, *inputs)
     except Exception as error:
         if option.contender == "ours" and str(error) != "not offered":
             raise

@@ -1,15 +1,20 @@
 """What runs in a contender's process: it holds one case at a time, and answers its parent's requests."""
 
 import importlib
-import os
 import signal
+import statistics
 import sys
 import traceback
 import warnings
+from itertools import islice
 from pathlib import Path
 
 from . import calls, measure
+from .cases import unseen
 from .contenders import OURS
+
+#: A turn on unseen shapes has so many samples, of so many shapes each.
+BATCHES, BATCH = 5, 40
 
 
 class Session:
@@ -24,7 +29,7 @@ class Session:
         self.forget()
 
     def forget(self):
-        self.case, self.arguments, self.calls = None, None, {}
+        self.case, self.arguments, self.calls, self.shapes = None, None, {}, {}
 
     def load(self, key):
         self.case = self.cases[key]
@@ -38,15 +43,31 @@ class Session:
 
     def check(self, entry, answer):
         self._use_threads_of(entry)
-        self.calls[entry] = calls.checked_call(self.contender, self.case, entry, self.arguments, answer)
+        self.calls[entry], seconds = calls.checked_call(
+            self.contender, self.case, entry, self.arguments, answer
+        )
+        if self.case.series:
+            self.shapes[entry] = iter(unseen.shapes())
+        return seconds
 
     def settle(self):
         measure.settle()
 
+    def _on_unseen_shapes(self, entry):
+        cases = list(map(self.case.series, islice(self.shapes[entry], BATCH)))
+        if len(cases) < BATCH:
+            raise calls.Unusable("out of shapes: take fewer rounds")
+        batch = [calls.unchecked_call(self.contender, case, entry, case.arguments()) for case in cases]
+        measure.warm(self.calls[entry], 0.001)
+        return measure.once_each(batch)
+
     def turn(self, entry, *timing):
         self._use_threads_of(entry)
-        seconds = measure.turn(self.calls[entry], *timing)
-        if self.case.group != "layouts":  # one thread leaves nothing spinning
+        if self.case.series:
+            seconds = statistics.median(self._on_unseen_shapes(entry) for _ in range(BATCHES))
+        else:
+            seconds = measure.turn(self.calls[entry], *timing)
+        if self.threads > 1 or self.case.group == "programs":  # one thread leaves nothing spinning
             measure.settle()
         return seconds
 
@@ -58,11 +79,10 @@ class Session:
         return measure.extra_memory(self.calls[entry], self.contender.unload)
 
 
-def serve(pipe, name, catalogue, baseline, environment):
+def serve(pipe, name, catalogue, baseline):
     """Reply to each (method, *arguments) with (problem, value)."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     warnings.simplefilter("ignore")
-    os.environ.update(environment)
     session = None
     while True:
         try:

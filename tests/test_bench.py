@@ -1,15 +1,19 @@
 """The benchmark harness's judgement, on made-up times."""
 
+import sys
 from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from bench import cases, checking, compare, results
+from bench import cases, checking, compare, report, results
 from bench.calls import Unusable
 from bench.case import FASTEST
-from bench.pool import Pool
+from bench.cases import unseen
+from bench.pool import TUNED_ALLOCATOR, Pool
+from bench.race import Rules, race
 
 
 def record(group="targets", **turns):
@@ -56,3 +60,39 @@ def test_a_lost_worker_is_reported_and_replaced():
         with pytest.raises(Unusable, match="crashed"):
             pool.worker("numpy", "timing").ask("forget")
         assert pool.worker("numpy", "timing").ask("forget") is None
+
+
+def test_a_peer_that_was_timed_once_meets_our_median():
+    (outcome,) = results.outcomes(record(ours=[9, 2, 1], torch=[8]))
+    assert (outcome.ratio, outcome.spread) == (4, None)
+
+
+def test_both_allocators_are_summed_up_over_the_same_cases():
+    alone = {**record(ours=[1], torch=[100]), "name": "another"}
+    records = [alone, record("neighbours", ours=[1], torch=[4]), record("tuned", ours=[1], torch=[2])]
+    both = report.under_both_allocators(results.against_fastest(records))
+    assert [[outcome.ratio for outcome in found] for found in both] == [[4], [2]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_only_the_tuned_worker_starts_with_the_tuned_allocator():
+    with closing(Pool(cases.Catalogue(smoke=True))) as pool:
+        for purpose in ("tuned", "timing"):
+            (worker := pool.worker("numpy", purpose)).ask("forget")
+            at_start = Path(f"/proc/{worker.process.pid}/environ").read_bytes().split(b"\0")
+            found = [f"{name}={value}".encode() in at_start for name, value in TUNED_ALLOCATOR.items()]
+            assert found == [purpose == "tuned"] * 3
+
+
+def test_no_unseen_shape_repeats():
+    shapes = [unseen.CHECKED, *unseen.shapes()]
+    assert len(set(shapes)) == len(shapes) > 2000
+
+
+def test_a_layout_that_needs_no_copy_is_still_raced():
+    catalogue = cases.Catalogue()
+    (case,) = cases.chosen(catalogue, ["softmax"], ["layouts"], ["(20000, 2, 17)"])
+    with closing(Pool(catalogue)) as pool:
+        raced = race(case, pool, Rules(["ours", "numpy"], rounds=1, warm_up=0, quick=True, smoke=True))
+    assert raced["problems"]["ours/copied"] == "not offered"
+    assert [outcome.rival for outcome in results.outcomes(raced)] == ["numpy"]

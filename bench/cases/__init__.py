@@ -6,16 +6,47 @@ part once its module in `bench/contenders` has a function of that name.
 """
 
 import inspect
+import platform
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..case import grouped
-from . import copysign, cross_entropy, ctc, index_select, joiner, layouts, programs, softmax, transducer
+from . import (
+    copysign,
+    cross_entropy,
+    ctc,
+    fuse,
+    index_select,
+    joiner,
+    layouts,
+    programs,
+    softmax,
+    transducer,
+    unseen,
+)
 
-FAMILIES = (copysign, index_select, softmax, cross_entropy, transducer, joiner, ctc)
-# "targets" are the large arrays, and "neighbours" seeded other shapes of the same kinds.
-GROUPS = ("programs", "targets", "dtypes", "neighbours", "features", "small", "layouts", "sweep")
+FAMILIES = (copysign, index_select, softmax, cross_entropy, transducer, joiner, ctc, fuse)
+#: In the order in which they run, each with its title on the performance page. "slow" runs only when named.
+GROUPS = {
+    "programs": "Programs, and formulas between matrix products",
+    "targets": "Large arrays",
+    "dtypes": "Large arrays in float64 and bfloat16",
+    "neighbours": "Large arrays of random shapes",
+    "tuned": "Large arrays with the tuned allocator",
+    "fuse": "Fused formulas",
+    "gradients": "Gradients of fused formulas",
+    "segments": "Segments",
+    "features": "`logsumexp`, sequence losses, adapters and `@njit`",
+    "limits": "Against our own limits, on one thread",
+    "small": "Arrays of about (32, 10), against PyTorch and NumPy",
+    "unseen": "Small arrays whose shape never repeats, against PyTorch",
+    "layouts": "Views and short axes, on one thread",
+    "sweep": "A thousand to ten million elements",
+    "slow": "Calls of many seconds",
+}
+LARGE = ("targets", "dtypes", "neighbours")
+CORE_OPS = ("copysign", "index_select_strided_grad", "softmax_grad", "rnnt_grad")
 MAKERS = {op: maker for family in FAMILIES for op, maker in family.MAKERS.items()}
 
 
@@ -32,13 +63,25 @@ class Catalogue:
         if self.own:
             return [_own_case(*self.own)]
         if self.smoke:
-            found = [case for module in (programs, *FAMILIES, layouts) for case in module.smoke()]
+            found = [case for module in (programs, *FAMILIES, layouts, unseen) for case in module.smoke()]
         else:
-            found = [*programs.cases(), *layouts.cases(np.random.default_rng(self.seed))]
+            found = [*programs.cases(), *unseen.cases(), *layouts.cases(np.random.default_rng(self.seed))]
             for family in FAMILIES:
                 rng = np.random.default_rng([self.seed, *family.__name__.encode()])
                 found += [*family.cases(), *grouped("neighbours", family.other_shapes(rng))]
-        return sorted({case.key: case for case in found}.values(), key=lambda case: GROUPS.index(case.group))
+        if platform.libc_ver()[0] == "glibc":  # the tuning is of its allocator
+            found += _tuned(found)
+        order = list(GROUPS)
+        return sorted({case.key: case for case in found}.values(), key=lambda case: order.index(case.group))
+
+
+def _tuned(cases):
+    """The large cases that run again with the tuned allocator."""
+    large = [case for case in cases if case.group in LARGE]
+    core = [next(case for case in large if case.op == op and case.featured) for op in CORE_OPS]
+    rest = [case for case in large if case.group == "neighbours" or case.dtype == "float16"]
+    again = (replace(case, goals=case.goals[:1]) for case in core + rest)
+    return grouped("tuned", again, featured=False, memory=False)
 
 
 def _own_case(op, shape, dtype, axis):
@@ -58,6 +101,6 @@ def chosen(catalogue, ops=(), groups=(), matches=()):
         case
         for case in catalogue.cases()
         if (not ops or case.op in ops)
-        and (not groups or case.group in groups)
+        and (case.group in groups if groups else case.group != "slow")
         and (not matches or any(text in case.name for text in matches))
     ]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..case import Case, featured, other_dtypes, small, sweep, with_limit, with_options
+from ..case import Case, featured, other_dtypes, small, sweep, with_options, with_out
 from ..inputs import large_matrix, normal, spelled
 
 
@@ -30,12 +30,12 @@ MAKERS = {"copysign": copysign, "copysign_grad": copysign_grad}
 
 def cases():
     for make in MAKERS.values():
-        yield featured(with_limit(make((2**24,))))
+        yield featured(with_out(make((2**24,))))
         yield replace(make((2**24,)), dtype="float16")
         yield from other_dtypes(make((2**23,)))
         yield from small(*(make((32, 10), y_shape=y_shape) for y_shape in (None, (10,), ())))
         yield from small(make((32, 10)), out=True)
-    yield from (copysign((2**18,)), with_limit(copysign((4096, 4096), (4096,))))
+    yield from (copysign((2**18,)), with_out(copysign((4096, 4096), (4096,))))
     yield copysign_grad((4096, 4096), (4096,))
     yield from small(copysign_grad((32, 10), (10,)))
     yield from small(_masked(copysign((32, 10)), normal((32, 10), "f4", 3) > 0))
@@ -55,5 +55,5 @@ def other_shapes(rng):
 
 
 def smoke():
-    yield from (featured(with_limit(copysign((1000,)))), copysign_grad((1000,)))
+    yield from (featured(with_out(copysign((1000,)))), copysign_grad((1000,)))
     yield from sweep(copysign)[:2]

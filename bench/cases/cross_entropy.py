@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..case import Case, Goal, cost_of_option, featured, other_dtypes, small, with_out
+from ..case import Case, Goal, cost_of_option, featured, other_dtypes, small, with_options, with_out
 from ..inputs import between, integers, large_matrix, normal, spelled, without_axis
 
 
@@ -29,8 +29,12 @@ def through_torch(shape):
     )
 
 
+def with_weights(make, shape):
+    return with_options(make(shape), "weight=", weight=np.linspace(0.5, 2, shape[-1], dtype="f4"))
+
+
 def weighted(shape):
-    return cost_of_option(loss_and_grad(shape), "weight=", weight=np.linspace(0.5, 2, shape[-1], dtype="f4"))
+    return cost_of_option(loss_and_grad(shape), "weight=", **with_weights(loss_and_grad, shape).options)
 
 
 def cases():
@@ -39,6 +43,10 @@ def cases():
     yield from other_dtypes(loss_and_grad((256, 32000)))
     yield from small(*(make((32, 10), axis) for make in MAKERS.values() for axis in (-1, 0)))
     yield from small(loss_and_grad((32, 10)), out=True)
+    for make in MAKERS.values():
+        yield from small(with_weights(make, (32, 10)))
+        for option, value in (("label_smoothing", 0.1), ("ignore_index", 3), ("reduction", "sum")):
+            yield from small(with_options(make((32, 10)), f"{option}=", **{option: value}))
     yield from (weighted((512, 32000)), featured(through_torch((2048, 32000))))
     yield cost_of_option(loss_and_grad((512, 32000)), "grad_scale=", grad_scale=1024.0)
 

@@ -73,16 +73,12 @@ MAKERS = {"ctc_loss_and_grad": ctc_loss, "ctc_align": ctc_align}
 
 def cases():
     characters = ctc_loss(CHARACTERS)
-    headline = (
-        ctc_loss(WORD_PIECES),
-        characters,
-        ctc_align(TEN_MINUTES),
-        _against_one_thread(ctc_align(AN_HOUR)),
-    )
+    headline = ctc_loss(WORD_PIECES), characters, ctc_align(TEN_MINUTES)
+    yield replace(_against_one_thread(ctc_align(AN_HOUR)), group="slow")
     yield from (replace(featured(case), group="features") for case in headline)
     yield replace(through_torch(WORD_PIECES), group="features")
     yield from other_dtypes(replace(characters, goals=(Goal("fastest peer", ("torch", "jax"), 1),)))
-    yield from small(ctc_loss((2, 16, 10, 4)))
+    yield from small(ctc_loss((2, 16, 10, 4)), of_baseline=0.6)
     yield cost_of_option(characters, "grad_scale=", grad_scale=1024.0)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..case import Case, featured, other_dtypes, small, with_limit, with_options, with_out
+from ..case import Case, featured, other_dtypes, small, with_options, with_out
 from ..inputs import between, integers, large_matrix, normal, spelled, without_axis
 
 EMBEDDINGS = (50257, 768)
@@ -63,8 +63,8 @@ MAKERS = {
 
 
 def cases():
-    yield with_limit(strided_grad((64, 512, 512), 1))
-    yield featured(with_limit(strided_grad((2**22, 4), 1)))
+    yield with_out(strided_grad((64, 512, 512), 1))
+    yield featured(with_out(strided_grad((2**22, 4), 1)))
     for make in (select, select_grad):
         yield from (featured(with_out(make(EMBEDDINGS, 16384))), make((4096, 4096), 2048, axis=1))
     yield from (select_grad((100000, 64), 10**6), featured(select_grad((100000, 64), 10**6, zipf=True)))
@@ -87,6 +87,6 @@ def other_shapes(rng):
 
 
 def smoke():
-    yield from (with_limit(strided_grad((90, 4), 1)), select_grad((50, 7), 20), select((50, 7), 20))
+    yield from (featured(with_out(strided_grad((90, 4), 1))), select_grad((50, 7), 20), select((50, 7), 20))
     yield from small(select((32, 10)), out=True)
     yield from small(accumulate((32, 10), 32))

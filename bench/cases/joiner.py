@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..case import Case, Goal, featured
+from ..case import Case, Goal, featured, grouped, small
 from ..inputs import integers, normal, spelled
 
 SPEECH, LONG = (8, 200, 51, 512, 500), (1, 1500, 301, 512, 1024)
@@ -62,10 +62,11 @@ MAKERS = {"rnnt_joiner_loss_and_grad": joiner}
 
 
 def cases():
-    yield from (featured(joiner(SPEECH, 7, 2)), through_torch(joiner(SPEECH)))
-    yield joiner((16, 150, 41, 320, 29))
+    yield featured(joiner(SPEECH, 7, 2))
+    yield from small(replace(joiner((2, 5, 4, 8, 6)), memory=False), of_baseline=0.6)
+    yield from grouped("slow", (through_torch(joiner(SPEECH)), joiner((16, 150, 41, 320, 29))))
     # Unfused, its logits and hidden values alone are 2.6 GiB.
-    yield replace(joiner(LONG), goals=(LIMIT,))
+    yield replace(joiner(LONG), group="slow", goals=(LIMIT,))
 
 
 def other_shapes(rng):

@@ -24,6 +24,10 @@ def _inside(x, axis, extra, part):
     return view
 
 
+def _last_two_swapped(x):
+    return np.ascontiguousarray(x.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+
 #: Each gives an array of the same shape.
 VIEWS = {
     "[..., 1:]": lambda x: _inside(x, -1, 1, np.s_[1:]),
@@ -56,7 +60,7 @@ def _changed(case, place, label, change):
     return replace(case, label=f"{case.label}, {label}", build=build)
 
 
-def _viewed(case, place, view):
+def viewed(case, place, view):
     return _changed(case, place, f"arg {place} {view}", VIEWS[view])
 
 
@@ -69,7 +73,7 @@ def few_indices(rng, size):
     case = select(_matrix(rng, 8 * size, 16, 300), between(rng, 5, 200))
     if rng.random() < 0.2:
         case = _changed(case, 2, "axis=None", lambda axis: None)
-    return _viewed(case, 0, _pick(rng, *ANY_LAYOUT))
+    return viewed(case, 0, _pick(rng, *ANY_LAYOUT))
 
 
 def few_updates(rng, size):
@@ -90,7 +94,7 @@ def sliced_reduction(rng, size):
         rng, (_matrix(rng, size, 50, 2000), 0), ((size // (classes * width) + 2, classes, width), 1)
     )
     make = _pick(rng, softmax, log_softmax, softmax_grad, loss, loss_and_grad)
-    return _viewed(make(shape, axis), 0, _pick(rng, *STRIDED))
+    return viewed(make(shape, axis), 0, _pick(rng, *STRIDED))
 
 
 def short_rows(rng, size):
@@ -103,7 +107,7 @@ def short_rows(rng, size):
         select(shape, axis=1),
         select_grad(shape, axis=1),
         strided_grad(shape, 1),
-        _viewed(select((shape[0],)), 0, "as complex128"),
+        viewed(select((shape[0],)), 0, "as complex128"),
         _changed(select(pixels, axis=2), 1, "RGB to BGR", lambda index: np.array([2, 1, 0])),
     )
 
@@ -119,10 +123,10 @@ def disagreeing_operands(rng, size):
     lattice = (2, size // 4000 + 2, between(rng, 8, 20), between(rng, 20, 60))
     return _pick(
         rng,
-        *(_viewed(make(shape), 1, view) for make in (softmax_grad, softmax_grad, log_softmax_grad, copysign)),
-        _viewed(copysign_grad(shape), 2, view),
-        _viewed(select_grad(shape), 2, view),
-        _viewed(_pick(rng, rnnt_loss, rnnt_grad)(lattice), 0, _pick(rng, *STRIDED)),
+        *(viewed(make(shape), 1, view) for make in (softmax_grad, softmax_grad, log_softmax_grad, copysign)),
+        viewed(copysign_grad(shape), 2, view),
+        viewed(select_grad(shape), 2, view),
+        viewed(_pick(rng, rnnt_loss, rnnt_grad)(lattice), 0, _pick(rng, *STRIDED)),
     )
 
 
@@ -136,7 +140,7 @@ def short_runs(rng, size):
         make(shape, y_shape=(rows, 1)),
         make(shape, y_shape=(width,)),
         make(images, y_shape=(images[0], 1, 1, width)),
-        _viewed(make(shape), 0, _pick(rng, *SLICES)),
+        viewed(make(shape), 0, _pick(rng, *SLICES)),
         replace(alternate, label=f"{len(twos)} axes of 2, every other one broadcast"),
     )
 
@@ -144,10 +148,23 @@ def short_runs(rng, size):
 KINDS = (few_indices, few_updates, sliced_reduction, short_rows, tiny_axes, disagreeing_operands, short_runs)
 
 
-def cases(rng, each=17, sizes=(150_000, 1_000_000)):
-    drawn = (kind(rng, between(rng, *sizes)) for kind in KINDS for _ in range(each))
-    return grouped("layouts", drawn, goals=(GOAL,))
+def hard_ones():
+    """Kinds that a draw may miss."""
+    yield replace(select_grad((10**7, 4), 50), dtype="float16")
+    for make in (select, select_grad):
+        yield from (make((300_000, 1)), make((200_000, 3)), make((3, 200_000), axis=1))
+    yield from (viewed(softmax_grad((1000, 700)), place, "transposed") for place in (0, 1))
+    yield _changed(rnnt_loss((2, 100, 20, 50)), 0, "classes before labels", _last_two_swapped)
+    yield from (softmax((20_000, 2, 17), 1), strided_grad((10_000, 300), 0), strided_grad((10_000, 300), 1))
+
+
+def _drawn(rng, each, sizes):
+    return [kind(rng, between(rng, *sizes)) for kind in KINDS for _ in range(each)]
+
+
+def cases(rng):
+    return grouped("layouts", [*_drawn(rng, 17, (150_000, 1_000_000)), *hard_ones()], goals=(GOAL,))
 
 
 def smoke():
-    return cases(np.random.default_rng(0), 1, (200, 400))
+    return grouped("layouts", _drawn(np.random.default_rng(0), 1, (200, 400)), goals=(GOAL,))

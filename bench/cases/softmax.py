@@ -14,13 +14,14 @@ from ..case import (
     other_dtypes,
     small,
     sweep,
-    with_limit,
     with_options,
     with_out,
 )
 from ..inputs import between, large_matrix, normal, spelled
 
 ATTENTION, IMAGE, VOCABULARY = (8, 12, 512, 512), (8, 21, 256, 256), (512, 32000)
+STREAMED = (25000, 10), (2**20, 10), (200_000, 33), (113_472, 197)
+STREAMED += (250, 1000), (2000, 1000), (24000, 1024), (300, 50257)
 
 
 def _case(op, shape, axis=-1):
@@ -58,10 +59,32 @@ def in_njit(shape):
     )
 
 
+def weighted_logsumexp(shape):
+    return Case(
+        "scipy_logsumexp",
+        f"{spelled(shape)} with weights",
+        lambda dtype: (normal(shape, dtype), abs(normal(shape, dtype, 1))),
+        group="features",
+        goals=(Goal("SciPy", ("numpy",), 5),),
+        twin=lambda reference, a, b: reference.logsumexp(a + np.log(np.float64(b)), -1),
+        featured=True,
+    )
+
+
+def against_streaming(shape):
+    goal = Goal("streaming limit", ("ours/limit",), ours="ours/out")
+    return replace(softmax_grad(shape), group="limits", goals=(goal,))
+
+
+def against_rows(shape, group):
+    goal = Goal("the same along rows", ("ours/transposed",), 0.8)
+    return replace(logsumexp(shape, 0), dtype="float64", group=group, goals=(goal,))
+
+
 def cases():
-    for make, with_extras in ((softmax, with_out), (softmax_grad, with_limit)):
-        yield from (featured(with_extras(make(ATTENTION))), replace(make(ATTENTION), dtype="float16"))
-        yield from (featured(make((256, 1024))), with_extras(make(VOCABULARY)))
+    for make in (softmax, softmax_grad):
+        yield from (featured(with_out(make(ATTENTION))), replace(make(ATTENTION), dtype="float16"))
+        yield from (featured(make((256, 1024))), with_out(make(VOCABULARY)))
         yield from (featured(make(IMAGE, 1)), make((2**20, 10)))
         yield from other_dtypes(make((256, 32000)))
     yield from (softmax((2**24,)), featured(causal(softmax, ATTENTION)))
@@ -76,6 +99,12 @@ def cases():
     yield from grouped("features", sums, goals=(Goal("fastest peer", ("numpy", "torch", "jax"), 2.5),))
     yield replace(in_njit((256, 1000)), featured=True)
     yield from sweep(softmax)
+    yield from small(
+        *(with_options(make((32, 10)), "scale=", scale=0.125) for make in (softmax, log_softmax))
+    )
+    yield weighted_logsumexp((1000, 1000))
+    yield from map(against_streaming, STREAMED)
+    yield from (against_rows((2000, 2000), group) for group in ("limits", "features"))
 
 
 def other_shapes(rng):
@@ -91,6 +120,7 @@ def other_shapes(rng):
 
 
 def smoke():
-    yield from (make((32, 10)) for make in MAKERS.values())
+    yield from (replace(make((32, 10)), featured=True) for make in MAKERS.values())
     yield from (causal(softmax, (2, 9, 9)), in_njit((4, 100)))
     yield cost_of_option(softmax((32, 10)), "scale=", scale=0.125)
+    yield from (weighted_logsumexp((8, 20)), against_streaming((32, 10)), against_rows((32, 10), "limits"))

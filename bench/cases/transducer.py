@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..case import Case, Goal, cost_of_option, featured, other_dtypes, small, with_limit, with_out
+from ..case import Case, Goal, cost_of_option, featured, other_dtypes, small, with_out
 from ..inputs import between, integers, normal, spelled
 
 CHARACTERS, SPEECH = (16, 150, 41, 28), (8, 200, 51, 500)
@@ -48,18 +48,20 @@ MAKERS = {"rnnt_grad": rnnt_grad, "rnnt_loss_and_grad": rnnt_loss}
 
 
 def cases():
-    yield from (rnnt_grad(CHARACTERS), featured(with_limit(rnnt_grad(SPEECH))))
+    yield from (rnnt_grad(CHARACTERS), featured(with_out(rnnt_grad(SPEECH))))
     characters = rnnt_loss(CHARACTERS)
     yield featured(replace(characters, goals=(*characters.goals, Goal("Paddle", ("paddle",), 20))))
     # At 500 classes Paddle takes twice torchaudio's seconds, so it is left out.
     torchaudio = (Goal("fastest peer", ("torch",), 100),)
     yield featured(with_out(replace(rnnt_loss(SPEECH), goals=torchaudio)))
-    yield replace(rnnt_loss((1, 400, 101, 500)), goals=torchaudio)
-    yield replace(rnnt_loss((8, 430, 101, 500), *LIBRISPEECH_LIKE), goals=torchaudio)
+    yield replace(rnnt_loss((1, 400, 101, 500)), group="slow", goals=torchaudio)
+    yield replace(rnnt_loss((8, 430, 101, 500), *LIBRISPEECH_LIKE), group="slow", goals=torchaudio)
     yield replace(through_torch(SPEECH), group="features")
     yield from other_dtypes(rnnt_grad((1, 400, 101, 250)), characters)
     tiny = [make((2, 4, 4, 10)) for make in MAKERS.values()]
-    yield from (*small(*tiny), *small(*tiny, out=True), *small(replace(tiny[1], op="rnnt_loss")))
+    for out in (False, True):
+        yield from (*small(tiny[0], out=out), *small(tiny[1], out=out, of_baseline=0.6))
+    yield from small(replace(tiny[1], op="rnnt_loss"), of_baseline=0.6)
     yield cost_of_option(characters, "grad_scale=", grad_scale=1024.0)
 
 
@@ -72,4 +74,5 @@ def other_shapes(rng):
 
 
 def smoke():
-    yield from (rnnt_grad((2, 5, 4, 6)), rnnt_loss((2, 5, 4, 6)), through_torch((2, 5, 4, 6)))
+    yield replace(rnnt_grad((2, 5, 4, 6)), featured=True)
+    yield from (rnnt_loss((2, 5, 4, 6)), through_torch((2, 5, 4, 6)))

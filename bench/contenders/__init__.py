@@ -14,12 +14,17 @@ CONTENDERS = {
     "numba": ("plain Numba", "numba"),
     "numpy": ("NumPy/SciPy", "scipy"),
     "torch": ("PyTorch", "torch"),
+    "inductor": ("`torch.compile`", "torch"),
     "paddle": ("Paddle", "paddle"),
     "onednn": ("Paddle oneDNN", "paddle"),
     "jax": ("JAX", "jax"),
 }
 #: Both run the module `ours`, each on its own checkout.
 OURS = ("ours", "baseline")
+#: Those whose first call compiles.
+COMPILERS = (*OURS, "numba", "inductor", "jax")
+#: Those of a run that names none. oneDNN's static graph is slower than another peer on every case.
+USUAL = tuple(name for name in CONTENDERS if name not in ("baseline", "onednn"))
 PEERS = tuple(name for name in CONTENDERS if name not in OURS)
 
 

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .. import formulas
+
 load, unload = jax.device_put, np.asarray
 
 jax.config.update("jax_enable_x64", True)
@@ -20,6 +22,23 @@ def _jitted(function, *arrays):
 
 def _pull_back(function, x, g):
     return jax.vjp(function, x)[1](g)[0]
+
+
+_FORMULAS = formulas.written_with(jnp, jax.nn.logsumexp)
+
+
+def fuse(name, *arrays):
+    compiled = jax.jit(getattr(_FORMULAS, name))
+    return lambda: jax.block_until_ready(compiled(*arrays))
+
+
+def fuse_grad(name, *arrays):
+    @jax.jit
+    def gradients(out_grad, *operands):
+        values, pull_back = jax.vjp(getattr(_FORMULAS, name), *operands)
+        return pull_back(jax.tree.map(lambda value: out_grad, values))
+
+    return lambda: jax.block_until_ready(gradients(*arrays))
 
 
 def copysign(x, y):

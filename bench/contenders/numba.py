@@ -3,6 +3,8 @@
 import numba
 import numpy as np
 
+from .. import formulas
+
 load = unload = np.asarray
 
 
@@ -25,3 +27,17 @@ def _softmax_rows(x, out):
 def njit_softmax(x):
     out = np.empty_like(x)
     return lambda: _softmax_rows(x, out)
+
+
+def njit_fuse(name, x):
+    """As a ufunc, which makes one pass and no temporaries."""
+    formula = numba.vectorize(["float32(float32)"], fastmath=True)(getattr(formulas.written_with(np), name))
+
+    @numba.njit
+    def rows(x, out):
+        for row in range(len(x)):
+            formula(x[row], out[row])
+        return out
+
+    out = np.empty_like(x)
+    return lambda: rows(x, out)

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import special
 
-from .. import programs
+from .. import formulas, programs
 
 load = unload = np.asarray
+_FORMULAS = formulas.written_with(np)
 
 
 def use_threads(count):
@@ -70,16 +71,18 @@ def index_select_grad(shape, index, g, axis, out=None, accumulate=False):
     return lambda: _scatter(shape, index, g, axis, out)
 
 
-def _masking(function, x, axis, where):
+def _masking(function, x, axis, where, scale=None):
+    if scale is not None:
+        return None if where is not None else lambda: function(x * scale, axis)
     return lambda: function(x if where is None else np.where(where, x, -np.inf), axis)
 
 
-def softmax(x, axis, where=None):
-    return _masking(special.softmax, x, axis, where)
+def softmax(x, axis, where=None, scale=None):
+    return _masking(special.softmax, x, axis, where, scale)
 
 
-def log_softmax(x, axis, where=None):
-    return _masking(special.log_softmax, x, axis, where)
+def log_softmax(x, axis, where=None, scale=None):
+    return _masking(special.log_softmax, x, axis, where, scale)
 
 
 def logsumexp(x, axis, where=None):
@@ -122,6 +125,27 @@ def cross_entropy_and_grad(x, labels, axis):
 
 def attention(*arrays):
     return lambda: programs.attention(special.softmax, *arrays)
+
+
+def decode(*arrays):
+    return lambda: programs.decode(special.softmax, *arrays)
+
+
+def gpt2_block(*arrays):
+    return lambda: programs.gpt2_block(_FORMULAS, *arrays)
+
+
+def sinkhorn(cost):
+    return lambda: programs.sinkhorn(_FORMULAS, cost)
+
+
+def fuse(name, *arrays):
+    formula = getattr(_FORMULAS, name)
+    return lambda: formula(*arrays)
+
+
+def scipy_logsumexp(a, b):
+    return lambda: special.logsumexp(a, -1, b)
 
 
 def training_step(*arrays):

@@ -1,13 +1,13 @@
 """This package, or another checkout of it, through public calls. What a checkout lacks is not offered."""
 
-from functools import wraps
+from functools import cache, wraps
 
 import numba
 import numpy as np
 
 import numba_kernels as nk
 
-from .. import programs
+from .. import formulas, programs
 
 load = unload = np.asarray
 
@@ -37,6 +37,73 @@ def attention(*arrays):
 
 def training_step(*arrays):
     return lambda: programs.training_step(nk, *arrays)
+
+
+def decode(*arrays):
+    return lambda: programs.decode(nk.softmax, *arrays)
+
+
+def scipy_logsumexp(a, b):
+    from numba_kernels.scipy import logsumexp
+
+    return lambda: logsumexp(a, -1, b)
+
+
+def _with_formulas(prepare):
+    """Give `prepare` the fused formulas as its first argument."""
+    return lambda *args: prepare(_fused_formulas(), *args) if hasattr(nk, "fuse") else None
+
+
+@cache
+def _fused_formulas():
+    return formulas.written_with(np, nk.logsumexp, nk.fuse)
+
+
+@_with_formulas
+def gpt2_block(fused, *arrays):
+    return lambda: programs.gpt2_block(fused, *arrays)
+
+
+@_with_formulas
+def sinkhorn(fused, cost):
+    return lambda: programs.sinkhorn(fused, cost)
+
+
+@_with_formulas
+def fuse(fused, name, *arrays):
+    formula = getattr(fused, name)
+    return lambda: formula(*arrays)
+
+
+@_with_formulas
+def fuse_unfused(fused, name, *arrays):
+    formula = getattr(fused, name).__wrapped__
+    return lambda: formula(*arrays)
+
+
+@_with_formulas
+def fuse_grad(fused, name, out_grad, *arrays):
+    formula, every = getattr(fused, name), tuple(range(len(arrays)))
+    return lambda: formula.grad(*arrays, out_grad=out_grad, argnums=every)
+
+
+@_with_formulas
+def softmax_fused(fused, x, axis):
+    return lambda: fused.softmax(x)
+
+
+@_with_formulas
+def njit_fuse(fused, name, x):
+    formula = getattr(fused, name)
+
+    @numba.njit
+    def rows(x, out):
+        for row in range(len(x)):
+            formula(x[row], out=out[row])
+        return out
+
+    out = np.empty_like(x)
+    return lambda: rows(x, out)
 
 
 def njit_softmax(x):

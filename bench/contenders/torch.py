@@ -63,7 +63,13 @@ def _bias(where):
     return torch.zeros(where.shape).masked_fill(~where, -torch.inf)
 
 
-def softmax(x, axis, where=None, out=None):
+def _scaling(function, x, axis, scale, *others):
+    return None if any(other is not None for other in others) else lambda: function(x * scale, axis)
+
+
+def softmax(x, axis, where=None, out=None, scale=None):
+    if scale is not None:
+        return _scaling(torch.softmax, x, axis, scale, where, out)
     if where is None:
         return _calling(torch.softmax, x, axis, out=out)
     bias = _bias(where)
@@ -79,7 +85,9 @@ def _masking(function, x, axis, where, out=None):
     return lambda: function(x + bias, axis, out=out)
 
 
-def log_softmax(x, axis, where=None, out=None):
+def log_softmax(x, axis, where=None, out=None, scale=None):
+    if scale is not None:
+        return _scaling(torch.log_softmax, x, axis, scale, where, out)
     return _masking(torch.log_softmax, x, axis, where, out)
 
 
@@ -101,13 +109,15 @@ def log_softmax_grad(y, g, axis, where=None, out=None):
     return _calling(torch._log_softmax_backward_data, g, y, axis, y.dtype, out=out)
 
 
-def cross_entropy(x, labels, axis):
+def cross_entropy(x, labels, axis, **options):
     classes_second = x if x.ndim == 1 or axis % x.ndim == 1 else x.movedim(axis, 1)
-    return _calling(torch.nn.functional.cross_entropy, classes_second, labels)
+    return lambda: torch.nn.functional.cross_entropy(classes_second, labels, **options)
 
 
-def cross_entropy_and_grad(x, labels, axis):
-    loss = cross_entropy(x.requires_grad_(), labels, axis)
+def cross_entropy_and_grad(x, labels, axis, **options):
+    if "out" in options:
+        return None
+    loss = cross_entropy(x.requires_grad_(), labels, axis, **options)
     return lambda: torch.autograd.grad(loss(), x)[0]
 
 
