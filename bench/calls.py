@@ -23,6 +23,9 @@ from . import checking, products, programs
 from .case import DTYPES
 from .contenders import takes
 
+#: Every contender runs these on one thread. For small arrays that is PyTorch's best form.
+SERIAL_GROUPS = ("layouts", "limits", "small", "unseen")
+
 
 class Unusable(Exception):
     """The entry has no time on this case. The message says why, in a word or two."""
@@ -41,7 +44,7 @@ def options_of(case, entry):
 
 
 def is_serial(case, entry):
-    return case.group in ("layouts", "limits") or mode_of(entry) == "one thread"
+    return case.group in SERIAL_GROUPS or mode_of(entry) == "one thread"
 
 
 def _in_c_order(value):

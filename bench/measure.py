@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-WARM_UP_SECONDS = 0.01
+WARM_UP_SECONDS = 0.02
 SHORTEST_SAMPLE = 2e-4
 IDLE_SECONDS = 0.25
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 
 from . import checking, programs, results
-from .calls import Unusable, contender_of, mode_of, options_of
+from .calls import SERIAL_GROUPS, Unusable, contender_of, mode_of, options_of
 from .case import Goal
 from .contenders import COMPILERS, OURS
 from .pool import LONG_PATIENCE
@@ -107,7 +107,8 @@ def _worth_a_turn(entry, goals, turns):
 
 def _take_turns(case, goals, turns, workers, rules, problems):
     seconds = 0.001 if rules.smoke else TURN_SECONDS.get(case.group, TURN_SECONDS[None])
-    timing = rules.warm_up, seconds, case.group == "programs"
+    warm_up = rules.warm_up / 4 if case.group in SERIAL_GROUPS else rules.warm_up  # no threads to wake
+    timing = warm_up, seconds, case.group == "programs"
     entries = list(turns)
     for number in range(rules.rounds):
         # Back and forth, so that a steady drift favours nobody.
