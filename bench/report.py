@@ -14,7 +14,8 @@ from .text import duration, markdown_table, mebibytes, spread, times
 
 ROOT = Path(__file__).parent.parent
 #: After the core kernels, the README has the first featured case of each of these ops that the run has.
-HEADLINE_OPS = ("attention", "gpt2_block", "sinkhorn", "fuse", "fuse_grad", "segment_sum", "segment_softmax")
+HEADLINE_OPS = ("attention", "gpt2_block", "sinkhorn", "fuse", "fuse_grad")
+HEADLINE_OPS += ("weighted_segment_sum", "segment_softmax")
 #: The goals that are summed up by themselves: (group, the goal's label) and what the page calls the ratio.
 COMPARISONS = {
     ("fuse", "NumPy"): "`fuse` against NumPy",

@@ -18,6 +18,7 @@ MEAN_TARGETS = {
     ("fuse", "jax.jit"): 3,
     ("fuse", "torch.compile"): 2.5,
     ("gradients", "jax.jit"): 2,
+    ("segments", "fastest peer"): 2,
 }
 # Going to sleep and waking costs the measuring thread itself up to about this much.
 IDLE_CPU_SECONDS = 5e-4

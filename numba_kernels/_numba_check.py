@@ -3,7 +3,7 @@
 import llvmlite
 import numba
 
-_OLDEST, _FIRST_UNTESTED = (0, 61), (0, 69)
+_OLDEST, _FIRST_UNTESTED = (0, 62), (0, 69)
 REQUIREMENT = "numba>={}.{},<{}.{}".format(*_OLDEST, *_FIRST_UNTESTED)
 
 

@@ -11,6 +11,8 @@ import numpy as np
 
 import numba_kernels as nk
 
+from . import numpy as nk_numpy
+from . import scipy as nk_scipy
 from ._core.dtypes import DType, working_dtype
 from ._runtime import settings
 
@@ -23,6 +25,13 @@ def _shared(dtype: DType) -> None:
     for own in (dtype, working_dtype(dtype), np.int32, np.int64, np.bool_):
         nk.index_select_strided_grad((2, 2, 2), 0, np.ones((2, 4), own)[:, ::2])
     numba.njit(lambda x: nk.index_select_strided(x, 0))(np.ones((1, 1)))
+
+
+def _fuse(dtype: DType) -> None:
+    """What all formulas share: their planner, and each reduction's way in and out of tiles."""
+    reductions = nk.fuse(lambda x, axis: x * (x.sum(axis, keepdims=True) + x.max(axis) + x.min(axis)))
+    for axis in range(2):
+        reductions(np.ones((2, 2), dtype), axis)
 
 
 def _copysign(dtype: DType) -> None:
@@ -44,6 +53,8 @@ def _index_select(dtype: DType) -> None:
         # Rows long enough, and a table large enough, to be sorted and cut for threads.
         rows = settings.current().large_bytes // x[0].nbytes
         nk.index_select_grad((rows, 512), index, nk.index_select(x, index))
+        for combine_at in (nk_numpy.maximum_at, nk_numpy.minimum_at):
+            combine_at(x[0], index.repeat(4096), dtype.type(1))
     nk.index_select_strided_grad((2, *x.shape), 0, x)
     nk.index_select_strided_grad((*x.shape, 2), 0, x, -1)
 
@@ -55,6 +66,19 @@ def _softmax(dtype: DType) -> None:
             forward(x, axis, where=where)
         for backward in (nk.softmax_grad, nk.log_softmax_grad):
             backward(x, x, axis, where=where)
+        if dtype.kind == "f" and dtype.isbuiltin == 1:  # SciPy serves bfloat16
+            nk_scipy.log_softmax(x, axis)
+
+
+def _segments(dtype: DType) -> None:
+    x = np.ones((2, 2), dtype)
+    for index_dtype, ends in product((np.int64, np.int32), ([0, 1], [1, 0])):
+        segments = np.array(ends, index_dtype)
+        nk.segment_softmax_grad(nk.segment_softmax(x, segments), segments, x)
+        # So many long rows have their edges sorted first.
+        for rows, index, weight in product((x, np.ones((2, 4096), dtype)), (None, segments), (None, x[0])):
+            sums = nk.segment_sum(rows, segments, 8192 if rows is not x else 2, index=index, weight=weight)
+            nk.segment_sum_grad(rows, segments, sums, index=index, weight=weight)
 
 
 def _cross_entropy(dtype: DType) -> None:
@@ -102,6 +126,8 @@ def warm_ups(dtype: DType) -> dict[str, Callable[[], None]]:
         "index_select": _index_select,
         "softmax": _softmax,
         "cross_entropy": _cross_entropy,
+        "segments": _segments,
+        "fuse": _fuse,
         "RNN-T": _rnnt,
         "CTC": _ctc,
     }

@@ -42,7 +42,7 @@ jobs:
         os: [ubuntu-latest, macos-latest, windows-latest]
         python: ["3.10", "3.14"]
         include:
-          - { os: ubuntu-latest, python: "3.10", oldest: "numba==0.61.0 numpy==2.0.0" }
+          - { os: ubuntu-latest, python: "3.10", oldest: "numba==0.62.0 numpy==2.0.0" }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 40
     steps:

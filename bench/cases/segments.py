@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import graphs
 from ..case import Case, Goal, featured, grouped
-from ..inputs import between, normal, spelled
+from ..inputs import normal, spelled
 
 DEGREE = 10
 # Each starts from the same edge list. PyTorch's is `embedding_bag`, and its unfused one `index_add_`.
@@ -24,7 +24,7 @@ def _edges(edges, order):
 
 def _case(op, shape, order, build, **more):
     label = f"{shape[0]:,} edges of {spelled(shape[1:] or (1,))}, {order}"
-    return Case(op, label, build, memory=True, **{"goals": (PEERS,)} | more)
+    return Case(op, label, build, memory=True, **{"goals": (PEERS,), "group": "segments"} | more)
 
 
 def weighted_sum(shape, order="shuffled"):
@@ -79,7 +79,7 @@ def cases():
 
 
 def other_shapes(rng):
-    yield weighted_sum((between(rng, 1e5, 1e6), between(rng, 8, 100)))
+    return ()
 
 
 def smoke():

@@ -11,8 +11,8 @@ from . import internals
 
 # Traced code is written as it should run, so these passes do for it, in a quarter of the usual time.
 _TIDYING = (
-    "always_inliner global_dead_code_eliminate sroa simplify_cfg instruction_combine simplify_cfg loop_rotate "
-    "instruction_combine simplify_cfg"
+    "always_inliner global_dead_code_eliminate sroa simplify_cfg instruction_combine simplify_cfg "
+    "loop_rotate instruction_combine simplify_cfg"
 ).split()
 
 

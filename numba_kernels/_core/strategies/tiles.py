@@ -45,7 +45,7 @@ def reduce_tiles(
     helpers: Int64s,
     stage: Stage,
 ) -> None:
-    """A task is a tile of `slabs`, which is a multiple of 16 where inner is 1. `helpers` has the `passages`."""
+    """A task is a tile of `slabs`, a multiple of 16 where inner is 1. `helpers` has the `passages`."""
     ports, n = Ports(stage, operands, stage.tile, stage.tile_rows), operands.n
     values, streams = RowValues(ports, stage.tile_rows), ports.streams()
     held: list[Node] = [*(own.terms for own in stage.reductions), *stage.kept]
