@@ -25,7 +25,7 @@ from ._ops.transducer.api import rnnt_align, rnnt_grad, rnnt_loss, rnnt_loss_and
 from ._runtime.memory import release_memory
 from ._runtime.threads import get_num_threads, set_num_threads
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # `copysign_ufunc` is public too. It is left out so that `import *` compiles nothing.
 __all__ = [
