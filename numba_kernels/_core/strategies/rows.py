@@ -74,8 +74,6 @@ class _Rows:
         self.keeps = self.n <= self.longest_kept if self.kept else False
         self.reaches = buffer_for(Node("reach", "int64"), BLOCK_ROWS)
         self.blocks: dict[Node, _Block] = {}
-        # The next rows are fetched during the pass that takes longest.
-        self.fetching = max(range(stage.depth), key=lambda at: stage.cost(at, stage.kept))
 
     def begin(self, group: Group) -> None:
         stage, n, reach = self.stage, self.n, self.stage.reach
@@ -107,6 +105,11 @@ class _Rows:
                 sources[node] = from_buffer(node, self.kept[node] + (member * self.n + column))
         return sources
 
+    def fetch(self, at: int, group: Group, member: int, column: int, lanes: Lanes) -> None:
+        if at == self.stage.fetching:
+            rows = {node: block.row(member) + column for node, block in self.blocks.items()}
+            self.ports.fetch_ahead(rows, lanes, group.slabs * self.n if at else None)
+
     def in_both_ways(self, at: int, emit: Callable[[bool], None]) -> None:
         """A loop that reads kept values is emitted with them and without."""
         reads = any(node in self.kept and self.stage.first_pass(node) < at for node in self.stage.in_pass(at))
@@ -117,11 +120,9 @@ class _Rows:
         fresh = [node for node in self.kept if stage.first_pass(node) == at]
         for member in each(0, group.slabs):
             sources = self.sources(at, member, 0, is_kept)
-            rows = {node: block.row(member) for node, block in self.blocks.items()}
 
             def terms_at(lanes: Lanes) -> list[Vector]:
-                if at == self.fetching:
-                    self.ports.fetch_ahead(rows, lanes, group.slabs * self.n if at else None)
+                self.fetch(at, group, member, 0, lanes)
                 values = self.ports.compute([*stage.roots[at], *fresh], lanes, sources)
                 for node, value in zip(fresh, values[len(reductions) :], strict=True):
                     with when(self.keeps):
@@ -152,6 +153,7 @@ class _Rows:
                 for lanes in each_aligned_vector(
                     goals[0], width, stage.widths, self.streams | (width >= ALIGNED_FROM)
                 ):
+                    self.fetch(stage.depth, group, member, column, lanes)
                     branch(
                         stage.reach is None or lanes.start < live,
                         lambda: ports.store(

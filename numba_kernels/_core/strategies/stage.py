@@ -144,6 +144,11 @@ class Stage:
         return sum(_cost(node) for node in self.in_pass(at, kept) if node.level == ELEMENT)
 
     @cached_property
+    def fetching(self) -> int:
+        """The pass that takes longest, during which the next rows are asked for."""
+        return max(range(self.depth + 1), key=lambda at: self.cost(at, self.kept))
+
+    @cached_property
     def jobs(self) -> list[int]:
         """For rows in sections: the job of each pass. A job's parts are merged before the next."""
         jobs = [0]
