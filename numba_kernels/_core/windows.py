@@ -21,7 +21,7 @@ from .._simd.lanes import Lanes
 from .._simd.loops import widths_for
 from .._simd.memory import load, store
 from .._simd.pointer import WORDS, Pointer, address_of, as_int64, on_stack, pointer_like, skip_bytes
-from .._simd.vector import Vector, minimum
+from .._simd.vector import Vector, minimum, shuffle
 
 #: The most elements in a window that may need a buffer.
 WINDOW = 2048
@@ -31,6 +31,7 @@ ENDLESS = 1 << 62
 READ, PLACE, WRITE, WHOLE = 0, 1, 2, 4
 # Short axes count as one row while that has at most this many elements.
 _LONGEST_PATTERN = 64
+_TILE_SIDE = 8
 # The words before a buffer say what it holds, so that a broadcast operand is not copied again and again.
 _HELD_SOURCE, _HELD_COLUMN, _HELD_COUNT = -3, -2, -1
 
@@ -112,40 +113,80 @@ class _Rows(NamedTuple):
         return skip_bytes(self.first, row * self.pitch + column * self.step)
 
 
-def _move(goal: Pointer, source: Pointer, lanes: Lanes) -> None:
-    store(goal, lanes, _converted(load(source, lanes), goal))
+def _spaced(first: Pointer, start: int, count: int, spacing: int) -> Vector:
+    """`count` elements from `start`, of those that lie 0, 1, -1 or 2 apart. It reads none beyond them."""
+    if spacing in (0, 1):
+        values = load(first, Lanes.at(start * spacing, count if spacing else 1))
+        order = [at * spacing for at in range(count)]
+        return values.holding(shuffle(values.builder, values.code, order))
+    if spacing == -1:
+        values = load(first, Lanes.at(1 - count - start, count))
+        return values.holding(shuffle(values.builder, values.code, reversed(range(count))))
+    low, high = (load(first, Lanes.at(2 * start + skipped, count)) for skipped in (0, count - 1))
+    order = [at + (at >= count) for at in range(0, 2 * count, 2)]
+    return low.holding(shuffle(low.builder, low.code, order, high.code))
+
+
+def _side_for(itemsize: int) -> int:
+    """Of the square tiles that are transposed in registers."""
+    return min(widths_for(itemsize).narrow, 32 // itemsize, _TILE_SIDE)
+
+
+def _transposed(rows: list[Vector]) -> list[Vector]:
+    """Each round swaps the off-diagonal blocks of one size."""
+    side, block = len(rows), 1
+    while block < side:
+        low = [at + (side - block if at & block else 0) for at in range(side)]
+        rows = [
+            (a := rows[row & ~block]).holding(
+                shuffle(a.builder, a.code, [at + (row & block) for at in low], rows[row | block].code)
+            )
+            for row in range(side)
+        ]
+        block *= 2
+    return rows
 
 
 def _copy_rows(goal: _Rows, source: _Rows, height: int, width: int) -> None:
     """By vectors where both sides allow, the last of which overlaps the one before."""
     sizes = goal.first.kind.itemsize, source.first.kind.itemsize
     most = widths_for(max(sizes)).narrow
-    is_packed, one = (
-        (goal.step == sizes[0]) & ((source.step == sizes[1]) | (source.step == 0)),
-        Lanes.at(0, 1),
-    )
+    fewest, side = max(min(most // 2, 8), 1), _side_for(max(sizes))
 
-    def by_vectors(count: int) -> None:
+    def by_vectors(count: int, spacing: int) -> None:
         for row in each(0, height):
             to, origin = goal.at(row, 0), source.at(row, 0)
-            repeated = _converted(load(origin, one), to).first()
             for at in each(0, width, count):
-                lanes = Lanes.at(lesser(at, width - count), count)
-                repeat, move = partial(store, to, lanes, repeated), partial(_move, to, origin, lanes)
-                branch(source.step == 0, repeat, move, None)
+                values = _spaced(origin, start := lesser(at, width - count), count, spacing)
+                store(to, Lanes.at(start, count), _converted(values, to))
+
+    def by_tiles() -> None:
+        for top in each(0, height, side):
+            for left in each(0, width, side):
+                row, column, lanes = lesser(top, height - side), lesser(left, width - side), Lanes.at(0, side)
+                columns = [load(source.at(row, column + at), lanes) for at in range(side)]
+                for at, values in enumerate(_transposed(columns)):
+                    store(goal.at(row + at, column), lanes, _converted(values, goal.first))
 
     def by_elements() -> None:
         for row in each(0, height):
-            for column in each(0, width):
-                _move(goal.at(row, column), source.at(row, column), one)
+            for first, last, count in (0, width & -4, 4), (width & -4, width, 1):
+                for column in each(first, last, count):
+                    values = [load(source.at(row, column + at), Lanes.at(0, 1)) for at in range(count)]
+                    for at, value in enumerate(values):
+                        store(goal.at(row, column + at), Lanes.at(0, 1), _converted(value, goal.first))
 
-    fewest = max(min(most // 2, 8), 1)
-    branch(
-        is_packed & (width >= most),
-        lambda: by_vectors(most),
-        lambda: branch(is_packed & (width >= fewest), lambda: by_vectors(fewest), by_elements, None),
-        None,
-    )
+    def by_first_of(ways: list[tuple[int, int]]) -> None:
+        if not ways:
+            is_crossed = (
+                (goal.step == sizes[0]) & (source.pitch == sizes[1]) & (lesser(height, width) >= side)
+            )
+            return branch(is_crossed, by_tiles, by_elements, None)
+        count, spacing = ways[0]
+        fits = (goal.step == sizes[0]) & (source.step == spacing * sizes[1]) & (width >= count)
+        branch(fits, partial(by_vectors, count, spacing), partial(by_first_of, ways[1:]), None)
+
+    by_first_of([(most, 1), (most, 0), (fewest, 1), (fewest, 0), (fewest, -1), (fewest, 2)])
 
 
 def _holds(buffer: Pointer, source: int, column: int, count: int) -> int:
@@ -175,18 +216,17 @@ def _move_all(start: int, stop: int, array: Operand, staged: Pointer, is_read: i
         height = choose(column == 0, greater(lesser(rows - row % rows, left // n), 1), 1)
         width, base = lesser(n - column, left), skip_bytes(array.data, offset_of(outer.value, row))
         dense = _Rows(staged + (at.value - start), size, n * size)
-        # Down the columns, if rows are too short for a loop or the array is transposed.
-        is_down = (width < 4) | (greater(pitch, -pitch) < greater(axes[1], -axes[1])) & (pitch != 0) & (
-            height >= 8
-        )
-        is_down = has_pattern | is_down & (height > width // 64 + 1)
-        for part in each(0, choose(is_down, width, 1)):
+        # Down the columns, if rows are too short for a loop or the goal's neighbours lie that way.
+        is_transposed = (greater(pitch, -pitch) < greater(axes[1], -axes[1])) & (pitch != 0)
+        is_down = has_pattern | ((width < 4) | is_transposed & (is_read == 0)) & (height > width // 64 + 1)
+        for part in each(0, choose(has_pattern, width, 1)):
             own = column + part
             first = skip_bytes(base, choose(has_pattern, pattern[choose(has_pattern, own, 0)], own * axes[1]))
-            ours = _Rows(first, choose(is_down, pitch, axes[1]), pitch)
-            theirs = _Rows(dense.first + part, choose(is_down, dense.pitch, size), dense.pitch)
+            ours, theirs = _Rows(first, axes[1], pitch), _Rows(dense.first + part, size, dense.pitch)
             sides = (theirs, ours) if converts else choose(is_read, (theirs, ours), (ours, theirs))
-            _copy_rows(*sides, choose(is_down, 1, height), choose(is_down, height, width))
+            across = choose(has_pattern, 1, width)
+            turned = (*(_Rows(side.first, side.pitch, side.step) for side in sides), across, height)
+            _copy_rows(*choose(is_down, turned, (*sides, height, across)))
         at.value += height * width
 
 

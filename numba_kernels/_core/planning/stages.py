@@ -10,12 +10,12 @@ from ..._runtime.calls import PLAIN, Call, arrays_at, records_of
 from ..._runtime.faults import BROADCAST, require
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Int64s, Integers, Slot, Strided
-from ..._simd.pointer import address_of, words_at
+from ..._simd.pointer import LINE_BYTES, address_of, words_at
 from ..strategies.nodes import ELEMENT, ROW, TABLE
 from ..strategies.ports import Operands
-from ..windows import ENDLESS, Operand
+from ..windows import ENDLESS, READ, Operand
 from .destination import check_out, deliver, new_array, streams
-from .operand import Item, Mover, operand
+from .operand import Item, Mover, move_all, operand
 from .strategy import STORED, Extent, Strategies, run_strategy
 from .strided import has, may_overlap, merged, size_of, sort_axes
 
@@ -143,6 +143,26 @@ def _judge(table: StageTable, arrays: Records[Placed], strides: Int64s, ndim: in
     return verdict
 
 
+@inline
+def _gather_into_result(call: Call, table: StageTable, goals: Records[Operand], extent: Extent) -> None:
+    """Copy a transposed input into a new first result, and work there in place.
+
+    Windows would show too few of its rows at once to use the cache lines that they fetch.
+    """
+    result, port = goals[table.inputs], table.ports[table.inputs]
+    # The choice of strategy for long rows goes by the inputs as they are.
+    if result.mover or port.level != ELEMENT or (extent.inner == 1 and extent.n > table.strategies.window):
+        return
+    for number in range(table.inputs):
+        own, mover = goals[number], table.ports[number].mover
+        is_like = table.ports[number].level == ELEMENT and mover.itemsize == port.item.size
+        is_apart = is_like and own.mover != 0 and abs(own.axes[1]) >= LINE_BYTES
+        if is_apart and (extent.inner > 1 or 8 * own.axes[0] > table.strategies.window):
+            move_all(call, own, result.data, extent.outer * extent.n * extent.inner, READ, mover)
+            goals[number] = result
+            return
+
+
 @planner
 def plan_stage(
     call: Call,
@@ -196,6 +216,8 @@ def plan_stage(
         if port.level != UNUSED and (size or (extent.outer * extent.inner and port.level <= ROW)):
             axes = merged(call, shape, strides + number * ndim, path, _skipped(port.level, reduced))
             goals[number] = operand(call, data, axes, port.mover)
+    if size and not arrays[table.inputs].array.exists():
+        _gather_into_result(call, table, goals, extent)
     if has_work:
         run_strategy(call, table.strategies, Operands(goals, numbers, extent.n, is_cold, 0), levels, extent)
     for number in range(table.inputs, count):

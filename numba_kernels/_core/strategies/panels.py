@@ -19,7 +19,7 @@ from ..._simd.lanes import Lanes
 from ..._simd.loops import RUN, carry, each_aligned_vector, each_register, each_vector, each_whole, settle
 from ..._simd.memory import load, load_whole, store, store_whole
 from ..._simd.pointer import Pointer, retyped, skip_bytes
-from .nodes import Node, Reduction, element_type
+from .nodes import ELEMENT, Node, Reduction, element_type
 from .ports import Group, Operands, Ports, RowValues, Source, buffer_for, from_array, from_buffer
 from .stage import Stage
 
@@ -51,10 +51,20 @@ def _copy(goal: Pointer, source: Pointer, count: int, stage: Stage) -> None:
         store(goal, lanes, load(source, lanes))
 
 
+class _Strip(NamedTuple):
+    size: int
+    inputs: dict[Node, Pointer]
+    sources: dict[Node, Source]
+    #: In the pass that stores.
+    goals: list[Pointer]
+
+
 class _Panel:
     """Elements `begin` to `end`, in strips of `width` that lie `pitch` apart."""
 
-    def __init__(self, ports: Ports, values: RowValues, group: Group, panels: Panels, first: int) -> None:
+    def __init__(
+        self, ports: Ports, values: RowValues, group: Group, panels: Panels, first: int, column: int
+    ) -> None:
         self.ports, self.stage, self.values, self.columns = ports, ports.stage, values, group.columns
         self.begin, self.pitch, self.width = (
             group.corner + first * group.inner,
@@ -66,22 +76,30 @@ class _Panel:
             + (lesser(first + panels.section, ports.operands.n) - 1) * group.inner
             + group.columns
         )
+        #: How far the next task's panel lies from this one.
+        self.onward = choose(
+            column + group.columns < group.inner, group.columns, panels.section * group.inner - column
+        )
+        for view in (view for node, view in ports.inputs.items() if node.level == ELEMENT):
+            self.onward = choose(view.array.mover == 0, self.onward, self.pitch)
 
-    def strips(
-        self, at: int, first: int, last: int
-    ) -> Iterator[tuple[int, int, dict[Node, Pointer], dict[Node, Source]]]:
-        """For a pass: (a strip's position, its elements, its inputs, where its nodes come from)."""
-        nodes = self.stage.in_pass(at)
-        for start in each(first, last, self.pitch):
-            count = lesser(self.width, self.end - start)
-            spans = self.ports.read(nodes, start, count)
-            sources = {node: from_buffer(node, self.values.buffers[node]) for node in self.stage.spread}
-            yield (
-                start,
-                count,
-                spans,
-                sources | {node: from_array(node, span) for node, span in spans.items()},
-            )
+    def strips(self, at: int, first: int, last: int) -> Iterator[_Strip]:
+        """For a pass. Strips that touch share a window, whose cost short ones would not repay."""
+        stage, nodes = self.stage, self.stage.in_pass(at)
+        together = choose(self.width == self.pitch, stage.panel // self.width, 1)
+        views = [view for _, view in self.ports.stored if at == stage.depth]
+        for start in each(first, last, together * self.pitch):
+            size = lesser(together * self.width, last - start)
+            spans, goals = self.ports.read(nodes, start, size), [view.place(start, size) for view in views]
+            for offset in each(0, size, self.width):
+                own = {node: span + offset for node, span in spans.items()}
+                sources = {node: from_buffer(node, self.values.buffers[node]) for node in stage.spread}
+                sources |= {node: from_array(node, span) for node, span in own.items()}
+                yield _Strip(
+                    lesser(self.width, size - offset), own, sources, [goal + offset for goal in goals]
+                )
+            for view in views:
+                view.write(start, size)
 
     def repeat_over_folds(self, depth: int) -> None:
         """Turn one value a column into one for each position in a strip."""
@@ -102,9 +120,11 @@ class _Panel:
                 store_whole(buffer, lanes, own.reducer.identity(own.dtype))
         for first in each(self.begin, self.end, RUN * self.pitch):
             last = lesser(first + RUN * self.pitch, self.end)
-            for _, count, spans, sources in self.strips(at, first, last):
+            for count, spans, sources, _ in self.strips(at, first, last):
                 for lanes in each_vector(count, stage.widths):
-                    self.ports.fetch_ahead(spans, lanes, self.pitch)
+                    self.ports.fetch_ahead(
+                        spans, lanes, self.onward if at == stage.fetching > 0 else self.pitch
+                    )
                     for own, terms in zip(
                         reductions, self.ports.compute(stage.roots[at], lanes, sources), strict=True
                     ):
@@ -131,14 +151,13 @@ class _Panel:
                     )
                     store_whole(values, lanes, own.reducer.combine(high, low))
 
-    def store(self) -> None:
-        ports, streams = self.ports, self.ports.streams()
-        for start, count, _, sources in self.strips(self.stage.depth, self.begin, self.end):
-            goals = [view.place(start, count) for _, view in ports.stored]
-            for lanes in each_aligned_vector(goals[0], count, self.stage.widths, streams):
-                ports.store(goals, lanes, ports.compute(self.stage.roots[-1], lanes, sources), streams)
-            for _, view in ports.stored:
-                view.write(start, count)
+    def store(self, is_whole: int) -> None:
+        ports, stage, streams = self.ports, self.stage, self.ports.streams()
+        for count, spans, sources, goals in self.strips(stage.depth, self.begin, self.end):
+            for lanes in each_aligned_vector(goals[0], count, stage.widths, streams):
+                if stage.depth == stage.fetching:
+                    ports.fetch_ahead(spans, lanes, choose(is_whole, self.onward, 0))
+                ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), streams)
 
 
 def _within(lanes: Lanes, count: int) -> Lanes:
@@ -171,7 +190,7 @@ def reduce_panels(
     values, finishes = RowValues(ports, stage.panel), (job == WHOLE_ROWS) | (job == last_job)
     with ports.running():
         for group, outer, section, column in _each_group(start, stop, panels, operands.n, parts, stage):
-            panel = _Panel(ports, values, group, panels, section * panels.section)
+            panel = _Panel(ports, values, group, panels, section * panels.section, column)
             values.begin(group)
             for at, (reductions, own_job) in enumerate(zip(stage.passes, stage.jobs, strict=True)):
                 values.derive(group, at)
@@ -188,9 +207,10 @@ def reduce_panels(
                 values.derive(group, stage.depth, section == 0)
                 if ports.stored:
                     panel.repeat_over_folds(stage.depth)
-                    panel.store()
+                    panel.store(job == WHOLE_ROWS)
                 for result, view in ports.stored:
-                    values.amend(group, result, lambda position: view.place(position, 1))
+                    for position, value in values.amendments(group, result):
+                        view.place(position, 1)[0] = value
 
 
 @kernel

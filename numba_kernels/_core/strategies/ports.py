@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 from numba import types
 
 from ..._compiler import target
-from ..._compiler.control import branch, each, when
+from ..._compiler.control import branch, choose, each, when
 from ..._compiler.frames import PointerType, Records
 from ..._compiler.values import current_builder
 from ..._runtime.signatures import Int64s
 from ..._simd.lanes import Lanes
-from ..._simd.loops import each_register
+from ..._simd.loops import each_aligned_vector, each_register
 from ..._simd.memory import end_streaming, load, load_whole, store, store_result, store_whole
 from ..._simd.pointer import LINE_BYTES, Pointer, as_float64, on_stack, prefetch, retyped, skip_bytes
 from ..._simd.system import flushing_bits, swap_float_mode
@@ -237,10 +237,34 @@ class RowValues:
             with when(writes):
                 view.write(group.first_row, count)
 
-    def amend(self, group: Group, result: Result, element: Callable[[int], Pointer]) -> None:
-        """`element(position)` is where a result has been stored."""
+    def amendments(self, group: Group, result: Result) -> Iterator[tuple[int, Any]]:
+        """(a position, what goes there once the result is stored)"""
         if result.amendment:
             place, value = result.amendment
             for member, _, exists, position in self._each_place(group, place):
                 with when(exists, likely=True):
-                    element(position)[0] = self.buffers[value][member]  # type: ignore[index]
+                    yield position, self.buffers[value][member]  # type: ignore[index]
+
+    @contextmanager
+    def storing(
+        self, group: Group, start: int, count: int, stages: int
+    ) -> Iterator[tuple[list[Pointer], int]]:
+        """(where each element result goes, whether past the caches). They are amended and written after.
+
+        If it `stages`, what is to be streamed goes to the windows' buffers first, and on as whole lines.
+        """
+        ports, streams = self._ports, self._ports.streams()
+        places, is_staged = [view.place(start, count) for _, view in ports.stored], streams & stages
+        goals = [
+            choose(is_staged, view.buffer, own) for (_, view), own in zip(ports.stored, places, strict=True)
+        ]
+        yield goals, streams & (is_staged == 0)
+        for (result, view), goal, place in zip(ports.stored, goals, places, strict=True):
+            for position, value in self.amendments(group, result):
+                with when((position >= start) & (position < start + count), likely=True):
+                    goal[position - start] = value
+            if stages is not False:
+                staged = choose(is_staged, count, 0)
+                for lanes in each_aligned_vector(place, staged, ports.stage.widths, True):
+                    store_result(place, lanes, load(goal, lanes), True)
+            view.write(start, count)

@@ -25,6 +25,8 @@ from .stage import Stage
 BLOCK_ROWS = 32
 # Costly values are kept for rows up to this long. For longer ones they are computed again.
 _LONGEST_KEPT = 4096
+# Shorter rows meet so often that a block is better streamed as a whole, from a buffer.
+_LONGEST_STAGED = 256
 
 
 class _Block(NamedTuple):
@@ -68,7 +70,7 @@ def _reach(flags: Pointer, n: int, granule: int) -> int:
 class _Rows:
     def __init__(self, stage: Stage, operands: Operands) -> None:
         self.stage, self.n, self.ports = stage, operands.n, Ports(stage, operands, stage.window, BLOCK_ROWS)
-        self.values, self.streams = RowValues(self.ports, BLOCK_ROWS), self.ports.streams()
+        self.values = RowValues(self.ports, BLOCK_ROWS)
         self.longest_kept = _LONGEST_KEPT // max(len(stage.kept), 1)
         self.kept = {node: buffer_for(node, self.longest_kept) for node in stage.kept}
         self.keeps = self.n <= self.longest_kept if self.kept else False
@@ -139,31 +141,25 @@ class _Rows:
         stage, ports, n = self.stage, self.ports, self.n
         backgrounds = [result.background for result, _ in ports.stored]
         for column in each(0, n, widest):
-            width = lesser(widest, n - column)
+            width, is_short = lesser(widest, n - column), n <= min(_LONGEST_STAGED, stage.window)
             span = group.corner + column, (group.slabs - 1) * n + width
-            firsts = [view.place(*span) for _, view in ports.stored]
-            for member in each(0, group.slabs):
-                goals, sources = (
-                    [first + member * n for first in firsts],
-                    self.sources(stage.depth, member, column, is_kept),
-                )
-                with when(self.streams):  # the line where two rows meet cannot bypass the cache
-                    prefetch(skip_bytes(goals[0] + group.slabs * n + n, -LINE_BYTES // 2))
-                live = self.live(member) - column
-                for lanes in each_aligned_vector(
-                    goals[0], width, stage.widths, self.streams | (width >= ALIGNED_FROM)
-                ):
-                    self.fetch(stage.depth, group, member, column, lanes)
-                    branch(
-                        stage.reach is None or lanes.start < live,
-                        lambda: ports.store(
-                            goals, lanes, ports.compute(stage.roots[-1], lanes, sources), self.streams
-                        ),
-                        lambda: ports.store(goals, lanes, backgrounds, self.streams),
-                        None,
-                    )
-            for _, view in ports.stored:
-                view.write(*span)
+            with self.values.storing(group, *span, is_short) as (firsts, streams):
+                for member in each(0, group.slabs):
+                    goals = [first + member * n for first in firsts]
+                    sources = self.sources(stage.depth, member, column, is_kept)
+                    with when(streams):  # the line where two rows meet cannot bypass the cache
+                        prefetch(skip_bytes(goals[0] + group.slabs * n + n, -LINE_BYTES // 2))
+                    live, aligns = self.live(member) - column, streams | (width >= ALIGNED_FROM)
+                    for lanes in each_aligned_vector(goals[0], width, stage.widths, aligns):
+                        self.fetch(stage.depth, group, member, column, lanes)
+                        branch(
+                            stage.reach is None or lanes.start < live,
+                            lambda: ports.store(
+                                goals, lanes, ports.compute(stage.roots[-1], lanes, sources), streams
+                            ),
+                            lambda: ports.store(goals, lanes, backgrounds, streams),
+                            None,
+                        )
 
 
 @kernel
@@ -183,5 +179,3 @@ def reduce_rows(start: int, stop: int, operands: Operands, block: int, widest: i
                 rows.values.derive(group, at + 1)
             if rows.ports.stored:
                 rows.in_both_ways(stage.depth, partial(rows.store, group, greater(widest, 1)))
-            for result, view in rows.ports.stored:
-                rows.values.amend(group, result, lambda position: view.place(position, 1))

@@ -6,13 +6,13 @@ value for each row. Row values are spread out again to one for each element. So 
 
 from __future__ import annotations
 
-from ..._compiler.control import choose, each, lesser
+from ..._compiler.control import each, lesser
 from ..._compiler.frames import call_kernel
 from ..._compiler.functions import traced
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s
 from ..._simd.loops import each_aligned_vector, each_vector
-from ..._simd.memory import load, store_result, store_whole
+from ..._simd.memory import store_whole
 from ..._simd.pointer import Pointer
 from .nodes import Node
 from .ports import Group, Operands, Ports, RowValues, buffer_for, from_array, from_buffer
@@ -47,7 +47,7 @@ def reduce_tiles(
 ) -> None:
     """A task is a tile of `slabs`, a multiple of 16 where inner is 1. `helpers` has the `passages`."""
     ports, n = Ports(stage, operands, stage.tile, stage.tile_rows), operands.n
-    values, streams = RowValues(ports, stage.tile_rows), ports.streams()
+    values = RowValues(ports, stage.tile_rows)
     held: list[Node] = [*(own.terms for own in stage.reductions), *stage.kept]
     terms = {node: buffer_for(node, stage.tile) for node in dict.fromkeys(held)}
     spread = {node: buffer_for(node, stage.tile) for node in stage.spread}
@@ -83,21 +83,6 @@ def reduce_tiles(
             if not ports.stored:
                 continue
             # A store into a line that has just been streamed would fetch it back.
-            is_staged = streams if stage.amendments else False
-            places = [view.place(group.corner, size) for _, view in ports.stored]
-            goals = [
-                choose(is_staged, view.buffer, own)
-                for (_, view), own in zip(ports.stored, places, strict=True)
-            ]
-            direct = streams & (is_staged == 0)
-            for lanes in each_aligned_vector(goals[0], size, stage.widths, direct):
-                ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), direct)
-            for (result, view), goal, place in zip(ports.stored, goals, places, strict=True):
-                values.amend(group, result, lambda position: goal + (position - group.corner))
-                for lanes in (
-                    each_aligned_vector(place, choose(is_staged, size, 0), stage.widths, True)
-                    if stage.amendments
-                    else ()
-                ):
-                    store_result(place, lanes, load(goal, lanes), True)
-                view.write(group.corner, size)
+            with values.storing(group, group.corner, size, bool(stage.amendments)) as (goals, streams):
+                for lanes in each_aligned_vector(goals[0], size, stage.widths, streams):
+                    ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), streams)
