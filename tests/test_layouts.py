@@ -7,6 +7,7 @@ import numba_kernels as nk
 from numba_kernels._core.sequences import as_operand
 from numba_kernels._core.windows import ENDLESS
 
+from .support.awkward import protected_view
 from .support.numerics import assert_close, assert_same_bits, peak_bytes, random_values
 
 LENGTHS = [1, 2, 2, 3, 3, 5, 17, 40, 130, 700, 2300]
@@ -142,3 +143,34 @@ def test_a_strided_panel_has_the_bits_of_a_copy(inner, dtype, rng, either_path):
     )
     expected = nk.softmax(x.copy(), 1)
     assert_same_bits(nk.softmax(x, 1, out=x), expected)
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "f8"])
+def test_vector_moves_stay_within_reversed_stepped_and_transposed_arrays(dtype, at_end, rng):
+    for shape in [(3, 7), (4, 8), (8, 8), (9, 17), (33, 15), (19, 300), (300, 19)]:
+        for room, view in [
+            (shape, lambda a: a[:, ::-1]),
+            ((shape[0], 2 * shape[1] - 1), lambda a: a[:, ::2]),
+            (shape[::-1], lambda a: a.T),
+        ]:
+            x = random_values(rng, shape, dtype)
+            y, out = (view(protected_view(random_values(rng, room, dtype), at_end)) for _ in range(2))
+            expected = nk.copysign(x, y.copy())
+            assert_same_bits(nk.copysign(x, y), expected)
+            assert_same_bits(nk.copysign(x, y, out), expected)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_transposed_input_that_is_gathered_into_the_result_has_the_bits_of_a_copy(axis, rng, either_path):
+    y, g = rng.standard_normal((2, 301, 530), np.float32)
+    transposed = np.asfortranarray(g)
+    assert_same_bits(nk.softmax_grad(y, transposed, axis), nk.softmax_grad(y, g, axis))
+    assert_same_bits(transposed, g)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "c16"])
+def test_short_rows_of_every_size_are_gathered_whole(dtype, rng):
+    for width in range(1, 35):
+        x = protected_view(rng.integers(0, 200, (5, width)).astype(dtype), True)
+        assert_same_bits(nk.index_select(x, [4, 0, -1, 2]), x[[4, 0, -1, 2]])

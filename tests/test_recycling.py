@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import platform
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -365,3 +366,20 @@ def test_a_large_result_that_numpy_refuses_is_an_error_and_no_hang():
         print(pytest.raises(ValueError, nk.index_select, x, index).value)
     """
     assert "dimension" in run_code(code)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the thresholds are glibc's")
+def test_several_results_are_not_faulted_in_again_on_every_call():
+    program = """
+        import resource
+        import numpy as np
+        import numba_kernels as nk
+
+        three, x = nk.fuse(lambda x: (x + 1, x * 2, x - 3)), np.ones(1 << 18, np.float32)
+        faults = []
+        for _ in range(20):
+            three(x)
+            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+        assert faults[-1] - faults[9] < 256, faults
+    """
+    run_code(program)

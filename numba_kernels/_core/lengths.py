@@ -1,38 +1,82 @@
-"""The kernels that check a batch's lengths and labels."""
+"""The planner that copies a batch's lengths and labels, and checks the copies."""
 
 from __future__ import annotations
 
-from .._runtime.kernels import kernel
-from .._runtime.signatures import Int64s
+from typing import NamedTuple
+
+from .._compiler.functions import inline
+from .._runtime.calls import PLAIN, Call, absent, numbers
+from .._runtime.faults import BROADCAST, INDEX, require
+from .._runtime.kernels import planner
+from .._runtime.signatures import Integers, Strided
+from .._simd.pointer import as_int64
+from .planning.destination import new_array
+from .planning.operand import Item, Mover, in_c_order, move_all
+from .planning.strided import c_order, has_shape, size_of, view
+from .windows import READ
 
 #: No label or length is this far from 0, so an integer beyond 64 bits may be clipped to it.
 TOO_LARGE = 1 << 62
 
 
-@kernel
-def count_bad_lengths(
-    start: int, stop: int, lengths: Int64s, batch: int, least_frames: int, most_frames: int, most_labels: int
-) -> int:
-    """`lengths` holds the frames and then the label counts, each followed by room for its most. One task."""
-    counts = lengths + (batch + 1)
-    lengths[batch] = counts[batch] = faults = 0
-    for sample in range(batch):
-        faults += not (least_frames <= lengths[sample] <= most_frames and 0 <= counts[sample] <= most_labels)
-        lengths[batch], counts[batch] = (
-            max(lengths[batch], lengths[sample]),
-            max(counts[batch], counts[sample]),
-        )
-    return faults
+class Allowed(NamedTuple):
+    least_frames: int
+    most_frames: int
+    most_labels: int
+    classes: int
+    blank: int
+    #: The blank if there is none.
+    wildcard: int
 
 
-@kernel
-def count_bad_labels(
-    start: int, stop: int, labels: Int64s, counts: Int64s, pitch: int, classes: int, blank: int, wildcard: int
-) -> int:
-    """A task is a sample. `wildcard` is the blank if there is none."""
-    faults = 0
-    for sample in range(start, stop):
-        for at in range(sample * pitch, sample * pitch + counts[sample]):
-            label = labels[at]
-            faults += (((label < 0) | (label >= classes)) & (label != wildcard)) | (label == blank)
-    return faults
+class Copiers(NamedTuple):
+    """Each makes int64."""
+
+    labels: Mover
+    frames: Mover
+    counts: Mover
+    words: Item
+
+
+@inline
+def _copied(call: Call, array: Strided, mover: Mover, words: Item) -> Strided:
+    copy = new_array(call, absent(), array.lengths(), c_order(call, array.ndim), words, PLAIN)
+    size = size_of(array.lengths())
+    if size:
+        source = in_c_order(call, array, mover)
+        if source.mover:
+            move_all(call, source, copy.data, size, READ, mover)
+        for at in range(0 if source.mover else size):
+            as_int64(copy.data)[at] = as_int64(array.data)[at]
+    return copy
+
+
+@planner
+def plan_samples(
+    call: Call, table: Copiers, labels: Strided, frames: Strided, counts: Strided, allowed: Allowed
+) -> None:
+    """Give the fields of `Samples`. Any value that is not `allowed` is an `IndexError`."""
+    require(labels.ndim == 2, BROADCAST)
+    batch = Integers(1, labels.shape)
+    require(has_shape(frames, batch) and has_shape(counts, batch), BROADCAST)
+    frames, counts = (
+        _copied(call, frames, table.frames, table.words),
+        _copied(call, counts, table.counts, table.words),
+    )
+    longest = pitch = 0
+    for sample in range(labels.shape[0]):
+        length, count = as_int64(frames.data)[sample], as_int64(counts.data)[sample]
+        require(allowed.least_frames <= length <= allowed.most_frames, INDEX)
+        require(0 <= count <= min(allowed.most_labels, labels.shape[1]), INDEX)
+        longest, pitch = max(longest, length), max(pitch, count)
+    used = view(labels, labels.data, 2, numbers((labels.shape[0], pitch)), labels.strides)
+    labels = _copied(call, used, table.labels, table.words)
+    for sample in range(labels.shape[0]):
+        for at in range(sample * pitch, sample * pitch + as_int64(counts.data)[sample]):
+            label = as_int64(labels.data)[at]
+            is_known = 0 <= label < allowed.classes or label == allowed.wildcard
+            require(is_known and label != allowed.blank, INDEX)
+    most = new_array(call, absent(), Integers(0, labels.shape), labels.shape, table.words, PLAIN)
+    as_int64(most.data)[0] = longest
+    for array in (labels, frames, counts, most):
+        call.give(array, False)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .._runtime.memory import allocate, filled
+from . import tables
 from .arguments import as_integer, as_integer_array, check_shape
-from .dtypes import INT64, Array, Described, Shape
-from .jobs import job
-from .lengths import TOO_LARGE, count_bad_labels, count_bad_lengths
+from .dtypes import INT64, Array, Described, DType, Shape
+from .jobs import Plan
+from .lengths import TOO_LARGE, Allowed, Copiers, plan_samples
 
 NAMES = ("labels", "input_lengths", "label_lengths")
 
@@ -49,8 +51,9 @@ def describe_samples(
             f"labels must have shape ({batch}, longest label length) for {source} = {tuple(shape)}, "
             f"got {labels.shape}" + ": if time comes first, pass its swapaxes(0, 1)" * is_time_major
         )
-    check_shape(input_lengths, (batch,), "input_lengths", "one for each sample")
-    check_shape(label_lengths, (batch,), "label_lengths", "one for each sample")
+    if not input_lengths.shape == label_lengths.shape == (batch,):
+        check_shape(input_lengths, (batch,), "input_lengths", "one for each sample")
+        check_shape(label_lengths, (batch,), "label_lengths", "one for each sample")
     if not -classes <= (blank := as_integer(blank, "blank")) < classes:
         raise ValueError(f"blank must be in [{-classes}, {classes}) for {classes} classes, got {blank}")
     return int(blank % classes)
@@ -63,65 +66,53 @@ def within_int64(values: Array) -> Array:
     return values.clip(0, TOO_LARGE) if values.dtype.kind == "u" and values.itemsize == 8 else values
 
 
-class Allowed(NamedTuple):
-    least_frames: int
-    most_frames: int
-    most_labels: int
-    #: Where `most_labels` comes from.
-    because: str
-    classes: int
-    blank: int
-    wildcard: int | None = None
-
-
-def _refuse_lengths(frames: Array, counts: Array, allowed: Allowed) -> NoReturn:
-    name, lengths, least, most, why = "input_lengths", frames, *allowed[:2], "the frames there are"
-    if ((frames >= least) & (frames <= most)).all():
-        name, lengths, least, most, why = "label_lengths", counts, 0, allowed.most_labels, allowed.because
-    sample = int(((lengths < least) | (lengths > most)).argmax())
-    raise ValueError(
-        f"{name} must be from {least} to {most} ({why}), got {lengths[sample]} for sample {sample}"
+def _refuse_lengths(frames: Array, counts: Array, allowed: Allowed, because: str) -> None:
+    rules = (
+        ("input_lengths", frames, allowed.least_frames, allowed.most_frames, "the frames there are"),
+        ("label_lengths", counts, 0, allowed.most_labels, because),
     )
+    for name, lengths, least, most, why in rules:
+        for sample in np.flatnonzero((lengths < least) | (lengths > most)):
+            raise ValueError(
+                f"{name} must be from {least} to {most} ({why}), got {lengths[sample]} for sample {sample}"
+            )
 
 
 def _refuse_labels(labels: Array, counts: Array, allowed: Allowed) -> NoReturn:
-    *_, classes, blank, wildcard = allowed
+    (*_, classes, blank, wildcard), labels = allowed, labels[:, : counts.max()]
     wrong = (((labels < 0) | (labels >= classes)) & (labels != wildcard)) | (labels == blank)
     sample, place = np.argwhere((np.arange(labels.shape[1]) < counts[:, None]) & wrong)[0]
-    otherwise = "" if wildcard is None else f"or be the wildcard ({wildcard}), "
+    otherwise = "" if wildcard == blank else f"or be the wildcard ({wildcard}), "
     raise ValueError(
         f"labels must be in [0, {classes}) and differ from blank ({blank}), {otherwise}"
         f"got {labels[sample, place]} at position {place} of sample {sample}"
     )
 
 
-def checked_samples(labels: Array, frames: Array, counts: Array, allowed: Allowed) -> Samples:
-    """For described samples. Labels beyond a sample's length may hold anything."""
-    least_frames, most_frames, most_labels, _, classes, blank, wildcard = allowed
-    lengths = allocate((2, (batch := len(labels)) + 1), INT64)
-    own_frames, own_counts = lengths[0, :batch], lengths[1, :batch]
-    own_frames[:], own_counts[:] = within_int64(frames), within_int64(counts)
-    if job(count_bad_lengths)(
-        tasks=1,
-        work=0,
-        lengths=lengths,
-        batch=batch,
-        least_frames=least_frames,
-        most_frames=most_frames,
-        most_labels=most_labels,
-    ):
-        _refuse_lengths(frames, counts, allowed)
-    labels = labels[:, : (pitch := lengths.item(1, batch))]
-    copy, spare = filled(labels.shape, INT64, within_int64(labels)), blank if wildcard is None else wildcard
-    if job(count_bad_labels)(
-        tasks=batch,
-        work=0,
-        labels=copy,
-        counts=own_counts,
-        pitch=pitch,
-        classes=classes,
-        blank=blank,
-        wildcard=spare,
-    ):
-        _refuse_labels(labels, own_counts, allowed)
-    return Samples(copy, own_frames, own_counts, lengths.item(0, batch))
+@cache
+def _copier(*dtypes: DType) -> Callable[..., Any]:
+    """An array of Python's integers is converted first."""
+    if any(dtype.kind == "O" for dtype in dtypes):
+
+        def run(allowed: Allowed, **arrays: Array) -> Any:
+            arrays = {name: within_int64(own).astype(INT64) for name, own in arrays.items()}
+            return _copier(INT64, INT64, INT64)(**arrays, allowed=allowed)
+
+        return run
+    table = tables.table(Copiers, *(tables.mover(dtype, INT64) for dtype in dtypes), tables.item(INT64))
+    return Plan(plan_samples.of(), {"table": table}, dict(zip(Samples._fields, dtypes, strict=False))).run
+
+
+def checked_samples(labels: Array, frames: Array, counts: Array, allowed: Allowed, because: str) -> Samples:
+    """For described samples. Labels beyond a sample's length may hold anything.
+
+    `because` says where the most labels that are allowed come from.
+    """
+    copier = _copier(labels.dtype, frames.dtype, counts.dtype)
+    try:
+        labels, frames, counts, most = copier(labels=labels, frames=frames, counts=counts, allowed=allowed)
+        return tables.table(Samples, labels, frames, counts, most.item())
+    except IndexError:
+        pass
+    _refuse_lengths(frames, counts, allowed, because)
+    _refuse_labels(labels, counts.astype(INT64), allowed)

@@ -42,7 +42,7 @@ def _operand_plan(dtype: DType) -> Plan:
 
 def as_operand(array: Array) -> Any:
     if array.flags.c_contiguous:
-        return tables.table(Operand, data=array, mover=0, run=ENDLESS, axes=None)
+        return tables.table(Operand, array, 0, ENDLESS, None)
     words = _operand_plan(array.dtype).run(array=array)
     return tables.table(Operand, data=array, mover=words.item(0), run=words.item(1), axes=words[2:])
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from .._compiler.functions import inline
 from .._simd.lanes import aligned_vectors, vectors
-from .._simd.memory import copy_short, load, store, store_result
+from .._simd.memory import clear_bytes, copy_short, load, store, store_result
 from .._simd.pointer import LINE_BYTES, Pointer, itemsize, prefetch, skip_bytes
+
+_LONG_BYTES = 8 << 10
 
 
 @inline
@@ -16,6 +18,9 @@ def copy_span(out: Pointer, source: Pointer, count: int, streaming: bool) -> Non
 
 @inline
 def clear_span(out: Pointer, count: int, streaming: bool) -> None:
+    if count * itemsize(out) >= _LONG_BYTES and not streaming:
+        clear_bytes(out, count * itemsize(out))
+        return
     for lanes in aligned_vectors(out, count):
         store_result(out, lanes, 0, streaming)
 

@@ -31,7 +31,7 @@ def table(record: Any, *values: Any, **fields: Any) -> Any:
     An array or None stands for a pointer, a specialisation for a slot, a list for `Records`, and a dtype for
     its address.
     """
-    return record(*values, **fields)
+    return record(*values, **fields) if fields else tuple.__new__(record, values)
 
 
 NO_MOVER = table(Mover, kernel=None, converts=False, itemsize=0)

@@ -74,6 +74,19 @@ class Window(NamedTuple):
 
         return branch(self.array.mover == 0, lambda: self.array.data + start, moved)
 
+    def element(self, position: int) -> Pointer:
+        """Where one element lies, unless it must be converted. A result's never is."""
+        array = self.array
+
+        def spaced() -> Pointer:
+            return branch(
+                array.run != 0,
+                lambda: skip_bytes(array.data, offset_of(array.axes, position)),
+                lambda: self._move(position, 1, READ),
+            )
+
+        return branch(array.mover == 0, lambda: array.data + position, spaced)
+
     @traced
     def read(self, start: int, count: int) -> Pointer:
         """The elements from position `start`, valid until the next read."""

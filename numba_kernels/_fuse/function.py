@@ -20,6 +20,9 @@ from .program import built
 from .refusals import refuse
 from .trace import Tape, Traced, replayed
 
+_RESULTS = Traced | np.ndarray | np.generic | int | float | None
+_SEQUENCES = tuple | list
+
 
 def _run(tape: Tape, wanted: tuple[Any, ...], out: tuple[Any, ...]) -> Any:
     run = built(tuple(tape.entries), wanted).plan.run
@@ -29,14 +32,14 @@ def _run(tape: Tape, wanted: tuple[Any, ...], out: tuple[Any, ...]) -> Any:
 def _parts(result: Any) -> Sequence[Any]:
     if type(result) is Traced:
         return (result,)
-    parts = result if isinstance(result, tuple | list) else (result,)
-    if any(not isinstance(part, Traced | np.ndarray | np.generic | int | float | None) for part in parts):
+    parts = result if isinstance(result, _SEQUENCES) else (result,)
+    if any(not isinstance(part, _RESULTS) for part in parts):
         refuse("a result that is no array, number or flat tuple of those", "return the arrays as a tuple")
     return parts
 
 
 def _like(result: Any, parts: Sequence[Any]) -> Any:
-    if type(result) is Traced or not isinstance(result, tuple | list):
+    if type(result) is Traced or not isinstance(result, _SEQUENCES):
         return parts[0]
     return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
 
@@ -146,7 +149,7 @@ class Fused:
                 *given, **{name: tape.argument(value) for name, value in keywords.items()}
             )
             values = [_place(tape, part) for part in _parts(result)]
-            is_each = isinstance(out_grad, tuple) and isinstance(result, tuple | list)
+            is_each = isinstance(out_grad, tuple) and isinstance(result, _SEQUENCES)
             if is_each and len(out_grad) != len(values):
                 raise ValueError(
                     f"out_grad must have an item for each of the {len(values)} results, got {len(out_grad)}"

@@ -59,11 +59,11 @@ class Tape:
         self.sliced: tuple[Traced, ...] = ()
 
     def note(self, entry: tuple[Any, ...]) -> Traced:
-        traced = _new(Traced)
-        traced.tape, traced.place, traced.origin = self, len(self.entries), None
-        if traced.place >= self.room:
+        if (place := len(self.entries)) >= self.room:
             self.refuse_more()
         self.entries.append(entry)
+        traced = _new(Traced)
+        traced.tape, traced.place, traced.origin = self, place, None
         return traced
 
     def refuse_more(self) -> NoReturn:
@@ -293,11 +293,6 @@ class Traced(StandIn):
     def __repr__(self) -> str:
         return "<a stand-in for an array, in a fused function>"
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        refuse(f"the array method or attribute {name}", _OUTSIDE)
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Traced:
         tape = self.tape
         if options or method != "__call__":
@@ -442,6 +437,11 @@ def replayed(array: Array, steps: Sequence[Callable[[Array], Array]]) -> Array:
         array = step(array)
     return array
 
+
+for _name in set(dir(np.ndarray)) - set(dir(Traced)):
+    # A `__getattr__` would slow every other attribute.
+    if not _name.startswith("_"):
+        setattr(Traced, _name, property(_refusal(f"the array method or attribute {_name}", _OUTSIDE)))
 
 _new = object.__new__
 _AS_METHODS: dict[Any, str] = {np.amax: "max", np.amin: "min"} | {

@@ -22,10 +22,12 @@ RUN, RESOLVE, SCRATCH, ALLOCATE, THREADS, COLLIDES, GIVE = range(7)
 #: How an array is wanted: as zeros if that costs nothing, and then perhaps in pages that nobody has touched.
 PLAIN, ZEROS_IF_FREE, UNTOUCHED_ZEROS = range(3)
 #: A call's words. The list of what owns its memory follows, until it outgrows the stack, and then the arena.
-HOST, CONTEXT, SETTINGS, _NEXT, _END, GIVEN, OWNED, _OWNERS, _ROOM, _FIRST_OWNER = range(10)
+HOST, CONTEXT, SETTINGS, _NEXT, _END, GIVEN, OWNED, _TAKEN, _OWNERS, _ROOM, _FIRST_OWNER = range(11)
 _STACKED_OWNERS = 54
 _ARENA_WORDS = 1024
 CALL_WORDS = _FIRST_OWNER + _STACKED_OWNERS + _ARENA_WORDS
+# A smaller array is no reason for the C library to return pages to the system.
+_MAPPED_BYTES = 256 << 10
 # These need no GIL.
 _malloc, _free = c_function("PyMem_RawMalloc"), c_function("PyMem_RawFree")
 
@@ -119,6 +121,19 @@ class Call(NamedTuple):
             self.words[_OWNERS], self.words[_ROOM] = longer, 2 * count
 
     @inline
+    def announce(self, size: int) -> None:
+        """For a host, before it asks the C library for an array.
+
+        glibc keeps free pages up to twice the largest block that it has seen freed. Several results of one
+        size pass that, and every call would fault them in again. So it is shown one block of their total.
+        """
+        large = self.settings().large_bytes
+        if _MAPPED_BYTES <= size < large:
+            self.words[_TAKEN] += size
+            if self.words[_TAKEN] > size:
+                _free(_malloc(min(self.words[_TAKEN], large - _MAPPED_BYTES)))
+
+    @inline
     def free_list(self) -> None:
         """For a host, once it has let go of the owners."""
         if self.words[_ROOM] > _STACKED_OWNERS:
@@ -129,7 +144,7 @@ class Call(NamedTuple):
 def begin(words: Pointer, host: int, context: int, settings: int) -> Call:
     """For a host, on `CALL_WORDS` of its stack."""
     words[HOST], words[CONTEXT], words[SETTINGS], words[GIVEN], words[OWNED] = host, context, settings, 0, 0
-    words[_OWNERS], words[_ROOM] = address_of(words + _FIRST_OWNER), _STACKED_OWNERS
+    words[_TAKEN], words[_OWNERS], words[_ROOM] = 0, address_of(words + _FIRST_OWNER), _STACKED_OWNERS
     words[_NEXT] = address_of(words + (_FIRST_OWNER + _STACKED_OWNERS))
     words[_END] = words[_NEXT] + 8 * min(Call(words).settings().arena_words, _ARENA_WORDS)
     return Call(words)

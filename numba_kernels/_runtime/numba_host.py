@@ -63,7 +63,9 @@ def host_in_numba(words: Pointer, request: int, a: int, b: int, c: int, d: int) 
         _give(call, caller, arrays_at(a)[0], b != 0)
     elif request == ALLOCATE or request == SCRATCH:
         call.make_room()
-        owner = call_address(caller.runtime[_ALLOCATE], (a if request == SCRATCH else b) + LINE_BYTES)
+        size = a if request == SCRATCH else b
+        call.announce(size)
+        owner = call_address(caller.runtime[_ALLOCATE], size + LINE_BYTES)
         require(owner != 0, TOO_LARGE)
         call.own(owner)
         data = as_bytes(

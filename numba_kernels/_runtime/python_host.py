@@ -111,6 +111,7 @@ def _run(call: Call, python: Interpreter, kernel: Slot, tasks: int, work: int, f
 def _allocate(call: Call, python: Interpreter, address: int, size: int, how: int) -> None:
     """Fill in the array at `address`. Python has the pool, and knows what to do when memory is short."""
     call.make_room()
+    call.announce(size)
     like, owner, flags = arrays_at(address)[0], 0, WRITABLE
     if size < call.settings().large_bytes:
         retain(like.dtype)

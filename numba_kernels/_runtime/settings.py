@@ -30,20 +30,26 @@ def words() -> NDArray[Any]:
     return np.array(defaults(), np.int64)
 
 
+@cache
+def _numbers() -> memoryview:
+    """The quickest way for Python to read one."""
+    return words().data
+
+
 def current() -> Settings:
     return Settings(*words().tolist())
 
 
 def threaded_work() -> int:
-    return words().item(_THREADED_WORK)
+    return _numbers()[_THREADED_WORK]
 
 
 def bypasses() -> bool:
-    return bool(words().item(_BYPASSES))
+    return bool(_numbers()[_BYPASSES])
 
 
 def is_large(size: int) -> bool:
-    return size >= words().item(_LARGE_BYTES)
+    return size >= _numbers()[_LARGE_BYTES]
 
 
 @contextmanager

@@ -7,6 +7,7 @@ touches a byte beyond its last element.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -82,14 +83,14 @@ class _Access:
         return builder.bitcast(blended, self.bits)
 
     def store(self, bits: Any, full: Callable[[], None]) -> None:
-        def partial() -> None:
+        def in_part() -> None:
             if self.narrowest > 1:  # AVX's masked store is slow on AMD
                 self._in_pieces(bits, storing=True)
             else:
                 args = bits, self.address, INDEX(1), self.present().code
                 call_llvm(self.builder, "llvm.masked.store.{}.p0", self.bits, ir.VoidType(), *args)
 
-        branch(self.lanes.is_full, full, partial)
+        branch(self.lanes.is_full, full, in_part)
 
     def store_cached(self, bits: Any) -> None:
         self.builder.store(bits, self.address, align=1)
@@ -98,11 +99,11 @@ class _Access:
 def _load(pointer: Pointer, lanes: Lanes, padding: Vector | float | None) -> Vector:
     access = _Access(pointer, lanes)
 
-    def partial() -> Vector:
+    def in_part() -> Vector:
         values = pointer.decode(access.load_partial())
         return values if padding is None else select(access.present(), values, padding)
 
-    return branch(lanes.is_full, lambda: load_whole(pointer, lanes), partial)
+    return branch(lanes.is_full, lambda: load_whole(pointer, lanes), in_part)
 
 
 @traced
@@ -183,19 +184,25 @@ def splat(pointer: Pointer, value: float) -> Vector:
 
 
 @traced
+def clear_bytes(goal: Pointer, size: int) -> None:
+    """The C library's way, which claims whole cache lines without reading them."""
+    cgutils.memset(goal.builder, goal.code, as_scalar(goal.builder, size), 0)
+
+
+def copy_pieces(goal: Pointer, source: Pointer, piece: int, offsets: tuple[int, ...]) -> None:
+    """Copy `piece` bytes at each offset."""
+    builder, kind = goal.builder, ir.VectorType(ir.IntType(8), piece).as_pointer()
+    for offset in offsets:
+        ends = [builder.bitcast(skip_bytes(pointer, offset).code, kind) for pointer in (source, goal)]
+        builder.store(builder.load(ends[0], align=1), ends[1], align=1)
+
+
+@traced
 def copy_short(goal: Pointer, source: Pointer, size: int) -> None:
     """Copy 1 to 128 bytes, as two pieces of a power of two that overlap."""
-    builder = goal.builder
 
     def copy(piece: int) -> None:
-        def both_ends() -> None:
-            kind = ir.VectorType(ir.IntType(8), piece).as_pointer()
-            for offset in (0, size - piece):
-                ends = [builder.bitcast(skip_bytes(pointer, offset).code, kind) for pointer in (source, goal)]
-                builder.store(builder.load(ends[0], align=1), ends[1], align=1)
-
-        if piece == 1:
-            return both_ends()
-        branch(size >= piece, both_ends, lambda: copy(piece // 2))
+        both_ends = partial(copy_pieces, goal, source, piece, (0, size - piece))
+        branch(piece == 1 or size >= piece, both_ends, lambda: copy(piece // 2))
 
     copy(64)

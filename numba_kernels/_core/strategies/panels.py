@@ -210,7 +210,7 @@ def reduce_panels(
                     panel.store(job == WHOLE_ROWS)
                 for result, view in ports.stored:
                     for position, value in values.amendments(group, result):
-                        view.place(position, 1)[0] = value
+                        view.element(position)[0] = value
 
 
 @kernel

@@ -211,7 +211,7 @@ class RowValues:
                 goal[member] = 0
                 with when(exists, likely=True):
                     where = at if pick.array.level == TABLE else position
-                    goal[member] = view.read(where, 1)[0] if span is None else span[position - group.corner]
+                    goal[member] = view.element(where)[0] if span is None else span[position - group.corner]
 
     def sources(self, first: int = 0) -> dict[Node, Source]:
         """With a row in each lane, from member `first`."""

@@ -12,9 +12,9 @@ from ..._core.arguments import as_array, as_flag, check_float
 from ..._core.destination import check_out, deliver
 from ..._core.dtypes import FLOAT64, INT64, Array, Described, Description, native, working_dtype
 from ..._core.jobs import job
-from ..._core.lengths import TOO_LARGE
+from ..._core.lengths import TOO_LARGE, Allowed
 from ..._core.losses import units_for
-from ..._core.samples import Allowed, as_samples, checked_samples, describe_samples
+from ..._core.samples import as_samples, checked_samples, describe_samples
 from ..._core.sequences import MOST_ELEMENTS, as_operand, gradient_for, readable
 from ..._runtime.memory import allocate, scratch
 from ..._runtime.threads import threads_for
@@ -38,8 +38,8 @@ def describe(
         raise ValueError(f"logits must have shape (B, T, D), got {logits.shape}")
     samples = labels, input_lengths, label_lengths
     blank = describe_samples("logits of shape (B, T, D)", logits.shape, logits.shape[2], *samples, blank)
-    losses = Description(logits.shape[:1], working_dtype(logits.dtype))
-    return losses, Description(logits.shape, native(logits.dtype)), blank
+    losses = tables.table(Description, logits.shape[:1], working_dtype(logits.dtype))
+    return losses, tables.table(Description, logits.shape, native(logits.dtype)), blank
 
 
 class Batch:
@@ -69,13 +69,16 @@ class Batch:
             )
         if self.size * (frames + 1) * (n + 2 * padded(min(self.width, frames) + 1)) > MOST_ELEMENTS:
             raise MemoryError(f"cannot allocate the lattices for logits of shape {x.shape}")
-        self.samples = own = checked_samples(
-            *given, Allowed(0, frames, self.width, "the width of labels", n, blank, wildcard)
-        )
         #: The blank if there is none.
-        self.wildcard, self.x, self.out = blank if wildcard is None else wildcard, readable(x), out
+        self.wildcard = blank if wildcard is None else wildcard
+        allowed = tables.table(Allowed, 0, frames, self.width, n, blank, self.wildcard)
+        self.samples = own = checked_samples(*given, allowed, "the width of labels")
+        self.x, self.out = readable(x), out
         ahead = self.x.strides[1] // x.itemsize * -(-_BYTES_AHEAD // (n * x.itemsize))
-        self.logits, longest = Logits(as_operand(self.x), self.size, frames, ahead), own.labels.shape[1]
+        self.logits, longest = (
+            tables.table(Logits, as_operand(self.x), self.size, frames, ahead),
+            own.labels.shape[1],
+        )
         #: The room for a row of the table, and for the cells of a sample that has a path without skips.
         self.columns = padded(min(longest + 1, n + (wildcard is not None)))
         self.passable_cells = padded(min(longest, own.most_frames) + 1)

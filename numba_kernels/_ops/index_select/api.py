@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.arguments import as_array, as_axis, as_integer_array
 from ..._core.destination import deliver
-from ..._core.dtypes import Array, Shape, converted, is_movable, is_plain_data
+from ..._core.dtypes import Array, Shape, converted, is_movable, is_plain_data, native
 from . import plan
 from .describe import as_position, explain_embedding, explain_gather, explain_scatter, plain_axis
 
@@ -48,11 +48,9 @@ def index_select(x: ArrayLike, index: ArrayLike, axis: int | None = 0, *, out: A
         return plan.gather_for(x.dtype, index.dtype).run(
             x=x, index=index, axis=along, flattens=flattens, out=out
         )
+    if is_plain_data(x.dtype) and index.dtype.kind != "O":
+        return index_select(x.view(native(x.dtype)), index, axis, out=out).byteswap(inplace=True)
     shape, dtype = explain_gather(x, index, along, flattens, out)
-    if is_plain_data(x.dtype):
-        swapped = index_select(x.view(dtype), index, axis, out=out)
-        swapped.byteswap(inplace=True)
-        return swapped
     return deliver(
         x.take(index.reshape(-1).astype(np.intp), axis).reshape(shape).astype(dtype, copy=False), out
     )

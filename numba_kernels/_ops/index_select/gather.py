@@ -2,16 +2,38 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from ..._compiler.control import branch, each
+from ..._compiler.functions import traced
 from ..._core.spans import copy_run
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Other
 from ..._simd.lanes import aligned_vectors
-from ..._simd.memory import copy_short, end_streaming, load, store_result
-from ..._simd.pointer import itemsize, prefetch, prefetch_vector, skip_bytes
-from .selection import ROWS_AHEAD, Selection, Side, wrapped
+from ..._simd.memory import copy_pieces, end_streaming, load, store_result
+from ..._simd.pointer import Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
+from .selection import ROWS_AHEAD, Selection, Side, Slab, wrapped
 
 # Asking early for the short rows of a table this small costs more than it saves.
 _CACHED_BYTES = 8 << 20
+
+
+@traced
+def _gather_short(rows: Slab, source: Slab, index: Pointer, n: int, first: int, last: int, size: int) -> None:
+    """Rows of 2 to 32 bytes. The fewer instructions each takes, the more are on their way at once."""
+
+    def by(piece: int, offsets: tuple[int, ...]) -> None:
+        for i in each(first, last):
+            copy_pieces(rows.row(i), source.row(wrapped(index[i], n)), piece, offsets)
+
+    def from_piece(piece: int) -> None:
+        whole, ends = partial(by, piece, (0,)), partial(by, piece, (0, size - piece))
+        fits = partial(branch, size == piece, whole, ends, None)
+        if piece <= max(2, source.data.kind.itemsize):
+            return fits()
+        branch(size >= piece, fits, partial(from_piece, piece // 2), None)
+
+    from_piece(16)
 
 
 @kernel
@@ -39,9 +61,8 @@ def gather(
                 rows.row(i)[0] = source.row(wrapped(index[i], n))[0]
             continue
         is_contiguous = source.has_contiguous_rows() and rows.has_contiguous_rows()
-        if is_contiguous and width * size <= 32 and abs(n * source.step) <= _CACHED_BYTES:
-            for i in range(first, last):
-                copy_short(rows.row(i), source.row(wrapped(index[i], n)), width * size)
+        if is_contiguous and 2 <= width * size <= 32 and abs(n * source.step) <= _CACHED_BYTES:
+            _gather_short(rows, source, index, n, first, last, width * size)
             continue
         for i in range(first, last):
             row, goal = source.row(wrapped(index[i], n)), rows.row(i)

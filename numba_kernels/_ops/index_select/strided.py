@@ -33,6 +33,8 @@ from .selection import spliced
 # The longest slab, n * inner, that `embed_interleaved` takes, and the words in one of its tasks.
 _INTERLEAVED_SLAB, _STAGED = 256, 1024
 _STAGING_BUFFER = _STAGED + 2 * _INTERLEAVED_SLAB
+# The words that are cleared at once, and are still in cache when their rows follow.
+_CLEARED = 16 * CHUNK
 
 
 class Embedding(NamedTuple):
@@ -55,19 +57,22 @@ def embed_rows(
     shape: Embedding,
 ) -> None:
     """out[o, index] = g[o], and zero elsewhere if `clear`. A task is a chunk of `out`."""
-    first = start * CHUNK
-    last = min(stop * CHUNK, shape.size)
-    inner = shape.inner
-    slab = shape.n * shape.inner
-    for outer in range(first // slab, (last + slab - 1) // slab):
-        begin, end = max(first, outer * slab), min(last, (outer + 1) * slab)
-        row = outer * slab + index * inner
-        row_begin, row_end = min(max(row, begin), end), min(max(row + inner, begin), end)
-        if clear:
-            clear_span(out + begin, row_begin - begin, streaming)
-        copy_span(out + row_begin, g + (outer * inner + row_begin - row), row_end - row_begin, streaming)
-        if clear:
-            clear_span(out + row_end, end - row_end, streaming)
+    inner, slab, limit = shape.inner, shape.n * shape.inner, min(stop * CHUNK, shape.size)
+    # One long run of zeros is quicker than many that go around the rows.
+    clears_all = clear and not streaming and shape.n >= 4
+    for first in range(start * CHUNK, limit, _CLEARED):
+        last = min(first + _CLEARED, limit)
+        if clears_all:
+            clear_span(out + first, last - first, False)
+        for outer in range(first // slab, (last + slab - 1) // slab):
+            begin, end = max(first, outer * slab), min(last, (outer + 1) * slab)
+            row = outer * slab + index * inner
+            row_begin, row_end = min(max(row, begin), end), min(max(row + inner, begin), end)
+            if clear and not clears_all:
+                clear_span(out + begin, row_begin - begin, streaming)
+            copy_span(out + row_begin, g + (outer * inner + row_begin - row), row_end - row_begin, streaming)
+            if clear and not clears_all:
+                clear_span(out + row_end, end - row_end, streaming)
     end_streaming(streaming)
 
 

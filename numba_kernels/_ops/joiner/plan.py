@@ -8,7 +8,8 @@ from typing import Any
 
 from ..._core.arguments import check_float, check_shape
 from ..._core.dtypes import Array, Described, DType, converted, working_dtype
-from ..._core.samples import Allowed, as_samples, checked_samples, describe_samples
+from ..._core.lengths import Allowed
+from ..._core.samples import as_samples, checked_samples, describe_samples
 from ..._runtime.memory import filled
 from .kernels import ACTIVATIONS
 from .passes import Passes
@@ -65,9 +66,8 @@ def passes_for(
     (encoder, predictor, weight, bias), given = layer, as_samples(*samples)
     blank = describe(encoder, predictor, weight, bias, *given, activation=activation, blank=blank)
     dtype, most_labels = working_dtype(encoder.dtype), min(predictor.shape[1] - 1, given[0].shape[1])
-    checked = checked_samples(
-        *given, Allowed(1, encoder.shape[1], most_labels, "U - 1, or the width of labels", len(weight), blank)
-    )
+    allowed = Allowed(1, encoder.shape[1], most_labels, len(weight), blank, blank)
+    checked = checked_samples(*given, allowed, "U - 1, or the width of labels")
     sides = [_in(dtype, side, side.strides[2] == side.itemsize) for side in (encoder, predictor)]
     # A BLAS takes either order.
     weight, bias = (

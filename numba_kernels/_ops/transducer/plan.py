@@ -10,7 +10,8 @@ from ..._core.arguments import as_array, as_flag, as_number, check_float
 from ..._core.destination import check_out, deliver
 from ..._core.dtypes import Array, Described, Description, native, working_dtype
 from ..._core.jobs import job
-from ..._core.samples import Allowed, as_samples, checked_samples, describe_samples
+from ..._core.lengths import Allowed
+from ..._core.samples import as_samples, checked_samples, describe_samples
 from ..._core.sequences import as_operand, fits_windows, gradient_for, readable, rows_per_block
 from ..._core.tables import table
 from ..._runtime.memory import allocate
@@ -28,8 +29,8 @@ def describe(
         raise ValueError(f"logits must have shape (B, T, U, D), got {logits.shape}")
     samples = labels, input_lengths, label_lengths
     blank = describe_samples("logits of shape (B, T, U, D)", logits.shape, logits.shape[3], *samples, blank)
-    losses = Description(logits.shape[:1], working_dtype(logits.dtype))
-    return losses, Description(logits.shape, native(logits.dtype)), blank
+    losses = table(Description, logits.shape[:1], working_dtype(logits.dtype))
+    return losses, table(Description, logits.shape, native(logits.dtype)), blank
 
 
 def gradient_options(fastemit_lambda: Any, clamp: Any) -> tuple[float, float]:
@@ -52,10 +53,8 @@ class Edges:
         check_out(out, grad)
         (self.batch, most_frames, cells, n), self.pitch = x.shape, given[0].shape[1]
         self.from_logits = from_logits if type(from_logits) is bool else as_flag(from_logits, "from_logits")
-        allowed = Allowed(
-            1, most_frames, min(cells - 1, self.pitch), "U - 1, or the width of labels", n, blank
-        )
-        labels, frames, counts, longest = checked_samples(*given, allowed)
+        allowed = table(Allowed, 1, most_frames, min(cells - 1, self.pitch), n, blank, blank)
+        labels, frames, counts, longest = checked_samples(*given, allowed, "U - 1, or the width of labels")
         self.lattice, self._count = new_lattice(frames, counts, longest, labels.shape[1])
         self.x, self.out = readable(x), out
         self.logits, statistics = (
