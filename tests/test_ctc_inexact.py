@@ -163,7 +163,7 @@ def test_the_same_bits_at_any_thread_count(rng):
 
 
 @pytest.mark.parametrize("mask", [0, -1e20, np.nan])
-def test_no_kernel_leaves_its_arrays(mask, at_end, rng, monkeypatch):
+def test_no_kernel_leaves_its_arrays(mask, guard_pages, rng):
     for frames, classes, count in [
         (1, 2, 1),
         (7, 8, 7),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._compiler.functions import inline
 from .._simd.lanes import aligned_vectors, vectors
 from .._simd.memory import clear_bytes, copy_short, load, store, store_result
-from .._simd.pointer import LINE_BYTES, Pointer, itemsize, prefetch, skip_bytes
+from .._simd.pointer import Pointer, itemsize, skip_bytes
 
 _LONG_BYTES = 8 << 10
 
@@ -46,17 +46,3 @@ def copy_run(out: Pointer, out_step: int, source: Pointer, source_step: int, cou
     else:
         for at in range(count):
             skip_bytes(out, at * out_step)[0] = skip_bytes(source, at * source_step)[0]
-
-
-@inline
-def prefetch_row(row: Pointer, count: int) -> None:
-    """Ask for a row's first cache lines; the processor follows a longer row by itself."""
-    for offset in range(0, min(count * itemsize(row) + 48, 512), LINE_BYTES):
-        prefetch(skip_bytes(row, offset))
-
-
-@inline
-def prefetch_boundary(out: Pointer) -> None:
-    """Ask for the lines where two streamed spans meet: partial vectors cannot bypass the cache."""
-    prefetch(out)
-    prefetch(skip_bytes(out, -LINE_BYTES))

@@ -238,8 +238,8 @@ def _move_all(start: int, stop: int, array: Operand, staged: Pointer, is_read: i
             ours, theirs = _Rows(first, axes[1], pitch), _Rows(dense.first + part, size, dense.pitch)
             sides = (theirs, ours) if converts else choose(is_read, (theirs, ours), (ours, theirs))
             across = choose(has_pattern, 1, width)
-            turned = (*(_Rows(side.first, side.pitch, side.step) for side in sides), across, height)
-            _copy_rows(*choose(is_down, turned, (*sides, height, across)))
+            goal, source = (_Rows(side.first, side.pitch, side.step) for side in sides)
+            _copy_rows(*choose(is_down, (goal, source, across, height), (*sides, height, across)))
         at.value += height * width
 
 

@@ -21,7 +21,7 @@ from .refusals import refuse
 from .trace import Tape, Traced, replayed
 
 _RESULTS = Traced | np.ndarray | np.generic | int | float | None
-_SEQUENCES = tuple | list
+_SEQUENCES = (tuple, list)
 
 
 def _run(tape: Tape, wanted: tuple[Any, ...], out: tuple[Any, ...]) -> Any:

@@ -18,7 +18,6 @@ from .._compiler.functions import traced
 from .._simd.pointer import Pointer, working_type
 
 Bytes: TypeAlias = Annotated[Pointer, "uint8"]
-Int32s: TypeAlias = Annotated[Pointer, "int32"]
 Int64s: TypeAlias = Annotated[Pointer, "int64"]
 Float64s: TypeAlias = Annotated[Pointer, "float64"]
 #: What the kernel's dtype becomes when it is loaded.

@@ -121,8 +121,6 @@ def retyped(pointer: Pointer, element: str = "", registers: int = 0) -> Pointer:
     return Pointer(pointer.builder, kind, pointer.code)
 
 
-#: The pointer to the same bits, as signed integers.
-as_words: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, f"int{8 * p.kind.itemsize}"))
 as_int64: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, "int64"))
 as_float64: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, "float64"))
 as_bytes: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, "uint8"))
@@ -132,7 +130,6 @@ one_register: Callable[[Pointer], Pointer] = traced(lambda p: retyped(p, registe
 
 # Facts known at compile time. LLVM removes the branches that they rule out.
 itemsize: Callable[[Pointer], int] = traced(lambda p: p.kind.itemsize)
-holds_floats: Callable[[Pointer], bool] = traced(lambda p: p.kind.is_float)
 vector_width: Callable[[Pointer], int] = traced(lambda p: width_of(p.kind))
 
 

@@ -30,8 +30,9 @@ def _gather_short(rows: Slab, source: Slab, index: Pointer, n: int, first: int, 
         whole, ends = partial(by, piece, (0,)), partial(by, piece, (0, size - piece))
         fits = partial(branch, size == piece, whole, ends, None)
         if piece <= max(2, source.data.kind.itemsize):
-            return fits()
-        branch(size >= piece, fits, partial(from_piece, piece // 2), None)
+            fits()
+        else:
+            branch(size >= piece, fits, partial(from_piece, piece // 2), None)
 
     from_piece(16)
 
