@@ -6,6 +6,7 @@ not given to the caller, so a planner may stop at any fault.
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NamedTuple
 
 from .._compiler.frames import Records, records_at, stack_words, to_words
@@ -30,6 +31,9 @@ CALL_WORDS = _FIRST_OWNER + _STACKED_OWNERS + _ARENA_WORDS
 _MAPPED_BYTES = 256 << 10
 # These need no GIL.
 _malloc, _free = c_function("PyMem_RawMalloc"), c_function("PyMem_RawFree")
+# These are hidden from `tracemalloc`, which would count a block that takes no memory.
+_reserve, _unreserve = c_function("malloc"), c_function("free")
+_MAY_BE_GLIBC = sys.platform == "linux"
 
 
 class Settings(NamedTuple):
@@ -128,10 +132,10 @@ class Call(NamedTuple):
         size pass that, and every call would fault them in again. So it is shown one block of their total.
         """
         large = self.settings().large_bytes
-        if _MAPPED_BYTES <= size < large:
+        if _MAY_BE_GLIBC and _MAPPED_BYTES <= size < large:
             self.words[_TAKEN] += size
             if self.words[_TAKEN] > size:
-                _free(_malloc(min(self.words[_TAKEN], large - _MAPPED_BYTES)))
+                _unreserve(_reserve(min(self.words[_TAKEN], large - _MAPPED_BYTES)))
 
     @inline
     def free_list(self) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from ..._compiler.control import branch, choose, each, lesser
 from ..._compiler.functions import traced
-from ..._core.dtypes import DType
 from ..._runtime.kernels import Kernel, Specialisation
 from ..._runtime.signatures import Elements, Other, pointer_to
 from ..._simd.lanes import Lanes
@@ -33,10 +34,10 @@ class Recipe:
     """The blueprint of a scatter's kernels. What it leaves out costs them neither time nor code."""
 
     #: The dtypes of the table's words, of the indices, and of the words of the picked array and the weights.
-    word: DType
-    index: DType
-    picked: DType
-    weight: DType | None = None
+    word: np.dtype[Any]
+    index: np.dtype[Any]
+    picked: np.dtype[Any]
+    weight: np.dtype[Any] | None = None
     gathers: bool = False
     combiner: str = "add"
     #: Whether an `Order` has `ends`.
@@ -75,7 +76,7 @@ def as_they_are(picked: Side) -> Terms:
     return Terms(picked, picked.first.data, 0, picked, 1)
 
 
-def holding(slab: Slab, dtype: DType) -> Slab:
+def holding(slab: Slab, dtype: np.dtype[Any]) -> Slab:
     return slab._replace(data=Pointer(slab.data.builder, pointer_to(dtype), slab.data.code))
 
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numba import types
 
 from ..._compiler.control import Variable, branch, choose, each, when
 from ..._compiler.functions import traced
-from ..._core.dtypes import DType
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s, Other, Working
 from ..._simd.elementary import exp_nonpositive
@@ -43,10 +43,10 @@ _NARROW_AHEAD = 48
 class Operands:
     """The blueprint of these kernels. With a `g` they are the gradient's, and `x` is the softmax."""
 
-    word: DType
-    index: DType
-    x: DType
-    g: DType | None
+    word: np.dtype[Any]
+    index: np.dtype[Any]
+    x: np.dtype[Any]
+    g: np.dtype[Any] | None
 
     modules: ClassVar[set[str]] = {__name__}
 

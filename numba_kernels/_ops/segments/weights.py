@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numba import types
 
 from ..._compiler.control import Variable, branch, each, lesser, when
 from ..._compiler.functions import inline, traced
-from ..._core.dtypes import DType
 from ..._core.planning.strided import size_of
 from ..._runtime.calls import Call
 from ..._runtime.kernels import kernel
@@ -33,10 +33,10 @@ _X, _G, _GRAD = range(3)
 class Factors:
     """The blueprint of `multiply_rows`."""
 
-    word: DType
-    index: DType
-    x: DType
-    g: DType
+    word: np.dtype[Any]
+    index: np.dtype[Any]
+    x: np.dtype[Any]
+    g: np.dtype[Any]
     gathers: bool
 
     modules: ClassVar[set[str]] = {__name__}
