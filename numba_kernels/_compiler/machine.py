@@ -18,8 +18,11 @@ _TIDYING = (
 
 def _target_machine() -> Any:
     triple, cpu, features = internals.machine()
-    # Numba's large code model costs an instruction and a register for each constant that a loop reloads.
-    model = {"reloc": "pic", "codemodel": "small"} if triple.startswith("x86_64") else {}
+    model = {}
+    if triple.startswith("x86_64"):
+        # Numba's large code model costs an instruction and a register for each constant that a loop reloads.
+        # On Windows the small one gives COFF objects, whose loader cannot reach a distant C function.
+        model = {"reloc": "pic", "codemodel": "small"} if "linux" in triple else {"reloc": "static"}
     return binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True, **model)
 
 
