@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -221,7 +223,7 @@ def test_a_confident_row_keeps_its_relative_accuracy(shape, axis, kernels, dtype
     x = rng.integers(-2, 1, shape).astype(dtype) - gap
     top = np.moveaxis(x, axis, 0)[shape[axis] // 3, ...]
     top[...] = 0
-    rest = np.exp(np.where(x < 0, x, -np.inf), dtype=np.longdouble).sum(axis).astype("f8")
+    rest = np.apply_along_axis(math.fsum, axis, np.exp(np.where(x < 0, x, -np.inf), dtype="f8"))
     assert (0 < rest).all()
     assert (rest < 1e-7).all()
     # The exponentials themselves are good to (16 + gap) eps.
