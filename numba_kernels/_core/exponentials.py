@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .._compiler.control import branch
 from .._compiler.functions import traced
 from .._simd.elementary import LOG2_E, decay
 from .._simd.lanes import Lanes
 from .._simd.loops import PEAK, SUM, Widths, is_one, reduce_span, widths_for
 from .._simd.memory import load
 from .._simd.pointer import Pointer, prefetch_vector, working_type
-from .._simd.vector import Vector, minimum, select
+from .._simd.vector import Vector, across_lanes, count_lanes, maximum, minimum, select
 from .strategies.nodes import MASK, Apply, row_peak, row_sum
 
 
@@ -67,9 +68,22 @@ def sum_along(x: Pointer, n: int, terms_at: Callable[[Lanes], Vector]) -> float:
     return reduce_span(n, _widths(x), [(SUM, working_type(x.kind))], lambda lanes: [terms_at(lanes)])[0]
 
 
+def _in_one_vector_or(x: Pointer, n: int, short: Callable[[Lanes], float], long: Callable[[], float]) -> float:
+    """A row that one vector holds needs no loop, and no carried sum."""
+    width = _widths(x).wide
+    return branch(n <= width, lambda: short(Lanes.at(0, width, n, False)), long, None)
+
+
 @traced
 def peak_of(x: Pointer, n: int) -> float:
-    return reduce_span(n, _widths(x), [(PEAK, working_type(x.kind))], lambda lanes: [load(x, lanes)])[0]
+    def short(lanes: Lanes) -> float:
+        lowest = PEAK.start(working_type(x.kind), lanes.kind.width)
+        return across_lanes(maximum(PEAK.present(load(x, lanes), lanes), lowest), maximum)
+
+    def long() -> float:
+        return reduce_span(n, _widths(x), [(PEAK, working_type(x.kind))], lambda lanes: [load(x, lanes)])[0]
+
+    return _in_one_vector_or(x, n, short, long)
 
 
 @traced
@@ -81,5 +95,12 @@ def rest_of(x: Pointer, n: int, peak: float, ahead: int) -> float:
         terms = decay(load(x, lanes) - peak, LOG2_E)
         return [select(is_one(terms), 0.0, terms), select(is_one(terms), terms, 0.0)]
 
-    others, ones = reduce_span(n, _widths(x), [(SUM, working_type(x.kind))] * 2, terms_at)
-    return others + (ones - 1.0)
+    def short(lanes: Lanes) -> float:
+        others, ones = (SUM.present(terms, lanes) for terms in terms_at(lanes))
+        return across_lanes(others, SUM.combine) + (count_lanes(is_one(ones)) - 1)
+
+    def long() -> float:
+        others, ones = reduce_span(n, _widths(x), [(SUM, working_type(x.kind))] * 2, terms_at)
+        return others + (ones - 1.0)
+
+    return _in_one_vector_or(x, n, short, long)

@@ -36,7 +36,7 @@ def log_softmax(terms: Terms, below: Callable[..., Vector] = below_peak) -> Vect
     # Only a row of -inf sums to 0, and its log-softmax is NaN.
     offset = select(rest < 0.0, math.nan, 0.0 - log1p_nonnegative(rest))
     # The peak goes first and on its own, so that a common offset cancels exactly. Halves cannot overflow.
-    return fma(fma(terms.x, 0.5, powers.peak * -0.5), terms.scale + terms.scale, offset)
+    return fma(fma(powers.peak, -0.5, terms.x * 0.5), terms.scale + terms.scale, offset)
 
 
 def scipy_log_softmax(terms: Terms) -> Vector:
