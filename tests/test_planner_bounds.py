@@ -12,6 +12,9 @@ import pytest
 
 import numba_kernels as nk
 
+from .support.awkward import against_protected_page
+from .support.numerics import assert_close
+
 
 @nk.fuse
 def three_of_each(*arrays):
@@ -84,3 +87,13 @@ def test_an_array_that_gains_axes_while_it_is_traced_is_refused():
 
     with pytest.raises(ValueError, match="broadcast"):
         reshaping(np.ones(1, "f4"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="protects pages")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("slab", [(1,), (2,), (5,), (10,), (33,), (2, 2), (3, 5), (2, 17)], ids=str)
+def test_tiles_that_are_collapsed_in_place_stay_within_their_array(slab, dtype, rng):
+    """Whatever follows the last whole tile, down to one slab."""
+    for outer in range(1, 530):
+        x = against_protected_page(rng.standard_normal((outer, *slab), dtype), True)
+        assert_close(nk.softmax(x, 1), nk.reference.softmax(x, 1), "softmax")

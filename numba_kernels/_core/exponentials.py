@@ -68,7 +68,9 @@ def sum_along(x: Pointer, n: int, terms_at: Callable[[Lanes], Vector]) -> float:
     return reduce_span(n, _widths(x), [(SUM, working_type(x.kind))], lambda lanes: [terms_at(lanes)])[0]
 
 
-def _in_one_vector_or(x: Pointer, n: int, short: Callable[[Lanes], float], long: Callable[[], float]) -> float:
+def _in_one_vector_or(
+    x: Pointer, n: int, short: Callable[[Lanes], float], long: Callable[[], float]
+) -> float:
     """A row that one vector holds needs no loop, and no carried sum."""
     width = _widths(x).wide
     return branch(n <= width, lambda: short(Lanes.at(0, width, n, False)), long, None)

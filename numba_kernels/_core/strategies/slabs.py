@@ -1,6 +1,7 @@
 """Between a tile's elements and a value for each of its rows. Every formula's tiles share these kernels.
 
-A task is a slab. Both sides are buffers with room to spare.
+A task is a slab. Both sides have room to spare: rows are taken `MOST_LANES` at a time, and fewer elements
+than that are read beyond them.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from ..._simd.pointer import Pointer, retyped, working_type
 from ..._simd.vector import Vector, select, shuffle
 
 _PIECE_BYTES = 16
+#: In a register here.
+MOST_LANES = 16
 
 
 class Passage(NamedTuple):
@@ -35,7 +38,7 @@ class Passage(NamedTuple):
 
 
 def _register(like: Pointer) -> int:
-    return min(target.current().register_bytes // like.kind.itemsize, 16)
+    return min(target.current().register_bytes // like.kind.itemsize, MOST_LANES)
 
 
 def _joined(pieces: list[Vector]) -> Vector:

@@ -6,7 +6,7 @@ value for each row. Row values are spread out again to one for each element. So 
 
 from __future__ import annotations
 
-from ..._compiler.control import each, lesser
+from ..._compiler.control import choose, each, lesser
 from ..._compiler.frames import call_kernel
 from ..._compiler.functions import traced
 from ..._runtime.kernels import kernel
@@ -14,9 +14,9 @@ from ..._runtime.signatures import Int64s
 from ..._simd.loops import each_aligned_vector, each_vector
 from ..._simd.memory import store_whole
 from ..._simd.pointer import Pointer
-from .nodes import Node
+from .nodes import ELEMENT, MASK, Input, Node
 from .ports import Group, Operands, Ports, RowValues, buffer_for, from_array, from_buffer
-from .slabs import Passage
+from .slabs import MOST_LANES, Passage
 from .stage import Stage, itemsize
 
 #: The longest row whose elements are neighbours, and the longest other one. Terms are added plainly.
@@ -52,6 +52,20 @@ def reduce_tiles(
     terms = {node: buffer_for(node, stage.tile) for node in dict.fromkeys(held)}
     spread = {node: buffer_for(node, stage.tile) for node in stage.spread}
 
+    fetching = max(range(stage.depth), key=lambda at: stage.cost(at, stage.kept))
+
+    def lie_ready(nodes: list[Node], following: int) -> int:
+        """Whether these terms are inputs that can be collapsed where they are."""
+        if not all(
+            isinstance(own, Input) and own.level == ELEMENT and own.stored == own.dtype != MASK
+            for own in nodes
+        ):
+            return False
+        are_ready: int = following >= MOST_LANES
+        for node in nodes:
+            are_ready &= ports.inputs[node].array.mover == 0
+        return are_ready
+
     def convey(passage: Passage, goal: Pointer, source: Pointer, count: int) -> None:
         call_kernel(helpers[passages(stage).index(passage)], 0, count, (goal, source, n, inner))
 
@@ -72,14 +86,18 @@ def reduce_tiles(
                     break
                 fresh = [node for node in stage.kept if stage.first_pass(node) == at]
                 filled = list(dict.fromkeys([*stage.roots[at], *fresh]))
-                for lanes in each_vector(size, stage.widths):
-                    if at == 0:
-                        ports.fetch_ahead(spans, lanes)
+                is_in_place = at != fetching and lie_ready(filled, (outer - first - count) * n * inner)
+                for lanes in each_vector(choose(is_in_place, 0, size), stage.widths):
+                    if at == fetching:
+                        ports.fetch_ahead(spans, lanes, size)
                     for node, value in zip(filled, ports.compute(filled, lanes, sources), strict=True):
                         store_whole(terms[node], lanes, value)
                 sources |= {node: from_buffer(node, terms[node]) for node in fresh}
                 for own in stage.passes[at]:
-                    convey(Passage(own.dtype, own.reducer), values.buffers[own], terms[own.terms], count)
+                    source = terms[own.terms]
+                    if is_in_place is not False:
+                        source = choose(is_in_place, spans[own.terms], source)
+                    convey(Passage(own.dtype, own.reducer), values.buffers[own], source, count)
             if not ports.stored:
                 continue
             # A store into a line that has just been streamed would fetch it back.
