@@ -11,13 +11,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._compiler.control import branch
-from .._compiler.functions import traced
-from .._simd.elementary import LOG2_E, decay
-from .._simd.lanes import Lanes
+from .._compiler.functions import inline, traced
+from .._simd.elementary import LOG2_E, decay, log1p_nonnegative
+from .._simd.lanes import Lanes, vectors
 from .._simd.loops import PEAK, SUM, Widths, is_one, reduce_span, widths_for
-from .._simd.memory import load
+from .._simd.memory import load, store
 from .._simd.pointer import Pointer, prefetch_vector, working_type
-from .._simd.vector import Vector, across_lanes, count_lanes, maximum, minimum, select
+from .._simd.vector import Vector, across_lanes, count_lanes, maximum, minimum, select, to_64_bits
 from .strategies.nodes import MASK, Apply, row_peak, row_sum
 
 
@@ -106,3 +106,11 @@ def rest_of(x: Pointer, n: int, peak: float, ahead: int) -> float:
         return others + (ones - 1.0)
 
     return _in_one_vector_or(x, n, short, long)
+
+
+@inline
+def find_log_totals(logs: Pointer, rests: Pointer, count: int) -> None:
+    """In float64. It is 0 for a row of -inf, which then stays so."""
+    for lanes in vectors(logs, count):
+        rest = to_64_bits(load(rests, lanes))
+        store(logs, lanes, select(rest < 0.0, 0.0, log1p_nonnegative(rest)))

@@ -112,11 +112,11 @@ class Aligner:
             )
         return skips
 
-    def _segment(self, table: Table, first: int, segment: int, is_last_visit: bool) -> dict[str, Any]:
-        """Fill the table, and give the arguments that every kernel starts with."""
+    def _segment(self, table: Table, first: int, segment: int, is_last_visit: bool) -> Group:
+        """Fill the table."""
         batch, frame = self.batch, segment * table.span
         batch.gather(table, first, frame, is_last_visit and batch.from_logits, self.wildcard_penalty)
-        return {"targets": batch.targets, "table": table, "group": Group(batch.size, first, frame)}
+        return tables.table(Group, batch.size, first, frame)
 
     def _by_cones(self) -> int:
         """Align every sample, with no skips. Returns how many are drowning."""
@@ -141,25 +141,37 @@ class Aligner:
         memory[0] = -math.inf
         memory[0, :, 0, PAD] = 0.0
         checkpoints = [tables.table(Scores, own, pitch) for own in memory]
-        forward = {"tasks": members * strips, "work": members * BLOCK * cells * _CELL_WORK}
-        back = {"tasks": members, "work": members * span * min(cells, span) * _CELL_WORK}
+        targets, scores = batch.targets, tables.table(Scores, cones, cone_pitch)
+        advance, trace, work = job(advance_strips), job(trace_segment, batch.dtype), members * _CELL_WORK
         for first in range(0, batch.size, members):
             last = max(0, max(lengths[first : first + members]) - 1) // span
             for segment in range(last):
-                shared, before = self._segment(table, first, segment, False), checkpoints[segment]
+                group, before = self._segment(table, first, segment, False), checkpoints[segment]
                 for row in range(0, span, BLOCK):
                     after = checkpoints[segment + 1 if row + BLOCK == span else -1 - row // BLOCK % 2]
-                    job(advance_strips)(
-                        **forward, **shared, after=after, before=before, first_row=row, strips=strips
+                    advance(
+                        tasks=members * strips,
+                        work=work * BLOCK * cells,
+                        targets=targets,
+                        table=table,
+                        group=group,
+                        after=after,
+                        before=before,
+                        first_row=row,
+                        strips=strips,
                     )
                     before = after
             for segment in range(last, -1, -1):
-                shared, scores = (
-                    self._segment(table, first, segment, True),
-                    tables.table(Scores, cones, cone_pitch),
-                )
-                drowning += job(trace_segment, batch.dtype)(
-                    **back, **shared, checkpoint=checkpoints[segment], cones=scores, paths=self.paths
+                group = self._segment(table, first, segment, True)
+                drowning += trace(
+                    tasks=members,
+                    work=work * span * min(cells, span),
+                    targets=targets,
+                    table=table,
+                    group=group,
+                    checkpoint=checkpoints[segment],
+                    cones=scores,
+                    paths=self.paths,
                 )
         return drowning
 
@@ -180,16 +192,17 @@ class Aligner:
         grid = tables.table(Grid, checkpoints, borders, tiles, slots, panels, width, frames, planes)
         forward = {"tasks": members * panels, "work": members * BLOCK * panels * width * _CELL_WORK}
         back = {"tasks": members, "work": members * span * min(width, span) * _CELL_WORK}
+        shared = {"targets": batch.targets, "table": table}
         for first in numbers[::members]:
             last = max(0, int(batch.samples.frames[first : first + members].max()) - 1) // span
             # The last segment is needed for its borders alone.
             for segment in range(last + (panels > 1)):
-                shared = self._segment(table, first, segment, False)
+                group = self._segment(table, first, segment, False)
                 for wave in range(-(-span // BLOCK) + panels - 1):
-                    job(advance_panels)(**forward, **shared, grid=grid, skips=skips, wave=wave)
+                    job(advance_panels)(**forward, **shared, group=group, grid=grid, skips=skips, wave=wave)
             for segment in range(last, -1, -1):
-                shared = self._segment(table, first, segment, True)
+                group = self._segment(table, first, segment, True)
                 drowning += job(trace_tiles, batch.dtype)(
-                    **back, **shared, grid=grid, skips=skips, paths=self.paths
+                    **back, **shared, group=group, grid=grid, skips=skips, paths=self.paths
                 )
         return drowning

@@ -9,16 +9,17 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline, traced
-from ..._core.exponentials import peak_of, rest_of, sum_along
+from ..._core.exponentials import find_log_totals, peak_of, rest_of, sum_along
 from ..._core.masks import split_sum
 from ..._core.spans import clear_span
+from ..._core.strategies.rows import BLOCK_ROWS
 from ..._core.windows import WINDOW, Operand, window
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Float64s
 from ..._simd.elementary import LOG2_E, decay
 from ..._simd.lanes import Lanes, aligned_vectors, vectors
 from ..._simd.memory import end_streaming, load, load_padded, load_whole, splat, store_result, store_whole
-from ..._simd.pointer import Pointer, prefetch_vector, stack_buffer, stack_like
+from ..._simd.pointer import Pointer, prefetch_vector, stack_buffer, stack_buffer_64, stack_like
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, count_lanes, lane_max, lane_sum, maximum, select, to_64_bits
 from .targets import OFFSET, PEAK, REST, STATISTICS, Rows, Sample, Table, Targets, look_up, round_up
@@ -84,6 +85,22 @@ def _split_row(rows: Rows, at: int, x: Pointer, sample: Sample, top: float) -> N
         rows.fines(at)[column], rows.wholes(at)[column] = split_sum(value, 0.0, -reference, rows.unit)
 
 
+@inline
+def _normalise(rows: Rows, first: int, last: int, width: int, tops: Pointer, logs: Pointer) -> None:
+    """The columns are summed in float64, as the lattice sums them.
+
+    Where paths share a frame's probability between them, its rounding then cancels.
+    """
+    for at in range(first, last):
+        statistics = rows.statistics + at * STATISTICS
+        statistics[REST] += rest_of(rows.row(at), width, statistics[PEAK] - tops[at - first], 0)
+        logs[at - first] = statistics[REST]
+    find_log_totals(logs, logs, last - first)
+    for at in range(first, last):
+        statistics = rows.statistics + at * STATISTICS
+        statistics[OFFSET] = (statistics[OFFSET] - statistics[PEAK]) - logs[at - first]
+
+
 @kernel
 def gather_rows(
     start: int,
@@ -98,38 +115,35 @@ def gather_rows(
 ) -> None:
     """Fill the table for the samples and frames from these on. Only the offsets depend on `normalise`."""
     source, n = window(logits.array, stack_like(logits.array.data, WINDOW)), targets.class_count
-    mode = swap_float_mode(-1, flushing_bits())
+    tops, bests = stack_buffer_64(table.values, BLOCK_ROWS), stack_buffer_64(table.values, BLOCK_ROWS)
+    logs, mode = stack_buffer_64(table.values, BLOCK_ROWS), swap_float_mode(-1, flushing_bits())
     for member in range(start // table.span, min((stop - 1) // table.span + 1, logits.batch - first_sample)):
         sample, first_task = targets.sample(first_sample + member), member * table.span
         rows, first_row = table.rows(member, sample), (first_sample + member) * logits.frames + first_frame
         count = min(stop - first_task, table.span, sample.frames - first_frame)
-        for at in range(max(start - first_task, 0), count):
-            x, row = source.read((first_row + at) * n, n), rows.row(at)
-            peak = rest = 0.0
-            has_unused = normalise and sample.width < n
-            if has_unused:
-                own = peak_of(x, n)
-                rest = _sum_of_unused(x, sample.places, n, own, logits.ahead)
-                peak = own
-            best = _best_class(x, n) if sample.has_wildcard else -math.inf
-            top, has_nan = _fill_row(row, x, sample, best)
-            top = top if top > -math.inf else peak
-            offset, statistics = top, rows.statistics + at * STATISTICS
+        for first in range(max(start - first_task, 0), count, BLOCK_ROWS):
+            last = min(first + BLOCK_ROWS, count)
+            for at in range(first, last):
+                x, row = source.read((first_row + at) * n, n), rows.row(at)
+                peak = rest = 0.0
+                has_unused = normalise and sample.width < n
+                if has_unused:
+                    own = peak_of(x, n)
+                    rest = _sum_of_unused(x, sample.places, n, own, logits.ahead)
+                    peak = own
+                best = _best_class(x, n) if sample.has_wildcard else -math.inf
+                top, has_nan = _fill_row(row, x, sample, best)
+                top = top if top > -math.inf else peak
+                statistics, tops[at - first] = rows.statistics + at * STATISTICS, top
+                statistics[OFFSET], statistics[REST] = math.nan if has_nan else top, rest
+                statistics[PEAK] = top if normalise and not has_unused else peak
+                bests[at - first] = best
             if normalise:
-                # The columns are summed in float64, as the lattice sums them. Where paths share a frame's
-                # probability between them, its rounding then cancels.
-                peak = peak if has_unused else top
-                rest += rest_of(row, round_up(row, sample.width), peak - top, 0)
-                offset = (top - peak) - (0.0 if rest < 0.0 else math.log1p(rest))  # a row of -inf stays so
-            statistics[OFFSET], statistics[PEAK], statistics[REST] = (
-                math.nan if has_nan else offset,
-                peak,
-                rest,
-            )
-            if sample.has_wildcard:
-                row[sample.width] = -wildcard_penalty if best > -math.inf else -math.inf
-            if rows.unit:
-                _split_row(rows, at, x, sample, top)
+                _normalise(rows, first, last, round_up(rows.row(first), sample.width), tops, logs)
+            for at in range(first, last if sample.has_wildcard else 0):
+                rows.row(at)[sample.width] = -wildcard_penalty if bests[at - first] > -math.inf else -math.inf
+            for at in range(first, last if rows.unit else 0):
+                _split_row(rows, at, source.read((first_row + at) * n, n), sample, tops[at - first])
     swap_float_mode(0, mode)
 
 

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline, traced
+from ..._core.exponentials import find_log_totals
 from ..._core.spans import fill
 from ..._core.strategies.rows import BLOCK_ROWS
 from ..._runtime.kernels import kernel
@@ -19,7 +20,7 @@ from ..._simd.memory import load, store
 from ..._simd.pointer import Pointer, skip_bytes, stack_buffer, stack_buffer_64
 from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, fma, maximum, select
-from ..transducer.cell import edge_slopes, find_log_totals, find_statistics, write_edges, write_gradient
+from ..transducer.cell import edge_slopes, find_statistics, write_edges, write_gradient
 from ..transducer.lattice import Lattice
 from ..transducer.masks import FAR, Softmax, Splits
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from ..._compiler.functions import inline
 from ..._core.exponentials import peak_of, rest_of
-from ..._simd.elementary import LOG2_E, decay, log1p_nonnegative
-from ..._simd.lanes import aligned_vectors, is_element, vectors
-from ..._simd.memory import load, store, store_result
+from ..._simd.elementary import LOG2_E, decay
+from ..._simd.lanes import aligned_vectors, is_element
+from ..._simd.memory import load, store_result
 from ..._simd.pointer import Pointer, prefetch_vector
-from ..._simd.vector import fma, maximum, minimum, select, to_64_bits
+from ..._simd.vector import fma, maximum, minimum, select
 from .lattice import Sample, slot
 
 
@@ -21,13 +21,6 @@ def find_statistics(peaks: Pointer, rests: Pointer, x: Pointer, count: int, n: i
         peaks[row] = peak_of(x + row * n, n)
     for row in range(count):
         rests[row] = rest_of(x + row * n, n, peaks[row], ahead)
-
-
-@inline
-def find_log_totals(logs: Pointer, rests: Pointer, count: int) -> None:
-    for lanes in vectors(logs, count):
-        rest = to_64_bits(load(rests, lanes))
-        store(logs, lanes, select(rest < 0.0, 0.0, log1p_nonnegative(rest)))  # a cell of -inf stays so
 
 
 @inline

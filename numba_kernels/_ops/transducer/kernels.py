@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
+from ..._core.exponentials import find_log_totals
 from ..._core.spans import clear_span
 from ..._core.strategies.rows import BLOCK_ROWS
 from ..._core.windows import WINDOW, Operand, window
@@ -17,7 +18,7 @@ from ..._runtime.signatures import Constant, Float64s, Int64s, Working
 from ..._simd.memory import end_streaming
 from ..._simd.pointer import Pointer, itemsize, stack_buffer_64, stack_like, vector_width
 from ..._simd.system import flushing_bits, swap_float_mode
-from .cell import edge_slopes, find_log_totals, find_statistics, write_edges, write_gradient
+from .cell import edge_slopes, find_statistics, write_edges, write_gradient
 from .lattice import Lattice, slot
 from .masks import Softmax, Splits
 
