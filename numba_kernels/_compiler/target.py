@@ -20,8 +20,9 @@ class Target:
     converts_float16: bool
     #: The narrowest element, in bytes, that has masked loads and stores; None without any.
     masked_bytes: int | None
-    #: Asking early for a result's cache lines gains 5 to 20% on a Xeon, and loses up to 12% on an EPYC.
-    prefetches_results: bool = True
+    #: Whether to ask early for cache lines where a loop does little but move them. For results that gains
+    #: 5 to 20% on a Xeon. An EPYC loses up to 12% by it, and up to 25% for inputs.
+    prefetches_streams: bool = True
     #: Stores past the cache gain nothing on a Xeon of the Skylake family, and lose up to 28%.
     bypass_pays: bool = True
 

@@ -148,7 +148,7 @@ def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streami
     boundary = min(LINE_BYTES, size)
 
     def cached() -> None:
-        for offset in range(0, size if target.current().prefetches_results else 0, LINE_BYTES):
+        for offset in range(0, size if target.current().prefetches_streams else 0, LINE_BYTES):
             prefetch(skip_bytes(access.first, _RESULT_BYTES_AHEAD + offset))
         access.store_cached(bits)
 

@@ -123,7 +123,9 @@ class _Panel:
             for count, spans, sources, _ in self.strips(at, first, last):
                 for lanes in each_vector(count, stage.widths):
                     self.ports.fetch_ahead(
-                        spans, lanes, self.onward if at == stage.fetching > 0 else self.pitch
+                        spans,
+                        lanes,
+                        self.onward if at == stage.costliest(stage.depth + 1) > 0 else self.pitch,
                     )
                     for own, terms in zip(
                         reductions, self.ports.compute(stage.roots[at], lanes, sources), strict=True
@@ -155,7 +157,7 @@ class _Panel:
         ports, stage, streams = self.ports, self.stage, self.ports.streams()
         for count, spans, sources, goals in self.strips(stage.depth, self.begin, self.end):
             for lanes in each_aligned_vector(goals[0], count, stage.widths, streams):
-                if stage.depth == stage.fetching:
+                if stage.depth == stage.costliest(stage.depth + 1):
                     ports.fetch_ahead(spans, lanes, choose(is_whole, self.onward, 0))
                 ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), streams)
 

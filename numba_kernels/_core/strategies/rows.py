@@ -76,6 +76,7 @@ class _Rows:
         self.keeps = self.n <= self.longest_kept if self.kept else False
         self.reaches = buffer_for(Node("reach", "int64"), BLOCK_ROWS)
         self.blocks: dict[Node, _Block] = {}
+        self.fetching = stage.fetching(stage.depth + 1)
 
     def begin(self, group: Group) -> None:
         stage, n, reach = self.stage, self.n, self.stage.reach
@@ -108,7 +109,7 @@ class _Rows:
         return sources
 
     def fetch(self, at: int, group: Group, member: int, column: int, lanes: Lanes) -> None:
-        if at == self.stage.fetching:
+        if at == self.fetching:
             rows = {node: block.row(member) + column for node, block in self.blocks.items()}
             self.ports.fetch_ahead(rows, lanes, group.slabs * self.n if at else None)
 
@@ -170,6 +171,8 @@ def reduce_rows(start: int, stop: int, operands: Operands, block: int, widest: i
     A block fits a window, or is one row whose inputs are direct. Its results go `widest` columns at a time.
     """
     rows = _Rows(stage, operands)
+    if rows.fetching is None:  # the processor reads ahead by itself only while the passes alternate quickly
+        block = choose(operands.n > _LONGEST_STAGED, 1, block)
     with rows.ports.running():
         for first in each(start, stop, block):
             group = Group(first, lesser(block, stop - first), 1, first * operands.n, 1)

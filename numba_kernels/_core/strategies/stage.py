@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ..._compiler import target
 from ..._compiler.frames import PointerType
 from ..._simd.loops import Widths, widths_for
 from ..._simd.vector import Vector
@@ -144,9 +145,17 @@ class Stage:
         return sum(_cost(node) for node in self.in_pass(at, kept) if node.level == ELEMENT)
 
     @cached_property
-    def fetching(self) -> int:
-        """The pass that takes longest, during which the next rows are asked for."""
-        return max(range(self.depth + 1), key=lambda at: self.cost(at, self.kept))
+    def is_light(self) -> bool:
+        """Whether memory sets the pace of every pass."""
+        return all(self.cost(at) < _WORTH_KEEPING for at in range(self.depth + 1))
+
+    def costliest(self, passes: int) -> int:
+        """Of the first `passes`."""
+        return max(range(passes), key=lambda at: self.cost(at, self.kept))
+
+    def fetching(self, passes: int) -> int | None:
+        """The pass during which the next of consecutive rows are asked for, if any."""
+        return None if self.is_light and not target.current().prefetches_streams else self.costliest(passes)
 
     @cached_property
     def jobs(self) -> list[int]:

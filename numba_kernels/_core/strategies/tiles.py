@@ -52,7 +52,7 @@ def reduce_tiles(
     terms = {node: buffer_for(node, stage.tile) for node in dict.fromkeys(held)}
     spread = {node: buffer_for(node, stage.tile) for node in stage.spread}
 
-    fetching = max(range(stage.depth), key=lambda at: stage.cost(at, stage.kept))
+    fetching = stage.fetching(stage.depth)
 
     def lie_ready(nodes: list[Node], following: int) -> int:
         """Whether these terms are inputs that can be collapsed where they are."""
