@@ -97,3 +97,14 @@ def test_tiles_that_are_collapsed_in_place_stay_within_their_array(slab, dtype, 
     for outer in range(1, 530):
         x = against_protected_page(rng.standard_normal((outer, *slab), dtype), True)
         assert_close(nk.softmax(x, 1), nk.reference.softmax(x, 1), "softmax")
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f4"])
+@pytest.mark.parametrize("n", [255, 256, 257, 2049, 5000])
+def test_one_vector_of_a_broadcast_column_serves_its_whole_row(n, dtype, guard_pages, either_path, rng):
+    x, column = rng.standard_normal((5, n), "f4"), rng.standard_normal((5, 1)).astype(dtype)
+    x, column = (against_protected_page(own, guard_pages) for own in (x, column))
+    np.testing.assert_array_equal(nk.copysign(x, column), np.copysign(x, column))
+    np.testing.assert_array_equal(nk.copysign(column, x), np.copysign(column, x))
+    saved = x.reshape(5, 1, 1, n)
+    np.testing.assert_array_equal(nk.rnnt_grad(saved, column[:, 0])[:, 0, 0], x * column.astype("f4"))

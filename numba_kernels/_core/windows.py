@@ -60,6 +60,15 @@ class Operand(NamedTuple):
         """Whether each window of `count` elements, from a multiple of that, needs no buffer."""
         return (self.mover == 0) | (self.run != 0) & (self.run % count == 0)
 
+    @traced
+    def is_constant(self, count: int) -> int:
+        """Whether each window of `count` elements, from a multiple of that, repeats one element."""
+        return branch(
+            self.mover == 0,
+            lambda: self.mover != 0,
+            lambda: (self.axes[1] == 0) & (self.axes[0] % count == 0),
+        )
+
 
 class Window(NamedTuple):
     """Make one with `window`. Ask for more elements than `buffer` holds only if they are direct."""

@@ -90,7 +90,11 @@ def _elementwise(
         array = operands.arrays[number]
         if array.mover and levels.values[number] >= ELEMENT and _LONG_RUN <= array.axes[0] < run:
             run = array.axes[0]
-    is_direct = _are_direct(operands, levels, ELEMENT, run) and _are_direct(operands, levels, STORED, run)
+    is_direct = _are_direct(operands, levels, STORED, run)
+    for number in range(levels.length):
+        array = operands.arrays[number]
+        if levels.values[number] == ELEMENT and not (array.is_direct(run) or array.is_constant(run)):
+            is_direct = False
     tasks, widest = (size + CHUNK - 1) // CHUNK, ENDLESS if is_direct else own.window
     apply_elementwise(
         call, own.elementwise, tasks, work, operands=operands, size=size, run=run, widest=widest

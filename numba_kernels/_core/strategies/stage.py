@@ -195,8 +195,8 @@ class Stage:
 
     @cached_property
     def window(self) -> int:
-        """The elements in each window's buffer."""
-        return self._fitting(WINDOW, _WINDOW_BYTES, self._moved)
+        """The elements in each window's buffer, which are at least a vector."""
+        return max(self._fitting(WINDOW, _WINDOW_BYTES, self._moved), self.widths.wide)
 
     @cached_property
     def tile(self) -> int:
