@@ -233,3 +233,12 @@ def test_a_script_is_told_nothing_but_can_log_each_compile():
     assert re.fullmatch(
         r"(DEBUG:numba_kernels:compiled slow in [\d.]+ s\s*){3}", run_code(SLOW_COMPILES.format(set_up))
     )
+
+
+def test_endless_formulas_leave_a_bounded_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    monkeypatch.setattr(cache, "_MOST_ENTRIES", 8)
+    monkeypatch.setattr(cache, "_SAVES_BETWEEN_PRUNINGS", 4)
+    for number in range(50):
+        cache.Entry("formula", {"numba_kernels._simd.vector"}, number).save((b"", b""))
+    assert 8 <= len(list(tmp_path.iterdir())) < 8 + 4
