@@ -187,6 +187,13 @@ class TestUfunc:
         for a, b in [(x, y), (x[::-2], y[::2]), (x, y[0]), (x[:0], y[:0])]:
             assert_same_bits(nk.copysign_ufunc(a, b), nk.reference.copysign(a, b).astype(dtype))
 
+    @pytest.mark.parametrize("dtype", [dtype for dtype in ALL if dtype != BFLOAT16], ids=str)
+    def test_where_writes_runs_of_any_length_and_nothing_between(self, dtype, rng):
+        where = np.concatenate([[True] * length + [False] for length in range(1, 40)])
+        x, y, out = random_values(rng, (3, len(where)), dtype)
+        expected = np.where(where, nk.reference.copysign(x, y).astype(dtype), out)
+        assert_same_bits(nk.copysign(x, y, out, where=where), expected)
+
     def test_reduce_and_accumulate_see_earlier_results(self, rng):
         x = rng.standard_normal(200)
         assert_same_bits(nk.copysign_ufunc.accumulate(x), np.copysign.accumulate(x))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from ..._compiler.functions import inline
+from ..._compiler.control import choose
+from ..._compiler.functions import inline, traced
 from ..._core.spans import copy_run
-from ..._simd.lanes import vectors
+from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load, store
 from ..._simd.pointer import Pointer, address_of, itemsize, pointer_like, stack_like
+from ..._simd.vector import Vector
 from .formulas import float_with_sign, integer_with_sign
 
 #: What a loop's dtype holds.
 UNSIGNED, SIGNED, FLOATING = range(3)
 _STAGED = 512
+# Runs up to this long, which `where=` makes many of, go an element at a time.
+_SHORT = 8
 
 
 @inline
@@ -24,13 +28,29 @@ def _feeds(operands: Pointer, steps: Pointer, which: int, count: int) -> bool:
     return min(first, last) <= max(out_first, out_last) and min(out_first, out_last) <= max(first, last)
 
 
+@traced
+def _with_sign(values: Vector, signs: Vector, kind: int) -> Vector:
+    signed = choose(kind == SIGNED, integer_with_sign(values, signs), values)
+    return choose(kind == FLOATING, float_with_sign(values, signs), signed)
+
+
+@traced
+def _set_one(operands: Pointer, steps: Pointer, at: int, kind: Pointer) -> None:
+    x, y, out = (pointer_like(kind, operands[which] + at * steps[which]) for which in range(3))
+    one = Lanes.at(0, 1)
+    store(out, one, _with_sign(load(x, one), load(y, one), address_of(kind)))
+
+
 def ufunc_loop(operands: Pointer, dimensions: Pointer, steps: Pointer, kind: Pointer) -> None:
     """A NumPy inner loop. Its last argument has the words' type, and an address that says what they hold."""
     size, count, staging = itemsize(kind), dimensions[0], stack_like(kind, 1536)
     # `reduce` and `accumulate` feed each result into the next, which a vector would skip.
-    widest = 1 if _feeds(operands, steps, 0, count) or _feeds(operands, steps, 1, count) else _STAGED
-    for first in range(0, count, widest):
-        width, x, y = min(widest, count - first), staging, staging
+    if count <= _SHORT or _feeds(operands, steps, 0, count) or _feeds(operands, steps, 1, count):
+        for at in range(count):
+            _set_one(operands, steps, at, kind)
+        return
+    for first in range(0, count, _STAGED):
+        width, x, y = min(_STAGED, count - first), staging, staging
         for which in range(2):
             x, y = y, pointer_like(kind, operands[which] + first * steps[which])
             if steps[which] != size:
@@ -39,9 +59,6 @@ def ufunc_loop(operands: Pointer, dimensions: Pointer, steps: Pointer, kind: Poi
         out = pointer_like(kind, operands[2] + first * steps[2])
         goal = out if steps[2] == size else staging + 2 * _STAGED
         for lanes in vectors(goal, width):
-            values, signs = load(x, lanes), load(y, lanes)
-            if address_of(kind) == FLOATING:
-                values = float_with_sign(values, signs)
-            store(goal, lanes, integer_with_sign(values, signs) if address_of(kind) == SIGNED else values)
+            store(goal, lanes, _with_sign(load(x, lanes), load(y, lanes), address_of(kind)))
         if steps[2] != size:
             copy_run(out, steps[2], goal, size, width)
