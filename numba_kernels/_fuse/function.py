@@ -76,16 +76,18 @@ class Fused:
         return bound
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        tape, out = Tape(), None
-        if keywords:
-            out = None if self._has_out else keywords.pop("out", None)
-        if Traced in map(type, args) or (keywords and Traced in map(type, keywords.values())):
-            if out is not None:
-                refuse("out= within a formula", "pass out= to the outermost fused function")
-            return self.__wrapped__(*args, **keywords)
+        out = keywords.pop("out", None) if keywords and not self._has_out else None
+        for own in (*args, *keywords.values()) if keywords else args:
+            if type(own) is Traced:
+                if out is not None:
+                    refuse("out= within a formula", "pass out= to the outermost fused function")
+                return self.__wrapped__(*args, **keywords)
+        tape, given = Tape(), []
         try:
             keywords = keywords and {name: tape.argument(value) for name, value in keywords.items()}
-            result = self.__wrapped__(*map(tape.argument, args), **keywords)
+            for own in args:  # `map` would re-enter the interpreter for each
+                given.append(tape.argument(own))
+            result = self.__wrapped__(*given, **keywords)
             if type(result) is Traced and result.tape is tape and type(out) is not tuple:
                 places: Any = (result.place,)
             elif not tape.entries and out is None:
