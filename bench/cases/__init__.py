@@ -38,7 +38,7 @@ GROUPS = {
     "fuse": "Fused formulas",
     "gradients": "Gradients of fused formulas",
     "segments": "Segments",
-    "features": "`logsumexp`, sequence losses, adapters and `@njit`",
+    "features": "Drop-ins, sequence losses, adapters and `@njit`",
     "limits": "Against our own limits, on one thread",
     "small": "Arrays of about (32, 10), against PyTorch and NumPy",
     "unseen": "Small arrays whose shape never repeats, against PyTorch",

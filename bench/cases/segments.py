@@ -75,7 +75,7 @@ def cases():
         )
     yield from (weighted_sum((10**4, 64), "sorted"), softmax((10**5,), "skewed"))
     yield from grouped("programs", [featured(attention((10**6, 4, 16)))])
-    yield maximum((10**6, 4))
+    yield from grouped("features", [featured(maximum((10**6, 4)))])
 
 
 def other_shapes(rng):
