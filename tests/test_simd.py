@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import pytest
 from numba import TypingError
 
+from numba_kernels._compiler import target
 from numba_kernels._core.jobs import job
 from numba_kernels._runtime.kernels import kernel
 from numba_kernels._runtime.signatures import Other
 from numba_kernels._simd.lanes import aligned_vectors, vectors
-from numba_kernels._simd.memory import end_streaming, load, store, store_result
+from numba_kernels._simd.memory import end_streaming, load, load_whole, store, store_result, store_whole
 from numba_kernels._simd.pointer import Pointer
+from numba_kernels._simd.vector import maximum
 
 from .support.numerics import HALVES, assert_same_bits, every_pattern, wide
 
@@ -121,3 +125,17 @@ def test_integers_keep_their_values():
 def test_what_would_lose_something_does_not_compile(function, source, message):
     with pytest.raises(TypingError, match=message):
         through(function, np.ones(1, source), "i4")
+
+
+@kernel
+def keep_peaks(start: int, stop: int, peaks: Pointer, x: Pointer) -> None:
+    for lanes in vectors(peaks, stop):
+        store_whole(peaks, lanes, maximum(load_whole(x, lanes), load_whole(peaks, lanes)))
+
+
+@pytest.mark.skipif(not target.current().name.startswith("AVX"), reason="reads x86 assembly")
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "i8", "u8"])
+def test_a_maximum_in_place_is_no_masked_store_of_avx(dtype):
+    assembly = keep_peaks.of(np.dtype(dtype)).compiled.inspect_asm()
+    assert re.search(r"%[yz]mm", assembly)
+    assert not re.search(r"maskmov\w+\s+%[xy]mm", assembly)

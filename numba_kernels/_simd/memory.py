@@ -93,7 +93,13 @@ class _Access:
         branch(self.lanes.is_full, full, in_part)
 
     def store_cached(self, bits: Any) -> None:
-        self.builder.store(bits, self.address, align=1)
+        builder = self.builder
+        if 1 < self.narrowest <= self.itemsize and self.width > 1:
+            # This emits nothing. It keeps a choice of new or stored values from becoming a masked store.
+            kind = ir.VectorType(ir.FloatType() if self.itemsize == 4 else ir.DoubleType(), self.width)
+            floats = call_llvm(builder, "llvm.arithmetic.fence.{}", kind, kind, builder.bitcast(bits, kind))
+            bits = builder.bitcast(floats, self.bits)
+        builder.store(bits, self.address, align=1)
 
 
 def _load(pointer: Pointer, lanes: Lanes, padding: Vector | float | None) -> Vector:
