@@ -166,12 +166,21 @@ class Reader:
         is_packed = (goal.has_contiguous_rows() & self.rows.has_contiguous_rows()) | (self.width == 1)
         runs = choose(is_packed, self.width // self.run if self.is_weighted else 1, 1 << 20)
 
+        def in_tile(lanes: int, vectors: int) -> None:
+            can_spill = lanes == self.widths.narrow and vectors >= 4
+            branch(
+                (self.run == lanes * vectors) if can_spill else False,
+                lambda: tiled(Tile(self, lanes, vectors, True)),
+                lambda: tiled(Tile(self, lanes, vectors, False)),
+                None,
+            )
+
         def first_of(shapes: Sequence[tuple[int, int]]) -> None:
             if not shapes:
                 return otherwise()
             lanes, vectors = shapes[0]
             fits = (self.run >= lanes) & (runs * ((self.run + (lanes - 1)) // lanes) <= vectors)
-            branch(fits, lambda: tiled(Tile(self, lanes, vectors)), lambda: first_of(shapes[1:]), None)
+            branch(fits, lambda: in_tile(lanes, vectors), lambda: first_of(shapes[1:]), None)
 
         first_of(self.recipe.tiles)
 
@@ -180,15 +189,16 @@ class Tile:
     """A short row as a fixed number of whole vectors, so with no loop and no mask.
 
     A run's last vector overlaps the one before, and spare vectors repeat the row's last. So all of a row must
-    be loaded before any of it is stored.
+    be loaded before any of it is stored. A plain tile is one run of just its length: its places are
+    constants, which take no registers, and it reads one weight.
     """
 
-    def __init__(self, reader: Reader, lanes: int, vectors: int) -> None:
+    def __init__(self, reader: Reader, lanes: int, vectors: int, is_plain: bool) -> None:
         self.reader, self.lanes = reader, Lanes.at(0, lanes)
         self.is_exact = reader.width == lanes * vectors
         #: Each vector's first element, and its run.
-        self.places: list[tuple[int, int]] = [(0, 0)]
-        for _ in range(vectors - 1):
+        self.places: list[tuple[int, int]] = [(at * lanes, 0) for at in range(vectors if is_plain else 1)]
+        while len(self.places) < vectors:
             at, run = self.places[-1]
             end = reader.run * (run + 1)
             moves_on = (at + lanes == end) & (end < reader.width) if reader.is_weighted else False

@@ -122,7 +122,7 @@ class _Group:
             Lanes.at(0, lanes),
         )
         self.looks_ahead = cells.are_far | is_long
-        self.bundle = 1 if self.g is not None else min(widths_of(cells.data).narrow // lanes or 1, _BUNDLE)
+        self.bundle = 1 if self.g is not None else min(widths_of(cells.data).wide // lanes or 1, _BUNDLE)
 
     def each_vector(self) -> Iterator[Lanes]:
         if self.is_long:
