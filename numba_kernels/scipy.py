@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ._core.arguments import StandIn, stand_in_among
-from ._core.overloads import FLOAT, Argument, Invocation, overloads
+from ._core.overloads import FLOAT_KINDS, Argument, Invocation, overloads
 from ._extras import needs_extra
 from ._fuse.function import fuse
 from ._fuse.overload import traced_invocation
@@ -142,7 +142,7 @@ def logsumexp(
 
 
 def _normalising(formula: Any, x: Argument, axis: Argument) -> Invocation:
-    x.dtype(FLOAT)
+    x.dtype(FLOAT_KINDS)
     return invocation(formula, x, None, axis, None, 1.0, None)
 
 

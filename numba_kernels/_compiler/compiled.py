@@ -14,7 +14,7 @@ from numba import types
 from . import cache, internals, machine
 from .frames import RecordsType, from_words
 from .functions import Jitted, lower_inline, trace
-from .values import INT
+from .values import I64
 from .waiting import compiling, reporting
 
 
@@ -87,22 +87,22 @@ class Compiled:
 
     def _optimised(self) -> Any:
         lowered, library, framing = self._lower(), internals.Library(self.name), self._framing
-        prototype = ir.FunctionType(INT, [INT] * (3 if framing else len(self._kinds)))
+        prototype = ir.FunctionType(I64, [I64] * (3 if framing else len(self._kinds)))
         entry = ir.Function(library.create_ir_module(self.name), prototype, self.name)
         entry.attributes.add("noinline")
         builder, words = ir.IRBuilder(entry.append_basic_block()), iter(entry.args)
         if framing:
-            frame, fixed = builder.inttoptr(entry.args[2], INT.as_pointer()), framing.constants
+            frame, fixed = builder.inttoptr(entry.args[2], I64.as_pointer()), framing.constants
             rest = (
-                INT(fixed[at]) if at in fixed else builder.load(builder.gep(frame, [INT(at)]))
+                I64(fixed[at]) if at in fixed else builder.load(builder.gep(frame, [I64(at)]))
                 for at in itertools.count()
             )
             words = itertools.chain(entry.args[: framing.bounds], rest)
         arguments = [from_words(builder, kind, words) for kind in self._kinds]
         result = lowered.call(
-            builder, arguments, lambda _, code: builder.ret(builder.neg(builder.zext(code, INT)))
+            builder, arguments, lambda _, code: builder.ret(builder.neg(builder.zext(code, I64)))
         )
-        builder.ret(INT(0) if lowered.result == types.none else result)
+        builder.ret(I64(0) if lowered.result == types.none else result)
         library.add_ir_module(entry.module)
         library.add_linking_library(lowered.library)
         machine.optimise(module := library.linked(), self.name, self._is_traced)

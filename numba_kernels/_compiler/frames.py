@@ -16,11 +16,11 @@ from numba.extending import models, register_model
 
 from . import internals
 from .functions import trace_operator, traced
-from .values import INT, Value, as_scalar, as_value, current_builder, scalar, wrapped
+from .values import I64, Value, as_scalar, as_value, current_builder, scalar, wrapped
 
 _T = TypeVar("_T")
 #: Every kernel is a C function (start, stop, address of a frame) -> int64.
-ENTRY = ir.FunctionType(INT, [INT] * 3)
+ENTRY = ir.FunctionType(I64, [I64] * 3)
 
 
 class PointerType(types.Type):
@@ -43,9 +43,9 @@ class Records(Value, Generic[_T]):
 
     def _words(self, index: int) -> Iterator[Any]:
         builder = self.builder
-        first = builder.mul(as_scalar(builder, index), INT(words_in(self.kind.record)))
-        words = builder.gep(builder.bitcast(self.code, INT.as_pointer()), [first])
-        return (builder.gep(words, [INT(at)]) for at in itertools.count())
+        first = builder.mul(as_scalar(builder, index), I64(words_in(self.kind.record)))
+        words = builder.gep(builder.bitcast(self.code, I64.as_pointer()), [first])
+        return (builder.gep(words, [I64(at)]) for at in itertools.count())
 
     def __getitem__(self, index: int) -> _T:
         code = from_words(self.builder, self.kind.record, map(self.builder.load, self._words(index)))
@@ -117,19 +117,19 @@ def to_words(builder: Any, kind: Any, value: Any) -> Iterator[Any]:
         for place, field in enumerate(kind):
             yield from to_words(builder, field, builder.extract_value(value, place))
     elif isinstance(kind, PointerType | RecordsType):
-        yield builder.ptrtoint(value, INT)
+        yield builder.ptrtoint(value, I64)
     else:
         wide = types.float64 if isinstance(kind, types.Float) else types.int64
-        yield builder.bitcast(internals.context().cast(builder, value, kind, wide), INT)
+        yield builder.bitcast(internals.context().cast(builder, value, kind, wide), I64)
 
 
 def stack_words(builder: Any, words: list[Any]) -> Any:
     """The address of a copy of these words, valid until the function that is being built returns."""
     with builder.goto_entry_block():
-        slots = builder.alloca(ir.ArrayType(INT, len(words)))
+        slots = builder.alloca(ir.ArrayType(I64, len(words)))
     for at, word in enumerate(words):
-        builder.store(word, builder.gep(slots, [INT(0), INT(at)]))
-    return builder.ptrtoint(slots, INT)
+        builder.store(word, builder.gep(slots, [I64(0), I64(at)]))
+    return builder.ptrtoint(slots, I64)
 
 
 def records_at(kind: Any, address: Any) -> Records[Any]:

@@ -13,7 +13,7 @@ from numba.core.errors import TypingError
 
 from . import internals
 
-INT = ir.IntType(64)
+I64 = ir.IntType(64)
 _CONSTANTS = {bool: types.boolean, int: types.int64, float: types.float64}
 # One for each function that is being traced. The compiler's lock guards it.
 _builders: list[Any] = []
@@ -112,7 +112,7 @@ def as_value(builder: Any, value: Any) -> Value:
 def as_scalar(builder: Any, value: Any, kind: Any = types.int64) -> Any:
     """The LLVM code for a scalar, converted to `kind`."""
     if type(value) is int and kind is types.int64:
-        return INT(value)
+        return I64(value)
     value = as_value(builder, value)
     if value.kind is kind:
         return value.code

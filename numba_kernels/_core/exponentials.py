@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .._compiler.control import branch
 from .._compiler.functions import inline, traced
+from .._simd.costs import POLYNOMIAL, costs
 from .._simd.elementary import LOG2_E, decay, log1p_nonnegative
 from .._simd.lanes import Lanes, vectors
 from .._simd.loops import PEAK, SUM, Widths, is_one, reduce_span, widths_for
@@ -45,11 +46,13 @@ class Exponentials(NamedTuple):
 
 
 @traced
+@costs(POLYNOMIAL)
 def below_peak(x: Vector, peak: Vector, rate: Vector | float) -> Vector:
     return decay(x - peak, rate)
 
 
 @traced
+@costs(POLYNOMIAL)
 def below_any_peak(x: Vector, peak: Vector, rate: Vector | float) -> Vector:
     """`below_peak`, except that a term of +inf is 1 and not NaN."""
     return decay(minimum(0.0, x - minimum(peak, -PEAK.identity(str(x.kind.element)))), rate)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._compiler.functions import inline
-from .._runtime.calls import PLAIN, Call, absent, numbers
+from .._runtime.calls import UNFILLED, Call, absent, numbers
 from .._runtime.faults import BROADCAST, INDEX, require
 from .._runtime.kernels import planner
 from .._runtime.signatures import Integers, Strided
@@ -16,7 +16,7 @@ from .planning.strided import c_order, has_shape, size_of, view
 from .windows import READ
 
 #: No label or length is this far from 0, so an integer beyond 64 bits may be clipped to it.
-TOO_LARGE = 1 << 62
+BEYOND_ANY_LENGTH = 1 << 62
 
 
 class Allowed(NamedTuple):
@@ -40,7 +40,7 @@ class Copiers(NamedTuple):
 
 @inline
 def _copied(call: Call, array: Strided, mover: Mover, words: Item) -> Strided:
-    copy = new_array(call, absent(), array.lengths(), c_order(call, array.ndim), words, PLAIN)
+    copy = new_array(call, absent(), array.lengths(), c_order(call, array.ndim), words, UNFILLED)
     size = size_of(array.lengths())
     if size:
         source = in_c_order(call, array, mover)
@@ -76,7 +76,7 @@ def plan_samples(
             label = as_int64(labels.data)[at]
             is_known = 0 <= label < allowed.classes or label == allowed.wildcard
             require(is_known and label != allowed.blank, INDEX)
-    most = new_array(call, absent(), Integers(0, labels.shape), labels.shape, table.words, PLAIN)
+    most = new_array(call, absent(), Integers(0, labels.shape), labels.shape, table.words, UNFILLED)
     as_int64(most.data)[0] = longest
     for array in (labels, frames, counts, most):
         call.give(array, False)

@@ -21,7 +21,7 @@ from numba.extending import lower_builtin
 from .._compiler import internals
 from .._compiler.compiled import Compiled
 from .._compiler.frames import stack_words
-from .._compiler.values import INT
+from .._compiler.values import I64
 from .._runtime import faults, settings
 from .._runtime.kernels import Specialisation
 from .._runtime.numba_host import RESULT_AXES, RESULT_DATA, RESULT_OWNER, enter_from_numba, host_in_numba
@@ -32,14 +32,26 @@ from .jobs import Plan, words_of
 
 _Choose: TypeAlias = Callable[..., "Invocation"]
 #: Sets of dtype kinds, and how an error describes an array of them.
-REAL, FLOAT, INTEGER, MASK, SUMMABLE, NUMBER = "biuf", "f", "iu", "biu", "iufc", "biufc"
+REAL_KINDS = "biuf"
+FLOAT_KINDS = "f"
+INTEGER_KINDS = "iu"
+MASK_KINDS = "biu"
+SUMMABLE_KINDS = "iufc"
+NUMBER_KINDS = "biufc"
+    "biuf",
+    "f",
+    "iu",
+    "biu",
+    "iufc",
+    "biufc",
+)
 _WORDING = {
-    REAL: "float32, float64, integers or bool",
-    FLOAT: "float32 or float64",
-    INTEGER: "integers",
-    MASK: "bool, or of integers that are 0 or 1",
-    SUMMABLE: "float32, float64, integers or complex numbers",
-    NUMBER: "numbers or bool",
+    REAL_KINDS: "float32, float64, integers or bool",
+    FLOAT_KINDS: "float32 or float64",
+    INTEGER_KINDS: "integers",
+    MASK_KINDS: "bool, or of integers that are 0 or 1",
+    SUMMABLE_KINDS: "float32, float64, integers or complex numbers",
+    NUMBER_KINDS: "numbers or bool",
 }
 #: The public functions that have an overload.
 offered: list[Callable[..., Any]] = []
@@ -82,7 +94,7 @@ class Argument(NamedTuple):
         """Of a tuple, or 1."""
         return len(self.kind) if isinstance(self.kind, types.BaseTuple) else 1
 
-    def dtype(self, kinds: str = REAL) -> DType:
+    def dtype(self, kinds: str = REAL_KINDS) -> DType:
         """Of an array or a scalar."""
         element = self.kind.dtype if self.is_array else types.unliteral(self.kind)
         is_number = isinstance(element, types.Number | types.Boolean) and element != types.float16
@@ -90,7 +102,7 @@ class Argument(NamedTuple):
             self.refuse(f"an array of {_WORDING[kinds]}")
         return dtype
 
-    def dtype_or_none(self, kinds: str = REAL) -> DType | None:
+    def dtype_or_none(self, kinds: str = REAL_KINDS) -> DType | None:
         return None if self.is_none else self.dtype(kinds)
 
     def constant(self, *choices: Any) -> Any:
@@ -173,18 +185,18 @@ class _Emitter:
     def symbol(self, compiled: Compiled, arguments: int) -> Any:
         self.context.add_linking_libs([compiled.library])
         return cgutils.get_or_insert_function(
-            self.builder.module, ir.FunctionType(INT, [INT] * arguments), compiled.name
+            self.builder.module, ir.FunctionType(I64, [I64] * arguments), compiled.name
         )
 
     def constant(self, words: Sequence[Any]) -> Any:
-        contents = ir.ArrayType(INT, len(words))(
-            [INT(word) if isinstance(word, int) else word for word in words]
+        contents = ir.ArrayType(I64, len(words))(
+            [I64(word) if isinstance(word, int) else word for word in words]
         )
-        return cgutils.global_constant(self.builder, "numba_kernels.table", contents).ptrtoint(INT)
+        return cgutils.global_constant(self.builder, "numba_kernels.table", contents).ptrtoint(I64)
 
     def pointer(self, value: Any) -> Any:
         if isinstance(value, Specialisation):
-            return self.constant([self.symbol(value.compiled, 3).ptrtoint(INT), value.kernel.fingerprint])
+            return self.constant([self.symbol(value.compiled, 3).ptrtoint(I64), value.kernel.fingerprint])
         return self.constant(list(words_of(tuple(value), self.pointer))) if isinstance(value, list) else 0
 
     def integer(self, kind: Any, value: Any) -> Any:
@@ -192,7 +204,7 @@ class _Emitter:
         wide = self.context.cast(self.builder, value, kind, types.int64)
         if types.unliteral(kind) != types.uint64:
             return wide
-        return self.builder.select(self.builder.icmp_signed("<", wide, INT(0)), INT((1 << 63) - 1), wide)
+        return self.builder.select(self.builder.icmp_signed("<", wide, I64(0)), I64((1 << 63) - 1), wide)
 
     def array(self, kind: Any, value: Any) -> Iterator[Any]:
         builder, element = self.builder, types.unliteral(getattr(kind, "dtype", kind))
@@ -206,13 +218,13 @@ class _Emitter:
             np.dtype(str(element)).itemsize,
         )
         fields: Any = (
-            builder.ptrtoint(data, INT),
+            builder.ptrtoint(data, I64),
             len(shape),
             *axes,
             itemsize,
             WRITABLE,
             0,
-            builder.ptrtoint(owner, INT),
+            builder.ptrtoint(owner, I64),
         )
         yield from Strided(*fields)
 
@@ -234,7 +246,7 @@ class _Emitter:
         elif plain is Strided:
             yield from self.array(kind, value)
         elif plain is float:
-            yield builder.bitcast(self.context.cast(builder, value, kind, types.float64), INT)
+            yield builder.bitcast(self.context.cast(builder, value, kind, types.float64), I64)
         elif plain in (int, bool):
             yield self.integer(kind, value)
         else:
@@ -247,13 +259,13 @@ class _Emitter:
             yield from (len(lengths), stack_words(builder, lengths))
 
     def values_of(self, given: Any, hint: Any) -> list[Any]:
-        return [INT(word) if isinstance(word, int) else word for word in self.words(given, hint)]
+        return [I64(word) if isinstance(word, int) else word for word in self.words(given, hint)]
 
     def raise_fault(self, outcome: Any) -> None:
         builder = self.builder
-        with builder.if_then(builder.icmp_signed("<", outcome, INT(0)), likely=False):
+        with builder.if_then(builder.icmp_signed("<", outcome, I64(0)), likely=False):
             for code, (error, text) in faults.EXCEPTIONS.items():
-                with builder.if_then(builder.icmp_signed("==", outcome, INT(-code))):
+                with builder.if_then(builder.icmp_signed("==", outcome, I64(-code))):
                     internals.raise_exception(self.context, builder, error, text)
 
     def result(self, result: Returned, address: Any) -> Any:
@@ -262,8 +274,8 @@ class _Emitter:
             return self.context.get_dummy_value()
         if result.out and not result.out.is_none:
             return self.value(result.out)
-        words = builder.inttoptr(address, INT.as_pointer())
-        places = [builder.gep(words, [INT(at)]) for at in range(RESULT_AXES + 2 * result.ndim)]
+        words = builder.inttoptr(address, I64.as_pointer())
+        places = [builder.gep(words, [I64(at)]) for at in range(RESULT_AXES + 2 * result.ndim)]
         if not isinstance(kind, types.Array):
             stored = builder.bitcast(places[RESULT_DATA], self.context.get_data_type(kind).as_pointer())
             return self.context.unpack_value(builder, kind, stored)
@@ -277,25 +289,25 @@ class _Emitter:
         )
 
     def call(self, invocation: Invocation, returned: Any) -> Any:
-        builder, plan, frame = self.builder, invocation.plan, [INT(0)]
+        builder, plan, frame = self.builder, invocation.plan, [I64(0)]
         for name, hint in list(plan.parameters.items())[1:]:
             if name in plan.fixed:
                 frame += [
-                    INT(own) if isinstance(own, int) else own
+                    I64(own) if isinstance(own, int) else own
                     for own in words_of(plan.fixed[name], self.pointer)
                 ]
             else:
                 frame += self.values_of(invocation.given.get(name), hint)
         rooms = [
-            stack_words(builder, [INT(0)] * (RESULT_AXES + 2 * own.ndim)) for own in invocation.all_results
+            stack_words(builder, [I64(0)] * (RESULT_AXES + 2 * own.ndim)) for own in invocation.all_results
         ]
         caller = stack_words(
             builder,
-            [builder.ptrtoint(self.context.nrt.get_nrt_api(builder), INT), stack_words(builder, rooms)],
+            [builder.ptrtoint(self.context.nrt.get_nrt_api(builder), I64), stack_words(builder, rooms)],
         )
         (entry, host), thresholds = _hosts(), list(map(int, settings.defaults()._replace(is_c_order=True)))
         words = [
-            self.symbol(host, 6).ptrtoint(INT),
+            self.symbol(host, 6).ptrtoint(I64),
             caller,
             self.constant(thresholds),
             self.pointer(plan.kernel),

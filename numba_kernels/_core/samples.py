@@ -12,7 +12,7 @@ from . import tables
 from .arguments import as_integer, as_integer_array, check_shape
 from .dtypes import INT64, Array, Described, DType, Shape
 from .jobs import Plan
-from .lengths import TOO_LARGE, Allowed, Copiers, plan_samples
+from .lengths import BEYOND_ANY_LENGTH, Allowed, Copiers, plan_samples
 
 NAMES = ("labels", "input_lengths", "label_lengths")
 
@@ -62,8 +62,8 @@ def describe_samples(
 def within_int64(values: Array) -> Array:
     """Integers that int64 holds, of which whatever was out of range still is."""
     if values.dtype.kind == "O":
-        return values.clip(-TOO_LARGE, TOO_LARGE)
-    return values.clip(0, TOO_LARGE) if values.dtype.kind == "u" and values.itemsize == 8 else values
+        return values.clip(-BEYOND_ANY_LENGTH, BEYOND_ANY_LENGTH)
+    return values.clip(0, BEYOND_ANY_LENGTH) if values.dtype.kind == "u" and values.itemsize == 8 else values
 
 
 def _refuse_lengths(frames: Array, counts: Array, allowed: Allowed, because: str) -> None:

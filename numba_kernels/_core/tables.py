@@ -18,7 +18,7 @@ from .strategies.nodes import ELEMENT
 from .strategies.panels import merge_sections, reduce_panels
 from .strategies.rows import reduce_rows
 from .strategies.slabs import kernels_for
-from .strategies.stage import Stage, itemsize
+from .strategies.stage import Stage, bytes_of
 from .strategies.tiles import passages, reduce_tiles
 from .windows import move_window
 
@@ -73,7 +73,7 @@ def _strategies(stage: Stage) -> Any:
         reductions=len(stage.reductions),
         part_bytes=stage.part_bytes,
         jobs=0 if stage.picks or stage.amendments else stage.jobs[-1] + 1,
-        work=sum(map(itemsize, moved)) + arithmetic * 64 // stage.widths.wide // 4,
+        work=sum(map(bytes_of, moved)) + arithmetic * 64 // stage.widths.wide // 4,
         window=stage.window,
         tile=stage.tile,
         tile_rows=stage.tile_rows,
@@ -92,10 +92,10 @@ def stage_table(stage: Stage, inputs: Sequence[Any], results: Sequence[DType]) -
             ports.append(table(Port, level=UNUSED, mover=NO_MOVER, item=(0, 0)))
             continue
         stored, wanted = given if isinstance(given, tuple) else (given, np.dtype(own.stored))
-        assert native(wanted).itemsize == itemsize(own.stored)
+        assert native(wanted).itemsize == bytes_of(own.stored)
         ports.append(table(Port, level=own.level, mover=mover(stored, wanted), item=(0, 0)))
     for result, dtype in zip(stage.results, results, strict=True):
-        assert dtype.itemsize == itemsize(str(result.stored))
+        assert dtype.itemsize == bytes_of(str(result.stored))
         ports.append(table(Port, level=result.level, mover=mover(dtype), item=item(dtype)))
     counts = {"inputs": len(inputs), "results": len(results)}
     return [table(StageTable, planner=plan_stage.of(), **counts, ports=ports, strategies=_strategies(stage))]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._compiler.frames import Records
 from .._compiler.functions import inline
-from .._core.planning.destination import check_out, deliver
+from .._core.planning.destination import copy_to_out, require_out
 from .._core.planning.operand import Mover
 from .._core.planning.stages import Placed, StageTable, run_stage
 from .._core.planning.strided import may_overlap, memory_order
@@ -115,7 +115,7 @@ def plan_formula(
         )
     for number in range(program.outputs):
         if out[number].exists():
-            check_out(call, out[number], _looked_up(call, words, program.results[number].shape))
+            require_out(call, out[number], _looked_up(call, words, program.results[number].shape))
             # An `out` waits for the end if a later stage may read it, or another result may lie in it.
             for other in range(first + program.outputs if program.step_count > 1 else 0):
                 is_read = other < first and not program.results[number].is_last
@@ -145,7 +145,7 @@ def plan_formula(
     for number in range(program.outputs):
         result, output = slots[first + number], program.results[number]
         if out[number].exists():
-            slots[first + number] = deliver(
+            slots[first + number] = copy_to_out(
                 call, result, out[number], memory_order(call, result), output.mover
             )
     for number in range(program.outputs):

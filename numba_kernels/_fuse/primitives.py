@@ -12,6 +12,7 @@ from numba import types
 
 from .._core.exponentials import below_any_peak, below_peak
 from .._simd import elementary, halves
+from .._simd.costs import ROOT, costs
 from .._simd.elementary import absolute
 from .._simd.vector import Vector, select
 from .graph import Term, where
@@ -73,6 +74,7 @@ def as_bfloat16(x: Vector) -> Vector:
     return halves.widen("bfloat16", halves.narrow("bfloat16", x.converted(types.float32)))
 
 
+@costs(ROOT)
 def root_cubed(x: Vector) -> Vector:
     return x * elementary.sqrt(x)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._core.strategies.stage import is_elementary
+from .._simd.costs import ROOT, cost_of
 from . import graph
 from .graph import Axis, Graph, Term, walk
 from .primitives import PRIMITIVES
@@ -151,11 +151,7 @@ class Schedule:
                 step.loaded.add(use.key)
             elif op in graph.REDUCTIONS:
                 (fused if keys else foreign).add(use.key)
-            is_costly = (
-                op in PRIMITIVES
-                and (op in ("sqrt", "root_cubed") or is_elementary(PRIMITIVES[op].vector))
-                and keys
-            )
+            is_costly = op in PRIMITIVES and cost_of(PRIMITIVES[op].vector) >= ROOT and keys
             # A row's own values are computed once anyway.
             repeats = bool(use.span) and not (domain.reduced and use.span <= domain.kept)
             for marked, is_own in ((fused, False), (foreign, False), (costly, is_costly and repeats)):

@@ -21,7 +21,7 @@ from .signatures import Int64s, Slot, Strided, numba_type
 #: interleaved axes collide, and take a result.
 RUN, RESOLVE, SCRATCH, ALLOCATE, THREADS, COLLIDES, GIVE = range(7)
 #: How an array is wanted: as zeros if that costs nothing, and then perhaps in pages that nobody has touched.
-PLAIN, ZEROS_IF_FREE, UNTOUCHED_ZEROS = range(3)
+UNFILLED, ZEROS_IF_FREE, UNTOUCHED_ZEROS = range(3)
 #: A call's words. The list of what owns its memory follows, until it outgrows the stack, and then the arena.
 HOST, CONTEXT, SETTINGS, _NEXT, _END, GIVEN, OWNED, _TAKEN, _OWNERS, _ROOM, _FIRST_OWNER = range(11)
 _STACKED_OWNERS = 54

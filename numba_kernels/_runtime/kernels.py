@@ -16,7 +16,7 @@ from .._compiler import internals
 from .._compiler.compiled import Blueprint, Compiled, Framing
 from .._compiler.frames import check_fit, stack_words, to_words
 from .._compiler.functions import inline
-from .._compiler.values import INT
+from .._compiler.values import I64
 from .._simd.pointer import address_of
 from .calls import RUN, Call
 from .faults import MISFIT, require
@@ -110,10 +110,10 @@ class Kernel:
             builder, [word for name in self.parameters for word in to_words(builder, *given[name])]
         )
         tasks, work = (
-            next(to_words(builder, *given[name])) if self.bounds else INT(1) for name in ("tasks", "work")
+            next(to_words(builder, *given[name])) if self.bounds else I64(1) for name in ("tasks", "work")
         )
         launch: Any = _launch
-        values = [*args[:2], INT(self.fingerprint), tasks, work, frame]
+        values = [*args[:2], I64(self.fingerprint), tasks, work, frame]
         return launch.emit(context, builder, types.int64(*signature.args[:2], *[types.int64] * 4), values)
 
 

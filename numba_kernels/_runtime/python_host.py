@@ -13,10 +13,10 @@ from .calls import (
     CONTEXT,
     GIVE,
     GIVEN,
-    PLAIN,
     RESOLVE,
     RUN,
     SCRATCH,
+    UNFILLED,
     Call,
     arrays_at,
     records_of,
@@ -147,7 +147,7 @@ def host_in_python(words: Pointer, request: int, a: int, b: int, c: int, d: int)
         if request == SCRATCH:
             scratch[0], scratch[1] = a, 1
             wanted = Strided(as_bytes(scratch), 1, scratch, scratch + 1, 1, 0, python.byte_dtype, 0)
-            a, b, c = address_of(scratch + 2), a, PLAIN
+            a, b, c = address_of(scratch + 2), a, UNFILLED
             arrays_at(a)[0] = wanted
         _allocate(call, python, a, b, c)
         return address_of(arrays_at(a)[0].data)

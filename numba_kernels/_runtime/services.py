@@ -53,7 +53,7 @@ def _allocate(address: int, how: int) -> tuple[NDArray[Any], int]:
         shape,
         _object(wanted["dtype"]),
         strides,
-        zeros=how != calls.PLAIN,
+        zeros=how != calls.UNFILLED,
         recycle=how != calls.UNTOUCHED_ZEROS,
     )
     return array, COLD * is_cold + ZEROED * is_zero

@@ -12,9 +12,9 @@ from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, mo
 
 from .._compiler import internals, target
 from .._compiler.functions import traced
-from .._compiler.values import INT, Value, as_scalar, call_named, current_builder, scalar
+from .._compiler.values import I64, Value, as_scalar, call_named, current_builder, scalar
 from .pointer import LINE_BYTES, Pointer, width_of
-from .vector import INDEX, Vector, VectorType, call_llvm, integers, shuffle
+from .vector import I32, Vector, VectorType, call_llvm, integers, shuffle
 
 
 class Lanes(Value):
@@ -88,7 +88,7 @@ def _next_step(context: Any, builder: Any, signature: Any, args: Any, result: An
     """An inner step costs one comparison, from which LLVM also learns that its vector is full."""
     (steps,) = signature.args
     start_at, bound_at, head, tail, count = cgutils.unpack_tuple(builder, args[0], 5)
-    start, width = builder.load(start_at), INT(steps.yield_type.width)
+    start, width = builder.load(start_at), I64(steps.yield_type.width)
 
     def step(room: Any, is_inner: Any, is_valid: Any) -> None:
         builder.store(builder.add(start, room if steps.has_head else width), start_at)
@@ -105,23 +105,23 @@ def _next_step(context: Any, builder: Any, signature: Any, args: Any, result: An
                 room = builder.select(builder.icmp_signed("<", start, head), builder.sub(head, start), room)
                 room = builder.select(builder.icmp_signed("<", room, width), room, width)
                 is_past_head = builder.icmp_signed(">=", builder.add(start, room), head)
-                builder.store(builder.select(is_past_head, tail, INT(0)), bound_at)
+                builder.store(builder.select(is_past_head, tail, I64(0)), bound_at)
             else:
                 builder.assume(builder.icmp_signed("<", room, width))
             step(room, cgutils.false_bit, builder.icmp_signed("<", start, count))
 
 
 def _steps(builder: Any, head: Any, count: Any, granule: int) -> Any:
-    tail = builder.add(head, builder.and_(builder.sub(count, head), INT(-granule)))
-    bound = builder.select(builder.icmp_signed("==", head, INT(0)), tail, INT(0))
-    cursors = [cgutils.alloca_once_value(builder, value) for value in (INT(0), bound)]
+    tail = builder.add(head, builder.and_(builder.sub(count, head), I64(-granule)))
+    bound = builder.select(builder.icmp_signed("==", head, I64(0)), tail, I64(0))
+    cursors = [cgutils.alloca_once_value(builder, value) for value in (I64(0), bound)]
     return cgutils.make_anonymous_struct(builder, [*cursors, head, tail, count])
 
 
 @intrinsic
 def _vectors(typing: Any, pointer: Any, count: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _steps(builder, INT(0), args[1], width_of(pointer))
+        return _steps(builder, I64(0), args[1], width_of(pointer))
 
     return _StepsType(width_of(pointer), False)(pointer, types.int64), build
 
@@ -131,10 +131,10 @@ def _aligned_vectors(typing: Any, pointer: Any, count: Any) -> Any:
     width, line = width_of(pointer), LINE_BYTES // pointer.itemsize
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.ptrtoint(args[0], INT)
-        head = builder.udiv(builder.and_(builder.neg(address), INT(LINE_BYTES - 1)), INT(pointer.itemsize))
-        is_long = builder.icmp_signed(">=", args[1], INT(8 * width))
-        return _steps(builder, builder.select(is_long, head, INT(0)), args[1], max(width, line))
+        address = builder.ptrtoint(args[0], I64)
+        head = builder.udiv(builder.and_(builder.neg(address), I64(LINE_BYTES - 1)), I64(pointer.itemsize))
+        is_long = builder.icmp_signed(">=", args[1], I64(8 * width))
+        return _steps(builder, builder.select(is_long, head, I64(0)), args[1], max(width, line))
 
     return _StepsType(width, True)(pointer, types.int64), build
 
@@ -151,7 +151,7 @@ def is_element(lanes: Lanes, index: int) -> Vector:
     """The mask of the one lane, if any, that holds element `index`."""
     builder = lanes.builder
     lane = builder.sub(as_scalar(builder, index), as_scalar(builder, lanes.start))
-    lane = builder.select(builder.icmp_unsigned("<", lane, INT(lanes.kind.width)), lane, INT(-1))
+    lane = builder.select(builder.icmp_unsigned("<", lane, I64(lanes.kind.width)), lane, I64(-1))
     return lanes.numbers() == scalar(builder, lane)
 
 
@@ -162,12 +162,12 @@ def _compress(builder: Any, values: Any, chosen: Any) -> Any:
 
 def _permute_by_table(builder: Any, values: Any, chosen: Any) -> Any:
     """`_compress` of four int64, as a permutation of their halves that is looked up by the mask."""
-    halves = ir.VectorType(INDEX, 8)
+    halves = ir.VectorType(I32, 8)
     orders = [sorted(range(8), key=lambda half: not mask >> half // 2 & 1) for mask in range(16)]
-    contents = ir.Constant.literal_array([halves([INDEX(half) for half in order]) for order in orders])
+    contents = ir.Constant.literal_array([halves([I32(half) for half in order]) for order in orders])
     table = cgutils.global_constant(builder, "pack_orders", contents)
-    mask = builder.zext(builder.bitcast(chosen, ir.IntType(4)), INT)
-    args = [builder.bitcast(values, halves), builder.load(builder.gep(table, [INT(0), mask]))]
+    mask = builder.zext(builder.bitcast(chosen, ir.IntType(4)), I64)
+    args = [builder.bitcast(values, halves), builder.load(builder.gep(table, [I64(0), mask]))]
     return call_named(builder, "llvm.x86.avx2.permd", halves, *args)
 
 
@@ -188,8 +188,8 @@ def append_positions(found: Pointer, count: int, lanes: Lanes, mask: Vector, tag
         packed, kept = (shuffle(builder, v.code, range(first, first + group)) for v in (values, mask))
         packed = pack(builder, packed, kept) if pack else packed
         builder.store(
-            builder.bitcast(packed, ir.VectorType(INT, group)), (found + count).to_bits(group), align=1
+            builder.bitcast(packed, ir.VectorType(I64, group)), (found + count).to_bits(group), align=1
         )
-        bits = builder.zext(builder.bitcast(kept, ir.IntType(group)), INT)
+        bits = builder.zext(builder.bitcast(kept, ir.IntType(group)), I64)
         count = scalar(builder, builder.add(as_scalar(builder, count), builder.ctpop(bits)))
     return count

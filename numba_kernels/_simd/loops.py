@@ -24,7 +24,7 @@ from .pointer import LINE_BYTES, Pointer, address_of
 from .vector import Vector, across_lanes, as_vector, maximum, select, shuffle, to_bits
 
 #: The terms that a lane adds plainly.
-RUN = 16
+UNCARRIED_TERMS = 16
 
 
 class Widths(NamedTuple):
@@ -156,7 +156,7 @@ def reduce_span(
             result.value = reducer.combine(reducer.present(terms, lanes), result.value)
 
     carries = [reducer.carries(element) for reducer, element in reductions]
-    whole, span = count & -widths.wide, RUN * widths.wide if any(carries) else 1 << 62
+    whole, span = count & -widths.wide, UNCARRIED_TERMS * widths.wide if any(carries) else 1 << 62
     totals, errors, rests = starts(widths.narrow), starts(widths.narrow), starts(widths.narrow)
     for first in each(0, whole, span):
         runs = starts(widths.wide)

@@ -17,10 +17,10 @@ from numba.core import cgutils
 from .._compiler import target
 from .._compiler.control import branch, when
 from .._compiler.functions import traced
-from .._compiler.values import INT, as_scalar, call_named, current_builder, scalar
+from .._compiler.values import I64, as_scalar, call_named, current_builder, scalar
 from .lanes import Lanes
 from .pointer import LINE_BYTES, Pointer, prefetch, skip_bytes, width_of, working_type
-from .vector import INDEX, Vector, as_vector, broadcast, call_llvm, select, shuffle
+from .vector import I32, Vector, as_vector, broadcast, call_llvm, select, shuffle
 
 # A kernel writes its result in bursts between reductions, and each burst would wait for its cache lines.
 _RESULT_BYTES_AHEAD = 2048
@@ -43,7 +43,7 @@ class _Access:
         """The mask of the lanes that hold an element, for a partial step."""
         builder, numbers = self.builder, self.lanes.numbers()
         if self.narrowest == 1 and self.width <= 64:  # mask registers, with one bit a lane
-            ones = builder.trunc(builder.sub(builder.shl(INT(1), self.room), INT(1)), ir.IntType(self.width))
+            ones = builder.trunc(builder.sub(builder.shl(I64(1), self.room), I64(1)), ir.IntType(self.width))
             return numbers.holding(
                 builder.bitcast(ones, ir.VectorType(ir.IntType(1), self.width)), types.boolean
             )
@@ -57,8 +57,8 @@ class _Access:
         builder.store(bits, staging)
         slots = Pointer(builder, self.first.kind, builder.bitcast(staging, cgutils.voidptr_t))
         for size in (1 << power for power in reversed(range(self.width.bit_length() - 1))):
-            with builder.if_then(builder.icmp_unsigned("!=", builder.and_(self.room, INT(size)), INT(0))):
-                done = builder.and_(self.room, INT(-2 * size))
+            with builder.if_then(builder.icmp_unsigned("!=", builder.and_(self.room, I64(size)), I64(0))):
+                done = builder.and_(self.room, I64(-2 * size))
                 source, goal = (self._at(done, size, slots), self._at(done, size))[:: 1 if storing else -1]
                 builder.store(builder.load(source, align=1), goal, align=1)
         return None if storing else builder.load(staging)
@@ -67,18 +67,18 @@ class _Access:
         """Absent lanes hold zero bits. AVX masks 32-bit words, so an odd 16-bit element is blended in."""
         builder, name = self.builder, "llvm.masked.load.{}.p0"
         if self.itemsize >= self.narrowest:
-            args = self.address, INDEX(1), self.present().code, self.bits(None)
+            args = self.address, I32(1), self.present().code, self.bits(None)
             return call_llvm(builder, name, self.bits, self.bits, *args)
         if 2 * self.itemsize < self.narrowest or self.width == 1:
             return self._in_pieces(self.bits(None), storing=False)
-        kind, pairs = ir.VectorType(INDEX, self.width // 2), scalar(builder, builder.lshr(self.room, INT(1)))
+        kind, pairs = ir.VectorType(I32, self.width // 2), scalar(builder, builder.lshr(self.room, I64(1)))
         numbers = self.lanes.numbers()
         numbers = numbers.holding(shuffle(builder, numbers.code, range(kind.count)))
         address = builder.bitcast(self.address, kind.as_pointer())
-        bits = call_llvm(builder, name, kind, kind, address, INDEX(1), (numbers < pairs).code, kind(None))
-        last = builder.load(self._at(builder.sub(self.room, INT(1)), 1), align=1)
-        last = builder.zext(builder.extract_element(last, INDEX(0)), INDEX)
-        odd = builder.mul(last, builder.trunc(builder.and_(self.room, INT(1)), INDEX))
+        bits = call_llvm(builder, name, kind, kind, address, I32(1), (numbers < pairs).code, kind(None))
+        last = builder.load(self._at(builder.sub(self.room, I64(1)), 1), align=1)
+        last = builder.zext(builder.extract_element(last, I32(0)), I32)
+        odd = builder.mul(last, builder.trunc(builder.and_(self.room, I64(1)), I32))
         blended = builder.select((numbers == pairs).code, broadcast(builder, odd, kind.count), bits)
         return builder.bitcast(blended, self.bits)
 
@@ -87,7 +87,7 @@ class _Access:
             if self.narrowest > 1:  # AVX's masked store is slow on AMD
                 self._in_pieces(bits, storing=True)
             else:
-                args = bits, self.address, INDEX(1), self.present().code
+                args = bits, self.address, I32(1), self.present().code
                 call_llvm(self.builder, "llvm.masked.store.{}.p0", self.bits, ir.VoidType(), *args)
 
         branch(self.lanes.is_full, full, in_part)
@@ -159,14 +159,14 @@ def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streami
         access.store_cached(bits)
 
     def streamed() -> None:
-        hint = builder.module.add_metadata([INDEX(1)])
+        hint = builder.module.add_metadata([I32(1)])
         builder.store(bits, access.address, align=boundary).set_metadata("nontemporal", hint)
 
     def full() -> None:
         # No address passes without `streaming`, so one test in the loop covers both conditions.
         refusal = builder.not_(builder.and_(as_scalar(builder, streaming, types.boolean), lanes.is_inner))
-        address = builder.or_(builder.ptrtoint(access.address, INT), builder.zext(refusal, INT))
-        offset = builder.and_(address, INT(boundary - 1))
+        address = builder.or_(builder.ptrtoint(access.address, I64), builder.zext(refusal, I64))
+        offset = builder.and_(address, I64(boundary - 1))
         branch(scalar(builder, offset) != 0, cached, streamed)
 
     access.store(bits, full)

@@ -14,9 +14,9 @@ from numba.extending import intrinsic
 from .._compiler import target
 from .._compiler.frames import PointerType
 from .._compiler.functions import trace_operator, traced
-from .._compiler.values import INT, Value, as_scalar, call_named, current_builder, scalar, tracing
+from .._compiler.values import I64, Value, as_scalar, call_named, current_builder, scalar, tracing
 from . import halves
-from .vector import INDEX, Vector, as_vector, call_llvm, vector_type
+from .vector import I32, Vector, as_vector, call_llvm, vector_type
 
 LINE_BYTES = 64
 WORDS = PointerType("int64")
@@ -99,7 +99,7 @@ def skip_bytes(pointer: Pointer, count: int) -> Pointer:
 
 @traced
 def address_of(pointer: Pointer) -> int:
-    return scalar(pointer.builder, pointer.builder.ptrtoint(pointer.code, INT))
+    return scalar(pointer.builder, pointer.builder.ptrtoint(pointer.code, I64))
 
 
 @traced
@@ -140,7 +140,7 @@ def on_stack(kind: PointerType, count: int) -> Pointer:
         buffer = builder.alloca(ir.ArrayType(ir.IntType(8), count * kind.itemsize + LINE_BYTES))
     buffer.align = LINE_BYTES
     return Pointer(
-        builder, kind, builder.bitcast(builder.gep(buffer, [INT(0), INT(LINE_BYTES)]), cgutils.voidptr_t)
+        builder, kind, builder.bitcast(builder.gep(buffer, [I64(0), I64(LINE_BYTES)]), cgutils.voidptr_t)
     )
 
 
@@ -172,7 +172,7 @@ stack_buffer_64 = _stack_buffer(lambda like: "float64" if like.is_float else "in
 @traced
 def prefetch(pointer: Pointer) -> None:
     """Ask for the cache line at `pointer`. This never faults, so the address may be out of bounds."""
-    read, keep_in_all_caches, data = INDEX(0), INDEX(3), INDEX(1)
+    read, keep_in_all_caches, data = I32(0), I32(3), I32(1)
     call_named(
         pointer.builder, "llvm.prefetch.p0", ir.VoidType(), pointer.code, read, keep_in_all_caches, data
     )

@@ -12,14 +12,14 @@ from numba.core import cgutils
 from .._compiler import target
 from .._compiler.frames import Records
 from .._compiler.functions import traced
-from .._compiler.values import INT, as_scalar, call_named, current_builder, scalar
+from .._compiler.values import I64, as_scalar, call_named, current_builder, scalar
 from .pointer import Pointer
-from .vector import INDEX
+from .vector import I32
 
 _FLUSH_TO_ZERO = 1 << 15  # in x86's MXCSR
 _RETURNS = {
-    "word": (INT, types.int64),
-    "int": (INDEX, types.int32),
+    "word": (I64, types.int64),
+    "int": (I32, types.int32),
     "double": (ir.DoubleType(), types.float64),
 }
 
@@ -27,7 +27,7 @@ _RETURNS = {
 def _word(value: Any) -> Any:
     builder = current_builder()
     return (
-        builder.ptrtoint(value.code, INT)
+        builder.ptrtoint(value.code, I64)
         if isinstance(value, Pointer | Records)
         else as_scalar(builder, value)
     )
@@ -35,7 +35,7 @@ def _word(value: Any) -> Any:
 
 def _atomic(operation: str) -> Callable[[Pointer, int], int]:
     def apply(word: Pointer, value: int) -> int:
-        builder, address = word.builder, word.builder.bitcast(word.code, INT.as_pointer())
+        builder, address = word.builder, word.builder.bitcast(word.code, I64.as_pointer())
         return scalar(builder, builder.atomic_rmw(operation, address, as_scalar(builder, value), "seq_cst"))
 
     return traced(apply)
@@ -48,7 +48,7 @@ atomic_add, atomic_swap = _atomic("add"), _atomic("xchg")
 @traced
 def atomic_read(word: Pointer) -> int:
     builder = word.builder
-    return scalar(builder, builder.load_atomic(builder.bitcast(word.code, INT.as_pointer()), "seq_cst", 8))
+    return scalar(builder, builder.load_atomic(builder.bitcast(word.code, I64.as_pointer()), "seq_cst", 8))
 
 
 def c_function(name: str, returns: str = "word") -> Callable[..., Any]:
@@ -65,7 +65,7 @@ def c_function(name: str, returns: str = "word") -> Callable[..., Any]:
 @traced
 def call_address(address: Any, *args: Any) -> int:
     """Call a C function of 64-bit words."""
-    builder, prototype = current_builder(), ir.FunctionType(INT, [INT] * len(args))
+    builder, prototype = current_builder(), ir.FunctionType(I64, [I64] * len(args))
     return scalar(
         builder,
         builder.call(builder.inttoptr(_word(address), prototype.as_pointer()), list(map(_word, args))),
@@ -79,7 +79,7 @@ def swap_float_mode(keep: Any, add: Any) -> int:
     if not target.current().is_x86:
         if target.current().name != "NEON":
             return 0
-        old = call_named(builder, "llvm.aarch64.get.fpcr", INT)
+        old = call_named(builder, "llvm.aarch64.get.fpcr", I64)
         call_named(
             builder,
             "llvm.aarch64.set.fpcr",
@@ -87,10 +87,10 @@ def swap_float_mode(keep: Any, add: Any) -> int:
             builder.or_(builder.and_(old, keep), add),
         )
         return scalar(builder, old)
-    slot = cgutils.alloca_once(builder, INDEX)
+    slot = cgutils.alloca_once(builder, I32)
     call_named(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))
-    old = builder.zext(builder.load(slot), INT)
-    builder.store(builder.trunc(builder.or_(builder.and_(old, keep), add), INDEX), slot)
+    old = builder.zext(builder.load(slot), I64)
+    builder.store(builder.trunc(builder.or_(builder.and_(old, keep), add), I32), slot)
     call_named(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))
     return scalar(builder, old)
 

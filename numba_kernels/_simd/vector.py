@@ -21,7 +21,7 @@ from .._compiler import internals
 from .._compiler.functions import trace_operator, traced
 from .._compiler.values import Value, as_scalar, as_value, call_named, scalar
 
-INDEX = ir.IntType(32)
+I32 = ir.IntType(32)
 _T = TypeVar("_T")
 
 
@@ -29,12 +29,12 @@ _T = TypeVar("_T")
 def _constant(element: Any, texts: tuple[str, ...]) -> Any:
     """llvmlite takes longer to write out a vector than LLVM takes to compile it, but does so only once."""
     return ir.VectorType(element, len(texts))(
-        [element(float.fromhex(own) if element != INDEX else int(own)) for own in texts]
+        [element(float.fromhex(own) if element != I32 else int(own)) for own in texts]
     )
 
 
 def integers(values: Iterable[int]) -> Any:
-    return _constant(INDEX, tuple(map(str, values)))
+    return _constant(I32, tuple(map(str, values)))
 
 
 def shuffle(builder: Any, a: Any, order: Iterable[int], b: Any = None) -> Any:
@@ -42,8 +42,8 @@ def shuffle(builder: Any, a: Any, order: Iterable[int], b: Any = None) -> Any:
 
 
 def broadcast(builder: Any, value: Any, width: int) -> Any:
-    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, INDEX(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(INDEX, width)(None))
+    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(I32, width)(None))
 
 
 def call_llvm(builder: Any, name: str, overload: ir.VectorType, result: Any, *args: Any) -> Any:
@@ -148,7 +148,7 @@ class Vector(Value):
         return self.holding(code, element)
 
     def first(self) -> Any:
-        return scalar(self.builder, self.builder.extract_element(self.code, INDEX(0)), self.kind.element)
+        return scalar(self.builder, self.builder.extract_element(self.code, I32(0)), self.kind.element)
 
 
 _Binary = Callable[[Vector, "Vector | float"], Vector]

@@ -27,7 +27,7 @@ def _is_nested(out: Strided) -> bool:
 
 
 @inline
-def check_out(call: Call, out: Strided, shape: Integers) -> None:
+def require_out(call: Call, out: Strided, shape: Integers) -> None:
     if out.exists():
         require(out.flags & WRITABLE != 0, OUT_READ_ONLY)
         require(has_shape(out, shape), OUT_SHAPE)
@@ -94,7 +94,7 @@ def copy_between(
 
 
 @inline
-def deliver(call: Call, result: Strided, out: Strided, order: Int64s, mover: Mover) -> Strided:
+def copy_to_out(call: Call, result: Strided, out: Strided, order: Int64s, mover: Mover) -> Strided:
     """What a public function returns: `out`, holding the result, if there is one."""
     if not out.exists():
         return result

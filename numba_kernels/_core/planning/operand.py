@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
-from ..._runtime.calls import PLAIN, Call, numbers
+from ..._runtime.calls import UNFILLED, Call, numbers
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Bytes, Int64s, Slot, Strided
 from ..._simd.pointer import as_bytes, as_int64
@@ -72,7 +72,7 @@ def plan_operand(call: Call, mover: Mover, words: Item, array: Strided) -> None:
     """For code that plans in Python: the fields of `in_c_order` after its data, as one array."""
     own, count = in_c_order(call, array, mover), 2 * array.ndim + 6
     table = call.allocate(
-        Strided(own.data, 1, numbers((count,)), numbers((8,)), 8, 0, words.dtype, 0), 8 * count, PLAIN
+        Strided(own.data, 1, numbers((count,)), numbers((8,)), 8, 0, words.dtype, 0), 8 * count, UNFILLED
     )
     fields = as_int64(table.data)
     fields[0], fields[1] = own.mover, own.run

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._compiler.frames import Records
 from ..._compiler.functions import inline
-from ..._runtime.calls import PLAIN, Call, arrays_at, records_of
+from ..._runtime.calls import UNFILLED, Call, arrays_at, records_of
 from ..._runtime.faults import BROADCAST, require
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Int64s, Integers, Slot, Strided
@@ -14,7 +14,7 @@ from ..._simd.pointer import LINE_BYTES, address_of, words_at
 from ..strategies.nodes import ELEMENT, ROW, TABLE
 from ..strategies.ports import Operands
 from ..windows import ENDLESS, READ, Operand
-from .destination import check_out, deliver, new_array, streams
+from .destination import copy_to_out, new_array, require_out, streams
 from .operand import Item, Mover, move_all, operand
 from .strategy import STORED, Extent, Strategies, run_strategy
 from .strided import has, may_overlap, merged, size_of, sort_axes
@@ -179,7 +179,7 @@ def plan_stage(
     for number in range(count):
         placed, skipped = arrays[number], _skipped(table.ports[number].level, reduced)
         if number >= table.inputs and placed.array.exists():
-            check_out(call, placed.array, _result_shape(call, placed, shape, skipped))
+            require_out(call, placed.array, _result_shape(call, placed, shape, skipped))
         _place_strides(
             strides + number * ndim, placed, shape, 0 if table.ports[number].level == UNUSED else skipped
         )
@@ -194,7 +194,7 @@ def plan_stage(
         if verdict == _IN_THE_WAY:
             lengths = _result_shape(call, placed, shape, skipped)
             result = new_array(
-                call, result, lengths, _result_order(call, placed, order, ndim), port.item, PLAIN
+                call, result, lengths, _result_order(call, placed, order, ndim), port.item, UNFILLED
             )
             _place_strides(strides + number * ndim, Placed(result, placed.places), shape, skipped)
         results[number - table.inputs] = result
@@ -225,7 +225,7 @@ def plan_stage(
         is_temporary = placed.array.exists() and result.owner != placed.array.owner
         own_order = _result_order(call, placed, order, ndim) if is_temporary else order
         arrays[number] = Placed(
-            deliver(call, result, placed.array, own_order, table.ports[number].mover), placed.places
+            copy_to_out(call, result, placed.array, own_order, table.ports[number].mover), placed.places
         )
 
 

@@ -71,17 +71,17 @@ def broadcast(call: Call, a: Strided, b: Strided) -> Integers:
 
 
 @inline
-def as_axis(axis: int, ndim: int) -> int:
+def wrapped_axis(axis: int, ndim: int) -> int:
     require(-ndim <= axis < ndim, AXIS)
     return axis + ndim if axis < 0 else axis
 
 
 @inline
-def as_axes(given: Integers, ndim: int) -> int:
+def axis_bits(given: Integers, ndim: int) -> int:
     """None is all of them. A 0-d array accepts 0 and -1."""
     axes = -1 if given.length < 0 else 0
     for at in range(given.length):
-        axis = as_axis(given.values[at], ndim or 1)
+        axis = wrapped_axis(given.values[at], ndim or 1)
         require(not (ndim and has(axes, axis)), REPEATED_AXIS)
         axes |= 1 << axis
     return axes

@@ -16,7 +16,15 @@ from ..._compiler.functions import traced
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s
 from ..._simd.lanes import Lanes
-from ..._simd.loops import RUN, carry, each_aligned_vector, each_register, each_vector, each_whole, settle
+from ..._simd.loops import (
+    UNCARRIED_TERMS,
+    carry,
+    each_aligned_vector,
+    each_register,
+    each_vector,
+    each_whole,
+    settle,
+)
 from ..._simd.memory import load, load_whole, store, store_whole
 from ..._simd.pointer import Pointer, retyped, skip_bytes
 from .nodes import ELEMENT, Node, Reduction, element_type
@@ -118,8 +126,8 @@ class _Panel:
         for lanes in each_whole(self.width, narrow):
             for own, buffer in (*totals.items(), *errors.items(), *((own, runs[own]) for own in carried)):
                 store_whole(buffer, lanes, own.reducer.identity(own.dtype))
-        for first in each(self.begin, self.end, RUN * self.pitch):
-            last = lesser(first + RUN * self.pitch, self.end)
+        for first in each(self.begin, self.end, UNCARRIED_TERMS * self.pitch):
+            last = lesser(first + UNCARRIED_TERMS * self.pitch, self.end)
             for count, spans, sources, _ in self.strips(at, first, last):
                 for lanes in each_vector(count, stage.widths):
                     self.ports.fetch_ahead(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..._compiler import target
 from ..._compiler.frames import PointerType
+from ..._simd.costs import SIMPLE, cost_of
 from ..._simd.loops import Widths, widths_for
 from ..._simd.vector import Vector
 from ..windows import WINDOW
@@ -27,7 +28,7 @@ TILE = PANEL = 1024
 _TILE_ROWS, _ROW_BYTES = 256, 24 << 10
 
 
-def itemsize(dtype: str) -> int:
+def bytes_of(dtype: str) -> int:
     return PointerType(dtype).itemsize
 
 
@@ -42,17 +43,8 @@ class Result(NamedTuple):
     amendment: tuple[Input, Vector] | None = None
 
 
-def is_elementary(function: Any) -> bool:
-    """Whether it is a polynomial's work."""
-    module = getattr(function, "function", function).__module__
-    return (".elementary." in module and not module.endswith(".exact")) or module.endswith(".exponentials")
-
-
 def _cost(node: Node) -> int:
-    """Roughly, in instructions."""
-    if not isinstance(node, Apply):
-        return 1
-    return 4 if node.label.endswith(("truediv", "sqrt")) else 14 if is_elementary(node.function) else 1
+    return cost_of(node.function) if isinstance(node, Apply) else SIMPLE
 
 
 class Stage:
@@ -168,7 +160,7 @@ class Stage:
     @cached_property
     def part_bytes(self) -> int:
         """The room for what one section adds to any reduction."""
-        return max([itemsize(own.dtype) for own in self.reductions], default=0)
+        return max([bytes_of(own.dtype) for own in self.reductions], default=0)
 
     def merged(self, reduction: Reduction) -> Any:
         """What each section adds to it."""
@@ -177,11 +169,11 @@ class Stage:
 
     @cached_property
     def widths(self) -> Widths:
-        sizes = [itemsize(node.dtype) for node in self._first_passes if node.dtype != MASK]
+        sizes = [bytes_of(node.dtype) for node in self._first_passes if node.dtype != MASK]
         return widths_for(max(sizes, default=4))
 
     def _fitting(self, most: int, budget: int, dtypes: Sequence[str]) -> int:
-        count, size = most, sum(map(itemsize, dtypes))
+        count, size = most, sum(map(bytes_of, dtypes))
         while count * size > budget and count > 64:
             count //= 2
         return count

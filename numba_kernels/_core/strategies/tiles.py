@@ -17,7 +17,7 @@ from ..._simd.pointer import Pointer
 from .nodes import ELEMENT, MASK, Input, Node
 from .ports import Group, Operands, Ports, RowValues, buffer_for, from_array, from_buffer
 from .slabs import MOST_LANES, Passage
-from .stage import Stage, itemsize
+from .stage import Stage, bytes_of
 
 #: The longest row whose elements are neighbours, and the longest other one. Terms are added plainly.
 LONGEST_ROW, LONGEST_COLUMN = 64, 32
@@ -25,7 +25,7 @@ LONGEST_ROW, LONGEST_COLUMN = 64, 32
 
 def _passage(node: Node) -> Passage:
     """For a row value that is spread. Only its size matters."""
-    return Passage(f"int{8 * itemsize(node.dtype)}")
+    return Passage(f"int{8 * bytes_of(node.dtype)}")
 
 
 def passages(stage: Stage) -> list[Passage]:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from ..._compiler.functions import traced
 from ..._core.strategies.nodes import ROW, Input, Length, row_sum
-from ..._core.strategies.stage import Result, Stage, itemsize
+from ..._core.strategies.stage import Result, Stage, bytes_of
 from ..._simd.vector import Vector, select
 
 
 def bits_of(dtype: str) -> str:
-    return f"int{8 * itemsize(dtype)}"
+    return f"int{8 * bytes_of(dtype)}"
 
 
 class Encoding(NamedTuple):

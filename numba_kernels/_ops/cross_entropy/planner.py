@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from ..._compiler.frames import Records
 from ..._compiler.functions import inline
-from ..._core.planning.destination import check_out, new_array
+from ..._core.planning.destination import new_array, require_out
 from ..._core.planning.operand import Item, Mover, contiguous
 from ..._core.planning.stages import Placed, StageTable, aligned, run_stage
-from ..._core.planning.strided import as_axis, has_shape, other_axes, size_of
+from ..._core.planning.strided import has_shape, other_axes, size_of, wrapped_axis
 from ..._core.scans import Range, Scan, scan
 from ..._core.totals import add_losses
 from ..._runtime import faults
-from ..._runtime.calls import PLAIN, Call, absent, numbers, stacked
+from ..._runtime.calls import UNFILLED, Call, absent, numbers, stacked
 from ..._runtime.faults import require
 from ..._runtime.kernels import kernel, planner
 from ..._runtime.signatures import Float64s, Int64s, Integers, Out, Slot, Strided
@@ -86,7 +86,7 @@ def plan_cross_entropy(
     grad_scale: float,
     out: Out,
 ) -> None:
-    shape, along = logits.lengths(), as_axis(axis, logits.ndim)
+    shape, along = logits.lengths(), wrapped_axis(axis, logits.ndim)
     classes, rows, lengths = (
         shape.values[along],
         other_axes(call, logits.ndim, 1 << along),
@@ -102,7 +102,7 @@ def plan_cross_entropy(
     require(upstream.ndim <= rows.length, faults.BROADCAST)
     require(0.0 <= label_smoothing <= 1.0, faults.SMOOTHING)
     require(abs(grad_scale) < math.inf, faults.GRAD_SCALE)
-    check_out(call, out, shape)
+    require_out(call, out, shape)
     size = size_of(Integers(rows.length, lengths))
     count = _count(call, table, labels, weight, classes, ignore_index) if table.labels.kernel else float(size)
     divisor, stage = (
@@ -122,7 +122,10 @@ def plan_cross_entropy(
     arrays = stacked((*inputs, Placed(absent(), rows), aligned(out, logits.ndim)))
     loss = run_stage(call, stage, shape, 1 << along, arrays, factors)
     if table.reduction != _NONE:
-        losses, loss = loss, new_array(call, absent(), Integers(0, lengths), lengths, table.loss, PLAIN)
+        losses, loss = (
+            loss,
+            new_array(call, absent(), Integers(0, lengths), lengths, table.loss, UNFILLED),
+        )
         add_losses(
             call, table.add, 1, 8 * size, result=loss.data, losses=losses.data, size=size, count=divisor
         )

@@ -11,7 +11,7 @@ from ..._core import tables
 from ..._core.arguments import as_finite, as_integer_array, check_shape
 from ..._core.dtypes import FLOAT64, INT64, Array
 from ..._core.jobs import job
-from ..._core.lengths import TOO_LARGE
+from ..._core.lengths import BEYOND_ANY_LENGTH
 from ..._core.losses import units_for
 from ..._core.samples import within_int64
 from ..._runtime.memory import allocate, filled, scratch
@@ -105,7 +105,7 @@ class Aligner:
         skips = tables.table(Skips, *allocate((2, size, longest + 2), INT64), longest + 2, self.skip_penalty)
         if job(find_skips)(tasks=size, work=0, skips=skips, groups=groups, counts=counts, pitch=longest):
             used = np.arange(longest) < counts[:, None]
-            sample, place = np.argwhere(used & ((groups < 0) | (groups >= TOO_LARGE)))[0]
+            sample, place = np.argwhere(used & ((groups < 0) | (groups >= BEYOND_ANY_LENGTH)))[0]
             raise ValueError(
                 f"optional must be 0 for a required label, or a group's number from 1 to 2**62 - 1, "
                 f"got {optional[sample, place]} at position {place} of sample {sample}"

@@ -15,7 +15,7 @@ import math
 from typing import NamedTuple
 
 from ..._compiler.functions import inline, traced
-from ..._core.lengths import TOO_LARGE
+from ..._core.lengths import BEYOND_ANY_LENGTH
 from ..._core.masks import split_sum
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Float64s, Int64s
@@ -51,7 +51,7 @@ def find_skips(start: int, stop: int, skips: Skips, groups: Int64s, counts: Int6
         own, group, count = skips.sample(number), groups + number * pitch, counts[number]
         own.starts[count + 1] = own.ends[count + 1] = first = last = count + 1
         for u in range(count, -1, -1):
-            faults += u < count and not 0 <= group[u] < TOO_LARGE
+            faults += u < count and not 0 <= group[u] < BEYOND_ANY_LENGTH
             if u and group[u - 1] > 0 and (u == count or group[u] != group[u - 1]):
                 first, last = u - 1, u
                 while first and group[first - 1] == group[first]:

@@ -12,7 +12,7 @@ from ..._core.arguments import as_array, as_flag, check_float
 from ..._core.destination import check_out, deliver
 from ..._core.dtypes import FLOAT64, INT64, Array, Described, Description, native, working_dtype
 from ..._core.jobs import job
-from ..._core.lengths import TOO_LARGE, Allowed
+from ..._core.lengths import BEYOND_ANY_LENGTH, Allowed
 from ..._core.losses import units_for
 from ..._core.samples import as_samples, checked_samples, describe_samples
 from ..._core.sequences import MOST_ELEMENTS, as_operand, gradient_for, readable
@@ -62,7 +62,7 @@ class Batch:
         check_out(out, grad)
         (self.size, frames, n), self.width = x.shape, given[0].shape[1]
         self.from_logits = from_logits if type(from_logits) is bool else as_flag(from_logits, "from_logits")
-        if wildcard is not None and (-1 <= wildcard < n or abs(wildcard) >= TOO_LARGE):
+        if wildcard is not None and (-1 <= wildcard < n or abs(wildcard) >= BEYOND_ANY_LENGTH):
             raise ValueError(
                 f"wildcard must be neither a class nor -1, which marks padding, and within 2**62 of 0: "
                 f"{n} will do for {n} classes, got {wildcard}"

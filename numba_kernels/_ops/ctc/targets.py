@@ -20,7 +20,7 @@ from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.lanes import Lanes
 from ..._simd.memory import load_whole
 from ..._simd.pointer import Pointer, as_int32, one_register, vector_width
-from ..._simd.vector import INDEX, Vector, as_vector
+from ..._simd.vector import I32, Vector, as_vector
 
 #: The most float64 lanes in a register. Rows have room for a multiple of it, so no vector is partial.
 PAD = 8
@@ -49,7 +49,7 @@ def look_up(values: Pointer, places: Pointer, lanes: Lanes) -> Vector:
     picked = [values[(first + lane)[0]] for lane in range(lanes.kind.width)]
     result = as_vector(builder, 0, picked[0].kind, lanes.kind.width)
     for lane, value in enumerate(picked):
-        result = result.holding(builder.insert_element(result.code, value.code, INDEX(lane)))
+        result = result.holding(builder.insert_element(result.code, value.code, I32(lane)))
     return result
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._core.planning.destination import check_out, deliver, new_array, streams
+from ..._core.planning.destination import copy_to_out, new_array, require_out, streams
 from ..._core.planning.operand import Item, Mover
-from ..._core.planning.strided import as_axis, may_overlap, memory_order, size_of, view
-from ..._runtime.calls import PLAIN, Call, numbers
+from ..._core.planning.strided import may_overlap, memory_order, size_of, view, wrapped_axis
+from ..._runtime.calls import UNFILLED, Call, numbers
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Integers, Out, Slot, Strided
 from .gather import gather
@@ -30,18 +30,21 @@ class Gather(NamedTuple):
 def plan_gather(
     call: Call, table: Gather, x: Strided, index: Strided, axis: int, flattens: bool, out: Out
 ) -> None:
-    along = 0 if flattens else as_axis(axis, x.ndim)
+    along = 0 if flattens else wrapped_axis(axis, x.ndim)
     source, picks = with_one_axis(call, x, 0, x.ndim) if flattens else x, size_of(index.lengths())
     is_scattered = not source.exists()
     if is_scattered:
         source = view(x, x.data, 1, numbers((size_of(x.lengths()),)), numbers((1,)))
     shape, n = spliced(call, source.lengths(), along, 1, index.lengths()), source.shape[along]
-    check_out(call, out, shape)
+    require_out(call, out, shape)
     flat, result = checked(call, index, table.indices, n), out
     order = selected_order(call, Integers(source.ndim, memory_order(call, source)), along, index.ndim)
     is_usable = out.exists() and not (may_overlap(out, x) or may_overlap(out, index))
     if not (is_usable and with_one_axis(call, out, along, index.ndim).exists()):
-        result, is_usable = new_array(call, out, shape, order, Item(x.dtype, x.itemsize), PLAIN), False
+        result, is_usable = (
+            new_array(call, out, shape, order, Item(x.dtype, x.itemsize), UNFILLED),
+            False,
+        )
     if size_of(shape):
         flat = located(call, flat, picks, table.indices, x) if is_scattered else flat
         picked, word = with_one_axis(call, result, along, index.ndim), table.words.itemsize
@@ -61,4 +64,4 @@ def plan_gather(
             index=flat,
             selection=selection,
         )
-    call.give(deliver(call, result, out, order, table.words), False)
+    call.give(copy_to_out(call, result, out, order, table.words), False)

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from ..._core.jobs import Plan
-from ..._core.overloads import INTEGER, NUMBER, SUMMABLE, Argument, Invocation, Returned, overloads
+from ..._core.overloads import (
+    INTEGER_KINDS,
+    NUMBER_KINDS,
+    SUMMABLE_KINDS,
+    Argument,
+    Invocation,
+    Returned,
+    overloads,
+)
 from . import api, plan
 from .strided import plan_slice
 
@@ -16,8 +24,8 @@ def _by_name(*arguments: Argument) -> dict[str, Any]:
 
 @overloads(api.index_select)
 def _(x: Argument, index: Argument, axis: Argument, out: Argument) -> Invocation:
-    chosen = plan.gather_for(x.dtype(NUMBER), index.dtype(INTEGER), False)
-    result = Returned(x.dtype(NUMBER), max(x.ndim - 1, 0) + index.ndim, out)
+    chosen = plan.gather_for(x.dtype(NUMBER_KINDS), index.dtype(INTEGER_KINDS), False)
+    result = Returned(x.dtype(NUMBER_KINDS), max(x.ndim - 1, 0) + index.ndim, out)
     return Invocation(chosen, result, _by_name(x, index, axis, out) | {"flattens": False})
 
 
@@ -25,20 +33,22 @@ def _(x: Argument, index: Argument, axis: Argument, out: Argument) -> Invocation
 def _(
     x_shape: Argument, index: Argument, g: Argument, axis: Argument, out: Argument, accumulate: Argument
 ) -> Invocation:
-    chosen = plan.scatter_for(g.dtype(SUMMABLE), index.dtype(INTEGER), False)
+    chosen = plan.scatter_for(g.dtype(SUMMABLE_KINDS), index.dtype(INTEGER_KINDS), False)
     given = _by_name(x_shape, index, g, axis, out, accumulate) | {"flattens": False}
-    return Invocation(chosen, Returned(g.dtype(SUMMABLE), x_shape.length, out), given)
+    return Invocation(chosen, Returned(g.dtype(SUMMABLE_KINDS), x_shape.length, out), given)
 
 
 @overloads(api.index_select_strided)
 def _(x: Argument, index: Argument, axis: Argument) -> Invocation:
     result = Returned(
-        x.dtype(NUMBER), max(x.ndim - 1, 0), is_view=True, is_fixed=x.is_array and not x.kind.mutable
+        x.dtype(NUMBER_KINDS), max(x.ndim - 1, 0), is_view=True, is_fixed=x.is_array and not x.kind.mutable
     )
     return Invocation(Plan(plan_slice.of(), {}, {}), result, _by_name(x, index, axis))
 
 
 @overloads(api.index_select_strided_grad)
 def _(x_shape: Argument, index: Argument, g: Argument, axis: Argument, out: Argument) -> Invocation:
-    result = Returned(g.dtype(NUMBER), x_shape.length, out)
-    return Invocation(plan.embedding_for(g.dtype(NUMBER)), result, _by_name(x_shape, index, g, axis, out))
+    result = Returned(g.dtype(NUMBER_KINDS), x_shape.length, out)
+    return Invocation(
+        plan.embedding_for(g.dtype(NUMBER_KINDS)), result, _by_name(x_shape, index, g, axis, out)
+    )

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
-from ..._core.planning.destination import check_out, copy_between, deliver, new_array, sparse, streams
+from ..._core.planning.destination import copy_between, copy_to_out, new_array, require_out, sparse, streams
 from ..._core.planning.operand import Item, Mover
 from ..._core.planning.strided import (
-    as_axis,
     bounds,
     c_order,
     has_shape,
@@ -16,9 +15,10 @@ from ..._core.planning.strided import (
     size_of,
     sort_axes,
     view,
+    wrapped_axis,
 )
 from ..._core.windows import READ
-from ..._runtime.calls import PLAIN, Call, numbers
+from ..._runtime.calls import UNFILLED, Call, numbers
 from ..._runtime.faults import GRADIENT_SHAPE, NO_OUT, TOO_LARGE, require
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import ZEROED, Bytes, Int64s, Integers, Lengths, Out, Slot, Strided
@@ -217,22 +217,22 @@ def plan_scatter(
 ) -> None:
     size, count, item = size_of(x_shape), size_of(index.lengths()), Item(out_grad.dtype, out_grad.itemsize)
     shape, along = (
-        (Integers(1, numbers((size,))), 0) if flattens else (x_shape, as_axis(axis, x_shape.length))
+        (Integers(1, numbers((size,))), 0) if flattens else (x_shape, wrapped_axis(axis, x_shape.length))
     )
     require(has_shape(out_grad, spliced(call, shape, along, 1, index.lengths())), GRADIENT_SHAPE)
     require(out.exists() or not accumulate, NO_OUT)
-    check_out(call, out, x_shape)
+    require_out(call, out, x_shape)
     picks = Picks(checked(call, index, table.indices, shape.values[along]), 0, shape.values[along], False)
     order, g = _order_of_table(call, out_grad, along, index.ndim), out_grad
     if not with_one_axis(call, g, along, index.ndim).exists():
         g_order = selected_order(call, order, along, index.ndim)
-        g = new_array(call, out_grad, g.lengths(), g_order, item, PLAIN)
+        g = new_array(call, out_grad, g.lengths(), g_order, item, UNFILLED)
         copy_between(call, out_grad, g, g_order, table.words, READ)
     result, result_order = out, c_order(call, x_shape.length) if flattens else order.values
     is_usable = out.exists() and not (may_overlap(out, g) or may_overlap(out, index))
     # Clearing an `out` that is no single run costs as much as copying into it.
     if not (is_usable and (accumulate or not flattens or with_one_axis(call, out, 0, out.ndim).exists())):
-        how = PLAIN if accumulate else sparse(float(_outers(shape, order.values, along)) * count, g, size)
+        how = UNFILLED if accumulate else sparse(float(_outers(shape, order.values, along)) * count, g, size)
         result, is_usable = new_array(call, out, x_shape, result_order, item, how), False
         if accumulate:
             copy_between(call, out, result, result_order, table.words, READ)
@@ -247,4 +247,4 @@ def plan_scatter(
             )
         picked = with_one_axis(call, g, along, index.ndim)
         _scatter(call, table, sums, picked, along, picks, accumulate, streams(call, result, is_usable))
-    call.give(deliver(call, result, out, result_order, table.words), False)
+    call.give(copy_to_out(call, result, out, result_order, table.words), False)

@@ -6,10 +6,18 @@ from typing import NamedTuple
 
 from ..._compiler.frames import Records
 from ..._compiler.functions import inline
-from ..._core.planning.destination import check_out, deliver, new_array, sparse, streams
+from ..._core.planning.destination import copy_to_out, new_array, require_out, sparse, streams
 from ..._core.planning.operand import Item, Mover
 from ..._core.planning.stages import StageTable, aligned, run_stage
-from ..._core.planning.strided import as_axis, has_shape, may_overlap, memory_order, merged, size_of, view
+from ..._core.planning.strided import (
+    has_shape,
+    may_overlap,
+    memory_order,
+    merged,
+    size_of,
+    view,
+    wrapped_axis,
+)
 from ..._core.spans import clear_span, copy_span
 from ..._core.strategies.elementwise import CHUNK
 from ..._core.windows import ENDLESS
@@ -126,7 +134,7 @@ def _slice(call: Call, x: Strided, index: int, axis: int) -> Strided:
 @planner
 def plan_slice(call: Call, x: Strided, index: int, axis: int) -> None:
     """For `@njit` code. Python has NumPy make the view."""
-    call.give(_slice(call, x, index, as_axis(axis, x.ndim)), False)
+    call.give(_slice(call, x, index, wrapped_axis(axis, x.ndim)), False)
 
 
 @inline
@@ -205,11 +213,11 @@ def _embed(call: Call, own: Embed, out: Strided, g: Strided, index: int, axis: i
 def plan_embedding(
     call: Call, table: Embed, x_shape: Lengths, index: int, out_grad: Strided, axis: int, out: Out
 ) -> None:
-    size, along = size_of(x_shape), as_axis(axis, x_shape.length)
+    size, along = size_of(x_shape), wrapped_axis(axis, x_shape.length)
     require(
         has_shape(out_grad, spliced(call, x_shape, along, 1, Integers(0, x_shape.values))), GRADIENT_SHAPE
     )
-    check_out(call, out, x_shape)
+    require_out(call, out, x_shape)
     require(-x_shape.values[along] <= index < x_shape.values[along], INDEX)
     others, outers = memory_order(call, out_grad), 1.0
     for place in range(out_grad.ndim):
@@ -226,4 +234,4 @@ def plan_embedding(
         )
     if size:
         _embed(call, table, result, out_grad, index, along, streams(call, result, is_usable))
-    call.give(deliver(call, result, out, order, table.words), False)
+    call.give(copy_to_out(call, result, out, order, table.words), False)

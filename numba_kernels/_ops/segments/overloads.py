@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._core.overloads import INTEGER, NUMBER, Argument, Invocation, Returned, overloads
+from ..._core.overloads import INTEGER_KINDS, NUMBER_KINDS, Argument, Invocation, Returned, overloads
 from . import api, plan
 
 
@@ -11,7 +11,10 @@ def _(
     x: Argument, segments: Argument, count: Argument, index: Argument, weight: Argument, out: Argument
 ) -> Invocation:
     chosen = plan.sum_for(
-        x.dtype(NUMBER), segments.dtype(INTEGER), index.dtype_or_none(INTEGER), weight.dtype_or_none()
+        x.dtype(NUMBER_KINDS),
+        segments.dtype(INTEGER_KINDS),
+        index.dtype_or_none(INTEGER_KINDS),
+        weight.dtype_or_none(),
     )
     given = {own.name: own for own in (x, segments, count, index, weight, out)}
     return Invocation(chosen, Returned(chosen.arrays["out"], x.ndim, out), given)
@@ -19,8 +22,8 @@ def _(
 
 @overloads(api.segment_sum_grad)
 def _(x: Argument, segments: Argument, g: Argument, index: Argument, weight: Argument) -> Invocation:
-    optional = index.dtype_or_none(INTEGER), weight.dtype_or_none()
-    chosen = plan.sum_grad_for(x.dtype(), segments.dtype(INTEGER), g.dtype(), *optional)
+    optional = index.dtype_or_none(INTEGER_KINDS), weight.dtype_or_none()
+    chosen = plan.sum_grad_for(x.dtype(), segments.dtype(INTEGER_KINDS), g.dtype(), *optional)
     dtype = plan.grad_dtype(x.dtype(), g.dtype(), weight.dtype_or_none())
     results = Returned(dtype, x.ndim), Returned(dtype, weight.ndim, is_absent=weight.is_none)
     return Invocation(chosen, results, {own.name: own for own in (x, segments, g, index, weight)})
@@ -29,7 +32,7 @@ def _(x: Argument, segments: Argument, g: Argument, index: Argument, weight: Arg
 def _softmax(
     x: Argument, segments: Argument, g: Argument | None, count: Argument, out: Argument
 ) -> Invocation:
-    chosen = plan.softmax_for(x.dtype(), segments.dtype(INTEGER), g.dtype() if g else None)
+    chosen = plan.softmax_for(x.dtype(), segments.dtype(INTEGER_KINDS), g.dtype() if g else None)
     given = {"x": x, "segments": segments, "out_grad": g, "count": count, "out": out}
     return Invocation(chosen, Returned(chosen.arrays["out"], x.ndim, out), given)
 

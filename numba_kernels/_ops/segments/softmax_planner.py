@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
-from ..._core.planning.destination import check_out, deliver, new_array
+from ..._core.planning.destination import copy_to_out, new_array, require_out
 from ..._core.planning.operand import Item, Mover
 from ..._core.planning.strided import has_shape, may_overlap, memory_order, size_of
-from ..._runtime.calls import PLAIN, Call
+from ..._runtime.calls import UNFILLED, Call
 from ..._runtime.faults import GRADIENT_SHAPE, SEGMENTS_SHAPE, require
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Axes, Int64s, Out, Slot, Strided
@@ -113,10 +113,10 @@ def plan_softmax(
     require(x.ndim > 0, SEGMENTS_SHAPE)
     require(has_shape(g, x.lengths()), GRADIENT_SHAPE)
     ends = checked_segments(call, segments, x.shape[0], count, table.segments, table.survey)
-    check_out(call, out, x.lengths())
+    require_out(call, out, x.lengths())
     order, result = memory_order(call, x), out
     if not out.exists() or _spoils(out, x) or _spoils(out, g) or may_overlap(out, segments):
-        result = new_array(call, out, x.lengths(), order, table.item, PLAIN)
+        result = new_array(call, out, x.lengths(), order, table.item, UNFILLED)
     if size_of(x.lengths()):
         _normalise(call, table, result, x, g, order, ends)
-    call.give(deliver(call, result, out, order, table.mover), False)
+    call.give(copy_to_out(call, result, out, order, table.mover), False)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._compiler.functions import inline
-from ..._core.planning.destination import check_out, deliver, new_array, sparse, streams
+from ..._core.planning.destination import copy_to_out, new_array, require_out, sparse, streams
 from ..._core.planning.operand import Item, Mover
 from ..._core.planning.strided import broadcasts_to, c_order, has_shape, may_overlap, memory_order, size_of
-from ..._runtime.calls import PLAIN, Call, absent
+from ..._runtime.calls import UNFILLED, Call, absent
 from ..._runtime.faults import EDGE_WEIGHT_SHAPE, GRADIENT_SHAPE, SEGMENTS_SHAPE, require
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import ZEROED, Axes, Int64s, Integers, Out, Slot, Strided
@@ -209,7 +209,7 @@ def plan_sum(
     used = checked_segments(call, segments, sources.edges, count, table.segments, table.survey)
     goals = Ends(used.flat, used.edges, used.n if count.length < 0 else count.values[0], used.is_sorted)
     shape, order, result = with_rows(call, x, goals.n), memory_order(call, x), out
-    check_out(call, out, shape)
+    require_out(call, out, shape)
     is_usable = out.exists()
     for operand in x, segments, index, weight:
         is_usable = is_usable and not _overlaps(out, operand)
@@ -217,14 +217,14 @@ def plan_sum(
         result = new_array(call, out, shape, order, table.item, _how(call, x, goals, order))
     if size_of(shape):
         _add_edges(call, table, result, x, weight, order, goals, sources, is_usable)
-    call.give(deliver(call, result, out, order, table.mover), False)
+    call.give(copy_to_out(call, result, out, order, table.mover), False)
 
 
 @inline
 def _how(call: Call, x: Strided, goals: Ends, order: Int64s) -> int:
     """How to want the sums of `x`'s rows."""
     if order[0] or goals.edges >= goals.n:
-        return PLAIN
+        return UNFILLED
     shape = with_rows(call, x, goals.edges)
     terms = Strided(x.data, x.ndim, shape.values, x.strides, x.itemsize, 0, 0, 0)
     return sparse(float(goals.edges), terms, size_of(with_rows(call, x, goals.n)))
@@ -245,7 +245,7 @@ def plan_sum_grad(
         _add_edges(call, table, x_grad, out_grad, weight, order, goals, sources, False)
     if weight.exists():
         own_order = order if weight.ndim == x.ndim else c_order(call, 1)
-        weight_grad = new_array(call, absent(), weight.lengths(), own_order, table.item, PLAIN)
+        weight_grad = new_array(call, absent(), weight.lengths(), own_order, table.item, UNFILLED)
         fill_weight_grad(call, table.multiply, weight_grad, x, out_grad, order, goals, sources)
     call.give(x_grad, False)
     if weight.exists():

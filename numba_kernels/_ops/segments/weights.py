@@ -16,7 +16,7 @@ from ..._runtime.calls import Call
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s, Other, Slot, Strided
 from ..._simd.lanes import Lanes
-from ..._simd.loops import RUN, SUM, each_register, reduce_span
+from ..._simd.loops import SUM, UNCARRIED_TERMS, each_register, reduce_span
 from ..._simd.memory import load, store
 from ..._simd.pointer import Pointer, skip_bytes, working_type
 from ..._simd.vector import Vector, as_vector, fma, lane_sum, to_64_bits
@@ -128,7 +128,7 @@ def multiply_rows(
                     total.value += to_64_bits(product(rows, lanes))
                 store(skip_bytes(grad.row(row), place[_GRAD]), lanes, total.value)
 
-    is_short = (span == 1) & (summed.size == 1) & (run <= RUN * widths.narrow)
+    is_short = (span == 1) & (summed.size == 1) & (run <= UNCARRIED_TERMS * widths.narrow)
 
     def multiply(row: int) -> None:
         with when(span == 1):

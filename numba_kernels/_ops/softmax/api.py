@@ -13,12 +13,12 @@ from . import formulas
 from .plan import as_scale, plan_for
 from .planner import LEAST_SCALE, MOST_SCALE
 
-Axes: TypeAlias = int | tuple[int, ...] | None
+AxisChoice: TypeAlias = int | tuple[int, ...] | None
 
 
 def softmax(
     x: ArrayLike,
-    axis: Axes = -1,
+    axis: AxisChoice = -1,
     *,
     where: ArrayLike | None = None,
     scale: float = 1.0,
@@ -56,7 +56,7 @@ def softmax(
 
 def log_softmax(
     x: ArrayLike,
-    axis: Axes = -1,
+    axis: AxisChoice = -1,
     *,
     where: ArrayLike | None = None,
     scale: float = 1.0,
@@ -78,7 +78,7 @@ def log_softmax(
 def softmax_grad(
     y: ArrayLike,
     out_grad: ArrayLike,
-    axis: Axes = -1,
+    axis: AxisChoice = -1,
     *,
     where: ArrayLike | None = None,
     scale: float = 1.0,
@@ -119,7 +119,7 @@ def softmax_grad(
 def log_softmax_grad(
     y: ArrayLike,
     out_grad: ArrayLike,
-    axis: Axes = -1,
+    axis: AxisChoice = -1,
     *,
     where: ArrayLike | None = None,
     scale: float = 1.0,
@@ -140,7 +140,7 @@ def log_softmax_grad(
 
 
 def logsumexp(
-    x: ArrayLike, axis: Axes = -1, *, where: ArrayLike | None = None, keepdims: bool = False
+    x: ArrayLike, axis: AxisChoice = -1, *, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Any:
     """Compute ``log(sum(exp(x)))`` along `axis`, without overflow.
 
@@ -166,7 +166,7 @@ def logsumexp(
 
 
 def forward(
-    formula: Any, x: Any, axis: Axes, where: Any, scale: float, out: Any, keepdims: bool = True
+    formula: Any, x: Any, axis: AxisChoice, where: Any, scale: float, out: Any, keepdims: bool = True
 ) -> Any:
     if type(x) is not np.ndarray or where is not None:
         if (stand_in := stand_in_among(x, where, scale)) is not None:
@@ -179,7 +179,7 @@ def _run(
     formula: Any,
     x: Array,
     g: Array | None,
-    axis: Axes,
+    axis: AxisChoice,
     where: Any,
     scale: float,
     out: Any,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ..._core.overloads import MASK, Argument, Invocation, Returned, overloads
+from ..._core.overloads import MASK_KINDS, Argument, Invocation, Returned, overloads
 from . import api, formulas
 from .plan import plan_for
 
@@ -20,7 +20,7 @@ def invocation(
     out: Any,
     keepdims: bool = True,
 ) -> Invocation:
-    plan = plan_for(formula, x.dtype(), g and g.dtype(), where and where.dtype_or_none(MASK))
+    plan = plan_for(formula, x.dtype(), g and g.dtype(), where and where.dtype_or_none(MASK_KINDS))
     ndim = x.ndim if keepdims else 0 if axis.is_none else max(x.ndim - 1, 0)
     given = {
         "x": x,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._compiler.frames import Records
 from ..._core.planning.stages import Placed, StageTable, aligned, run_stage
-from ..._core.planning.strided import as_axes, broadcasts_to, has_shape, other_axes
+from ..._core.planning.strided import axis_bits, broadcasts_to, has_shape, other_axes
 from ..._core.scans import Range, Scan, scan
 from ..._runtime.calls import Call, numbers, stacked
 from ..._runtime.faults import GRADIENT_SHAPE, MASK_SHAPE, MASK_VALUES, SCALE, require
@@ -42,7 +42,7 @@ def plan_softmax(
 ) -> None:
     shape = x.lengths()
     require(not out_grad.exists() or has_shape(out_grad, shape), GRADIENT_SHAPE)
-    reduced = as_axes(axis, x.ndim)
+    reduced = axis_bits(axis, x.ndim)
     require(broadcasts_to(where, shape), MASK_SHAPE)
     is_served = LEAST_SCALE <= scale <= MOST_SCALE
     require(is_served or (table.is_extreme and LEAST_EXTREME <= scale <= MOST_EXTREME), SCALE)

@@ -8,6 +8,7 @@ Their common scale keeps the constant terms just below 2, where a rounding is re
 from __future__ import annotations
 
 from ..._compiler.functions import traced
+from ..costs import POLYNOMIAL, costs
 from ..vector import Vector, fma
 from .exact import absolute
 from .steps import clamp, polynomial
@@ -30,6 +31,7 @@ _DOUBLE = (
 
 
 @traced
+@costs(POLYNOMIAL)
 def erf(x: Vector) -> Vector:
     """It is odd to the bit, and never beyond 1."""
     limit = x.by_precision(3.92, 5.923)  # from there on erf rounds to 1, and there the ratio does too

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._compiler import target
 from ..._compiler.functions import traced
+from ..costs import ROOT, costs
 from ..vector import Vector, select
 from .steps import llvm_function, mantissa_bits
 
@@ -19,6 +20,7 @@ def copysign(magnitude: Vector, sign: Vector) -> Vector:
 
 
 @traced
+@costs(ROOT)
 def sqrt(x: Vector) -> Vector:
     return llvm_function("sqrt", x)
 

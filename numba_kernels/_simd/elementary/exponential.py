@@ -10,6 +10,7 @@ import math
 import sys
 
 from ..._compiler.functions import traced
+from ..costs import POLYNOMIAL, costs
 from ..vector import Vector, fma, from_bits, maximum, minimum, select, to_bits
 from .steps import LN2, LOG2_E, MAGNIFIER, clamp, has_fma, ln2_parts, mantissa_bits, polynomial, rounder
 
@@ -70,6 +71,7 @@ def _underflows(x: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def exp_nonpositive(x: Vector) -> Vector:
     """exp(x) for x <= 0 or NaN, within 3 ulp. Results below the smallest normal float are 0."""
     r, shifted = split(x)
@@ -77,6 +79,7 @@ def exp_nonpositive(x: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def exp(x: Vector) -> Vector:
     """`exp_nonpositive` for any x, at two more instructions (four without FMA)."""
     r, shifted = split(minimum(x.by_precision(89.0, 710.0), x))
@@ -93,6 +96,7 @@ def magnified_exp(x: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def exp2(x: Vector) -> Vector:
     """2**x, which is exact for a whole x."""
     x = clamp(x, *x.by_precision((-127.0, 128.0), (-1023.0, 1024.0)))
@@ -101,6 +105,7 @@ def exp2(x: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def expm1(x: Vector) -> Vector:
     """exp(x) - 1 = 2**k * (exp(r) - 1) + (2**k - 1), which rounds to -1 below x = -40."""
     r, shifted = split(clamp(x, -40.0, x.by_precision(89.0, 710.0)))
@@ -109,6 +114,7 @@ def expm1(x: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def expit(x: Vector) -> Vector:
     """1 / (1 + exp(-x)). Where 2**k is infinite, the true result is subnormal."""
     r, shifted = split(clamp(x, x.by_precision(-89.0, -710.0), 40.0), -1.0)
@@ -116,6 +122,7 @@ def expit(x: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def tanh(x: Vector) -> Vector:
     """tanh(x) within 3 ulp. It is odd to the bit, and never beyond 1."""
     x = clamp(x, -20.0, 20.0)  # from there on it rounds to 1
@@ -138,6 +145,7 @@ def positive_factor(like: Vector, value: Vector | float) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def decay(x: Vector, rate: Vector | float) -> Vector:
     """2**(x * rate) for x <= 0 or NaN and a positive rate: exp(x * scale) at `rate = scale * LOG2_E`.
 

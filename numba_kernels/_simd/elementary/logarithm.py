@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from numba import types
 
 from ..._compiler.functions import traced
+from ..costs import POLYNOMIAL, costs
 from ..vector import Vector, fma, from_bits, maximum, minimum, select, to_bits
 from .exact import absolute
 from .exponential import magnified_exp
@@ -89,23 +90,27 @@ def _log(x: Vector, base: _Base) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def log(x: Vector) -> Vector:
     return _log(x, math.log)
 
 
 @traced
+@costs(POLYNOMIAL)
 def log2(x: Vector) -> Vector:
     """It is exact for a power of two."""
     return _log(x, math.log2)
 
 
 @traced
+@costs(POLYNOMIAL)
 def log10(x: Vector) -> Vector:
     """It is exact for the float nearest to a power of ten."""
     return _log(x, math.log10)
 
 
 @traced
+@costs(POLYNOMIAL)
 def log1p(x: Vector) -> Vector:
     """log(1 + x). The rounded sum gives only k, and f = x * 2**-k + (2**-k - 1) loses nothing of x."""
     total = 1.0 + x
@@ -116,6 +121,7 @@ def log1p(x: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def log1p_nonnegative(x: Vector) -> Vector:
     """log(1 + x) for x >= 0, within 3 ulp, and with no branch for infinity or NaN. A negative x gives NaN."""
     shift = _shift(1.0 + x)
@@ -124,6 +130,7 @@ def log1p_nonnegative(x: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def logaddexp(a: Vector, b: Vector) -> Vector:
     """max(a, b) + log1p(exp(-|a - b|)), which is NumPy's formula, with a - b rounded as it is there.
 
@@ -141,6 +148,7 @@ def logaddexp(a: Vector, b: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def xlogy(x: Vector, y: Vector) -> Vector:
     """x * log(y), but 0 where x is 0 and y is not NaN."""
     vanishes = (x == 0.0) & (y == y)

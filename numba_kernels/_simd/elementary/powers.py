@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from ..._compiler.functions import traced
+from ..costs import POLYNOMIAL, costs
 from ..vector import Vector, fma, from_bits, select, to_bits
 from .exact import absolute, copysign, rint
 from .exponential import scaled, secant_slope, split, within_range
@@ -63,6 +64,7 @@ def _special(x: Vector, y: Vector, magnitude: Vector) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def power(x: Vector, y: Vector) -> Vector:
     """x**y within 2 ulp. It is exact for a power of two to a whole power."""
     log, log_low = _long_log(absolute(x))

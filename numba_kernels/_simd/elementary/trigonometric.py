@@ -6,6 +6,7 @@ import math
 from fractions import Fraction
 
 from ..._compiler.functions import traced
+from ..costs import POLYNOMIAL, costs
 from ..vector import Vector, fma, from_bits, to_bits
 from .exact import absolute
 from .steps import amended, clamp, has_fma, llvm_function, mantissa_bits, polynomial
@@ -48,12 +49,14 @@ def _wave(x: Vector, name: str) -> Vector:
 
 
 @traced
+@costs(POLYNOMIAL)
 def sin(x: Vector) -> Vector:
     """It is never beyond 1."""
     return _wave(x, "sin")
 
 
 @traced
+@costs(POLYNOMIAL)
 def cos(x: Vector) -> Vector:
     """It is never beyond 1, and cos(0) is 1."""
     return _wave(x, "cos")
