@@ -14,14 +14,14 @@ from ._ops.ctc.api import ctc_align, ctc_loss, ctc_loss_and_grad
 from ._ops.index_select.api import (
     index_select,
     index_select_grad,
-    index_select_strided,
-    index_select_strided_grad,
 )
+from ._ops.index_select_strided.api import index_select_strided, index_select_strided_grad
 from ._ops.joiner.api import rnnt_joiner_loss, rnnt_joiner_loss_and_grad
 from ._ops.overloads import refuse_the_rest as _refuse_the_rest
+from ._ops.rnnt_grad.api import rnnt_grad
 from ._ops.segments.api import segment_softmax, segment_softmax_grad, segment_sum, segment_sum_grad
 from ._ops.softmax.api import log_softmax, log_softmax_grad, logsumexp, softmax, softmax_grad
-from ._ops.transducer.api import rnnt_align, rnnt_grad, rnnt_loss, rnnt_loss_and_grad
+from ._ops.transducer.api import rnnt_align, rnnt_loss, rnnt_loss_and_grad
 from ._runtime.memory import release_memory
 from ._runtime.threads import get_num_threads, set_num_threads
 

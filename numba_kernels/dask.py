@@ -18,13 +18,13 @@ import numba_kernels as nk
 from ._core.arguments import as_finite, as_flag
 from ._core.dtypes import INT64, Array, converted
 from ._extras import needs_extra
-from ._ops.copysign import plan as _copysign
+from ._ops.copysign import api as _copysign
 from ._ops.ctc import plan as _ctc
 from ._ops.index_select import describe as _index_select
 from ._ops.index_select.describe import check_indices, selected_shape
-from ._ops.softmax import plan as _softmax
+from ._ops.rnnt_grad.api import describe as describe_rnnt_grad
+from ._ops.softmax import api as _softmax
 from ._ops.transducer import plan as _transducer
-from ._ops.transducer.scaling_plan import describe_scaling
 
 with needs_extra("dask"):
     import dask.array as da
@@ -194,7 +194,7 @@ def _rnnt_grad_block(saved: Array, factors: Array) -> Array:
 def rnnt_grad(saved_grad: Any, loss_grad: Any) -> Any:
     """Lazy `numba_kernels.rnnt_grad`."""
     saved, factors = lazy(saved_grad, "saved_grad"), lazy(loss_grad, "loss_grad")
-    dtype = describe_scaling(saved, factors).dtype
+    dtype = describe_rnnt_grad(saved, factors).dtype
     factors = chunked_like(factors[..., None, None, None], saved)
     return map_chunks(_rnnt_grad_block, saved, factors, dtype=dtype, chunks=saved.chunks)
 

@@ -18,8 +18,8 @@ from ._extras import needs_extra
 from ._fuse.function import fuse
 from ._fuse.overload import traced_invocation
 from ._fuse.refusals import refuse
-from ._ops.softmax import api, formulas
-from ._ops.softmax.overloads import invocation
+from ._ops.softmax import api, kernel
+from ._ops.softmax.api import invocation
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
@@ -85,7 +85,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     """
     try:
         if (array := _served(x, _FLOATS)) is not None:
-            return api.forward(formulas.scipy_log_softmax, array, axis, None, 1.0, None)
+            return api.forward(kernel.scipy_log_softmax, array, axis, None, 1.0, None)
     except _REFUSALS:
         if isinstance(x, StandIn):
             raise
@@ -146,13 +146,13 @@ def _normalising(formula: Any, x: Argument, axis: Argument) -> Invocation:
     return invocation(formula, x, None, axis, None, 1.0, None)
 
 
-overloads(softmax)(partial(_normalising, formulas.softmax))
-overloads(log_softmax)(partial(_normalising, formulas.scipy_log_softmax))
+overloads(softmax)(partial(_normalising, kernel.softmax))
+overloads(log_softmax)(partial(_normalising, kernel.scipy_log_softmax))
 
 
 @overloads(logsumexp)
 def _(a: Argument, axis: Argument, b: Argument, keepdims: Argument, return_sign: Argument) -> Invocation:
     keeps = keepdims.constant(False, True)
     if not return_sign.constant(False, True) and b.is_none:
-        return invocation(formulas.logsumexp, a, None, axis, None, 1.0, None, keeps)
+        return invocation(kernel.logsumexp, a, None, axis, None, 1.0, None, keeps)
     return traced_invocation(_weighted.__wrapped__, "logsumexp", [a, axis, b, keepdims, return_sign])

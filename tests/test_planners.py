@@ -15,9 +15,9 @@ from numba.core.errors import TypingError
 
 import numba_kernels as nk
 from numba_kernels._core.jobs import Plan, job
-from numba_kernels._ops.cross_entropy import plan as cross_entropy
+from numba_kernels._ops.cross_entropy import api as cross_entropy
 from numba_kernels._ops.index_select import describe as selection
-from numba_kernels._ops.softmax import plan as softmax
+from numba_kernels._ops.softmax import api as softmax
 from numba_kernels._runtime.calls import Call
 from numba_kernels._runtime.kernels import kernel, planner
 from numba_kernels._runtime.signatures import Float64s, Int64s, Slot

@@ -26,10 +26,10 @@ def listing(module):
     print(other.emit_assembly(module))
 
 machine._target_machine, machine.object_code, machine.load = lambda: other, listing, lambda *_: (1, None)
-from numba_kernels._ops.softmax import formulas, plan
+from numba_kernels._ops.softmax import api, kernel
 from numba_kernels._ops.transducer.lattice import sum_paths
 from numba_kernels._runtime import team
-strategies = plan.plan_for(formulas.softmax, np.dtype("f2"), None, None).fixed["table"].stage[0].strategies
+strategies = api.plan_for(kernel.softmax, np.dtype("f2"), None, None).fixed["table"].stage[0].strategies
 strategies.rows.compiled, strategies.tiles.compiled, sum_paths.of().compiled, team.entries()
 """
 

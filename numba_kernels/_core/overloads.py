@@ -38,13 +38,6 @@ INTEGER_KINDS = "iu"
 MASK_KINDS = "biu"
 SUMMABLE_KINDS = "iufc"
 NUMBER_KINDS = "biufc"
-    "biuf",
-    "f",
-    "iu",
-    "biu",
-    "iufc",
-    "biufc",
-)
 _WORDING = {
     REAL_KINDS: "float32, float64, integers or bool",
     FLOAT_KINDS: "float32 or float64",

@@ -13,8 +13,8 @@ import numpy as np
 from .._core.arguments import as_axes
 from .._core.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape, is_float, is_real, native, working_dtype
 from .._core.strategies.nodes import MASK
-from .._ops.copysign.plan import result_dtype as copysign_dtype
-from .._ops.softmax.plan import result_dtype as softmax_dtype
+from .._ops.copysign.api import result_dtype as copysign_dtype
+from .._ops.softmax.api import result_dtype as softmax_dtype
 from . import composites, graph
 from .graph import Axis, Graph, Term, where
 from .primitives import ON_MASKS, PRIMITIVES, SCIPY_NAMES, SYNONYMS

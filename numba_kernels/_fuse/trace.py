@@ -14,7 +14,7 @@ import numpy as np
 
 from .._core.arguments import StandIn, as_any_axes, as_flag, as_integer, as_number
 from .._core.dtypes import Array, DType, Shape, is_float
-from .._ops.softmax.planner import LEAST_SCALE, MOST_SCALE
+from .._ops.softmax.kernel import LEAST_SCALE, MOST_SCALE
 from . import holding, reading
 from .graph import Axis
 from .reading import ARRAY, NUMBER, POWER, HugeInt

@@ -9,12 +9,8 @@ from numba.core.errors import TypingError
 from numba.extending import overload
 
 from .._core.overloads import offered
-from .copysign import overloads as _copysign  # noqa: F401
-from .cross_entropy import overloads as _cross_entropy  # noqa: F401
 from .index_select import overloads as _index_select  # noqa: F401
 from .segments import overloads as _segments  # noqa: F401
-from .softmax import overloads as _softmax  # noqa: F401
-from .transducer import overloads as _transducer  # noqa: F401
 
 
 def _refusal(name: str) -> Callable[..., Any]:

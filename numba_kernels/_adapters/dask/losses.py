@@ -15,7 +15,7 @@ from ..._core.dtypes import FLOAT64, Array, DType, is_float
 from ..._core.losses import gradient_scale, reduce_losses
 from ..._core.samples import NAMES
 from ..._ops.cross_entropy import api as cross_entropy
-from ..._ops.cross_entropy.plan import describe as describe_cross_entropy
+from ..._ops.cross_entropy.api import describe as describe_cross_entropy
 from .chunks import chunked_like, lazy, lazy_integers, map_chunks, summed, with_whole
 
 

@@ -175,3 +175,15 @@ def merged(call: Call, shape: Integers, strides: Int64s, order: Int64s, skipped:
             used += 2
     axes[used or 2], axes[(used or 2) + 1] = ENDLESS, 0
     return axes
+
+
+@inline
+def spliced(call: Call, values: Integers, at: int, count: int, new: Integers) -> Integers:
+    """`values[:at] + new + values[at + count:]`"""
+    result = Integers(values.length - count + new.length, call.take(values.length + new.length))
+    for place in range(result.length):
+        if at <= place < at + new.length:
+            result.values[place] = new.values[place - at]
+        else:
+            result.values[place] = values.values[place if place < at else place - new.length + count]
+    return result

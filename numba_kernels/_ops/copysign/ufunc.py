@@ -16,7 +16,7 @@ from ..._core.dtypes import is_bfloat16
 from ..._runtime.numpy_api import binary_ufunc
 from ..._runtime.signatures import pointer_to
 from ..._simd.pointer import WORDS
-from .plan import result_dtype, sign_of
+from . import api
 from .ufunc_loop import FLOATING, SIGNED, UNSIGNED, ufunc_loop
 
 PYTHON_SCALARS = {bool: "bool", int: "int", float: "float"}
@@ -85,7 +85,7 @@ def through_ufunc(x: Any, y: Any, out: Any, options: dict[str, Any]) -> Any:
     x_kinds, y_kinds = ({getattr(d, "kind", "O") for d in dtypes} for dtypes in (x_dtypes, y_dtypes))
     if type(y) in PYTHON_SCALARS and len(set(x_dtypes)) == 1 and keeps_its_kind(x) and x_kinds <= set("bif"):
         # A typed scalar, because some libraries would turn a Python one into a 64-bit array.
-        y = result_dtype(x_dtypes[0], type(y).__name__).type(-1 if sign_of(y) else 1)
+        y = api.result_dtype(x_dtypes[0], type(y).__name__).type(-1 if api.sign_of(y) else 1)
     elif type(y) is float:
         y = math.copysign(1.0, y)
     elif type(y) is int:

@@ -9,7 +9,7 @@ from ..._simd.lanes import Lanes, vectors
 from ..._simd.memory import load, store
 from ..._simd.pointer import Pointer, address_of, itemsize, pointer_like, stack_like
 from ..._simd.vector import Vector
-from .formulas import float_with_sign, integer_with_sign
+from .kernel import float_with_sign, integer_with_sign
 
 #: What a loop's dtype holds.
 UNSIGNED, SIGNED, FLOATING = range(3)

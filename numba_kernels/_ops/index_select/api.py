@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, as_axis, as_integer_array
+from ..._core.arguments import as_array, as_integer_array
 from ..._core.destination import deliver
 from ..._core.dtypes import Array, Shape, converted, is_movable, is_plain_data, native
 from . import plan
-from .describe import as_position, explain_embedding, explain_gather, explain_scatter, plain_axis
-
-_WHOLE_AXES: list[Any] = [(slice(None),) * count for count in range(64)]
+from .describe import explain_gather, explain_scatter, plain_axis
 
 
 def index_select(x: ArrayLike, index: ArrayLike, axis: int | None = 0, *, out: Array | None = None) -> Array:
@@ -108,70 +104,3 @@ def index_select_grad(
         accumulate=accumulate,
         out=out,
     )
-
-
-def index_select_strided(x: ArrayLike, index: int, axis: int = 0) -> Array:
-    """Return the view of `x` at one position along `axis`, without that axis.
-
-    `index` lies in ``[-n, n)`` for an axis of length n. A 1-D `x` gives a 0-d view.
-
-    Examples
-    --------
-    >>> nk.index_select_strided([[1, 2], [3, 4]], -1, axis=1)
-    array([2, 4])
-    """
-    if type(x) is np.ndarray and type(index) is type(axis) is int and axis >= 0:
-        try:
-            return _slice_at(x, index, axis) if axis else x[index, ...]
-        except (IndexError, OverflowError):
-            pass  # the checks below say what is wrong
-    x = as_array(x, "x")
-    axis = as_axis(axis, x.ndim)
-    return _slice_at(x, as_position(index, x.shape[axis]), axis)
-
-
-def index_select_strided_grad(
-    x_shape: int | Shape | list[int],
-    index: int,
-    out_grad: ArrayLike,
-    axis: int = 0,
-    *,
-    out: Array | None = None,
-) -> Array:
-    """Compute the gradient of `index_select_strided`: zeros, with `out_grad` in the selected slice.
-
-    Parameters
-    ----------
-    x_shape : int, or tuple or list of int
-        The shape of the forward call's `x`.
-    index : int
-        As in the forward call.
-    out_grad : array_like
-        Of any dtype and strides, in the shape `x_shape` without `axis`. It is copied bit for bit.
-    axis : int
-        As in the forward call.
-    out : ndarray, optional
-        Receives the result.
-
-    Returns
-    -------
-    ndarray
-        Of shape `x_shape` and `out_grad`'s dtype.
-
-    Examples
-    --------
-    >>> nk.index_select_strided_grad((2, 3), 1, [7, 8], axis=1)
-    array([[0, 7, 0],
-           [0, 8, 0]])
-    """
-    if not is_movable((g := as_array(out_grad, "out_grad")).dtype):
-        shape, dtype = explain_embedding(x_shape, index, g, axis, out)
-        if not is_plain_data(dtype):
-            index_select_strided(result := np.zeros(shape, dtype), index, axis)[...] = g
-            return deliver(result, out)
-        g = converted(g, dtype)
-    return plan.embedding_for(g.dtype).run(x_shape=x_shape, index=index, out_grad=g, axis=axis, out=out)
-
-
-def _slice_at(x: Array, position: int, axis: int) -> Array:
-    return x[_WHOLE_AXES[axis] + (position, ...)]

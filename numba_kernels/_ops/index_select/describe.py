@@ -79,12 +79,3 @@ def explain_scatter(
     shape, along = indexed_axis(result.shape, None if flattens else axis)
     check_indices(index, shape[along])
     return result
-
-
-def explain_embedding(x_shape: Any, index: Any, out_grad: Array, axis: Any, out: Any) -> Description:
-    result = Description(as_shape(x_shape, "x_shape"), native(out_grad.dtype))
-    along = as_axis(axis, len(result.shape))
-    check_shape(out_grad, selected_shape(result.shape, along, ()), "out_grad", "that of x without axis")
-    check_out(out, result)
-    as_position(index, result.shape[along])
-    return result

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ..._core.planning.destination import copy_to_out, new_array, require_out, streams
 from ..._core.planning.operand import Item, Mover
-from ..._core.planning.strided import may_overlap, memory_order, size_of, view, wrapped_axis
+from ..._core.planning.strided import may_overlap, memory_order, size_of, spliced, view, wrapped_axis
 from ..._runtime.calls import UNFILLED, Call, numbers
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Integers, Out, Slot, Strided
 from .gather import gather
 from .indices import Indices, checked, located
-from .selection import plan_selection, selected_order, spliced, with_one_axis
+from .selection import plan_selection, selected_order, with_one_axis
 
 # The words of a row that one task moves, so that a few long rows use the threads too.
 _PART = 1 << 14

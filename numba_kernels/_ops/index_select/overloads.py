@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._core.jobs import Plan
 from ..._core.overloads import (
     INTEGER_KINDS,
     NUMBER_KINDS,
@@ -15,7 +14,6 @@ from ..._core.overloads import (
     overloads,
 )
 from . import api, plan
-from .strided import plan_slice
 
 
 def _by_name(*arguments: Argument) -> dict[str, Any]:
@@ -36,19 +34,3 @@ def _(
     chosen = plan.scatter_for(g.dtype(SUMMABLE_KINDS), index.dtype(INTEGER_KINDS), False)
     given = _by_name(x_shape, index, g, axis, out, accumulate) | {"flattens": False}
     return Invocation(chosen, Returned(g.dtype(SUMMABLE_KINDS), x_shape.length, out), given)
-
-
-@overloads(api.index_select_strided)
-def _(x: Argument, index: Argument, axis: Argument) -> Invocation:
-    result = Returned(
-        x.dtype(NUMBER_KINDS), max(x.ndim - 1, 0), is_view=True, is_fixed=x.is_array and not x.kind.mutable
-    )
-    return Invocation(Plan(plan_slice.of(), {}, {}), result, _by_name(x, index, axis))
-
-
-@overloads(api.index_select_strided_grad)
-def _(x_shape: Argument, index: Argument, g: Argument, axis: Argument, out: Argument) -> Invocation:
-    result = Returned(g.dtype(NUMBER_KINDS), x_shape.length, out)
-    return Invocation(
-        plan.embedding_for(g.dtype(NUMBER_KINDS)), result, _by_name(x_shape, index, g, axis, out)
-    )

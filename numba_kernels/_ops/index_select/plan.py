@@ -10,15 +10,12 @@ import numpy as np
 from ..._core import tables
 from ..._core.dtypes import INT64, DType, is_float, native
 from ..._core.jobs import Plan
-from ..._core.strategies.nodes import Input
-from ..._core.strategies.stage import Result, Stage
-from .describe import check_summable, explain_embedding, explain_gather, explain_scatter
+from .describe import check_summable, explain_gather, explain_scatter
 from .gather import gather
 from .gather_planner import Gather, plan_gather
 from .indices import Indices, balance, locate, sort_picks
 from .scatter import scatter_by_destination, scatter_sorted
 from .scatter_planner import Adders, Scatter, plan_scatter
-from .strided import Embed, embed_interleaved, embed_rows, plan_embedding
 from .terms import Recipe, built
 
 _BYTE = np.dtype("u1")
@@ -76,13 +73,3 @@ def scatter_for(g: DType, index: DType, can_flatten: bool = True, combiner: str 
     return Plan(
         plan_scatter.of(), {"table": table}, {"index": index, "out_grad": g, "out": g}, explain_scatter
     )
-
-
-@cache
-def embedding_for(g: DType) -> Plan:
-    word = tables.word_of(g)
-    source = Input(word)
-    copy = tables.stage_table(Stage([source], [Result(source, word)]), [word], [word])
-    kernels = {"rows": embed_rows.of(word), "interleaved": embed_interleaved.of(word)}
-    table = tables.table(Embed, words=tables.mover(g), **kernels, copy=copy)
-    return Plan(plan_embedding.of(), {"table": table}, {"out_grad": g, "out": g}, explain_embedding)

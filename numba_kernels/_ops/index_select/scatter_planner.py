@@ -14,6 +14,7 @@ from ..._core.planning.strided import (
     may_overlap,
     size_of,
     sort_axes,
+    spliced,
     view,
     wrapped_axis,
 )
@@ -26,7 +27,7 @@ from ..._simd.pointer import address_of, as_bytes
 from .indices import Indices, balance, checked, located, sort_picks
 from .picks import Order
 from .scatter import SORTED_PART, Cuts, scatter_by_destination, scatter_sorted
-from .selection import Selection, plan_selection, selected_order, spliced, with_one_axis
+from .selection import Selection, plan_selection, selected_order, with_one_axis
 from .terms import as_they_are
 
 # Long rows are cut into parts of this many bytes, which no skew can unbalance.

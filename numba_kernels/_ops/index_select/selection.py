@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..._compiler.control import branch, choose, lesser
 from ..._compiler.functions import inline, traced
-from ..._core.planning.strided import memory_order, view
+from ..._core.planning.strided import memory_order, spliced, view
 from ..._core.windows import ENDLESS, offset_of
 from ..._runtime.calls import Call, absent
 from ..._runtime.signatures import Int64s, Integers, Strided
@@ -77,18 +77,6 @@ class Side(NamedTuple):
 @traced
 def wrapped(index: int, n: int) -> int:
     return index + choose(index < 0, n, 0)
-
-
-@inline
-def spliced(call: Call, values: Integers, at: int, count: int, new: Integers) -> Integers:
-    """`values[:at] + new + values[at + count:]`"""
-    result = Integers(values.length - count + new.length, call.take(values.length + new.length))
-    for place in range(result.length):
-        if at <= place < at + new.length:
-            result.values[place] = new.values[place - at]
-        else:
-            result.values[place] = values.values[place if place < at else place - new.length + count]
-    return result
 
 
 @inline

@@ -1,17 +1,29 @@
-"""The public functions."""
+"""The public functions, their checks, their plans by dtype, and their `@njit` overloads."""
 
 from __future__ import annotations
 
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, stand_in_among
-from ..._core.dtypes import Array
-from . import formulas
-from .plan import as_scale, plan_for
-from .planner import LEAST_SCALE, MOST_SCALE
+from ..._core import tables
+from ..._core.arguments import (
+    as_array,
+    as_axes,
+    as_number,
+    broadcast_shape,
+    check_real,
+    check_shape,
+    stand_in_among,
+)
+from ..._core.destination import check_out
+from ..._core.dtypes import BOOL, INT64, Array, Described, Description, DType, Shape, float_dtype
+from ..._core.jobs import Plan
+from ..._core.overloads import MASK_KINDS, Argument, Invocation, Returned, overloads
+from . import kernel
+from .kernel import LEAST_EXTREME, LEAST_SCALE, MOST_EXTREME, MOST_SCALE, Softmax, plan_softmax
 
 AxisChoice: TypeAlias = int | tuple[int, ...] | None
 
@@ -51,7 +63,7 @@ def softmax(
     array([[0.5, 0.5, 0. ],
            [0.5, 0.5, 0. ]])
     """
-    return forward(formulas.softmax, x, axis, where, scale, out)
+    return forward(kernel.softmax, x, axis, where, scale, out)
 
 
 def log_softmax(
@@ -72,7 +84,7 @@ def log_softmax(
     >>> nk.log_softmax([0.0, -1000.0])
     array([    0., -1000.])
     """
-    return forward(formulas.log_softmax, x, axis, where, scale, out)
+    return forward(kernel.log_softmax, x, axis, where, scale, out)
 
 
 def softmax_grad(
@@ -112,7 +124,7 @@ def softmax_grad(
     array([ 0.25, -0.25])
     """
     return _run(
-        formulas.softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out
+        kernel.softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out
     )
 
 
@@ -135,7 +147,7 @@ def log_softmax_grad(
     array([ 0.5, -0.5])
     """
     return _run(
-        formulas.log_softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out
+        kernel.log_softmax_grad, as_array(y, "y"), as_array(out_grad, "out_grad"), axis, where, scale, out
     )
 
 
@@ -162,7 +174,7 @@ def logsumexp(
     >>> nk.logsumexp([[1000.0, 1000.0], [0.0, -np.inf]]).round(3)
     array([1000.693,    0.   ])
     """
-    return forward(formulas.logsumexp, x, axis, where, 1.0, None, keepdims)
+    return forward(kernel.logsumexp, x, axis, where, 1.0, None, keepdims)
 
 
 def forward(
@@ -190,3 +202,104 @@ def _run(
     others = None if g is None else g.dtype, None if mask is None else mask.dtype
     plan = plan_for(formula, x.dtype, *others, not LEAST_SCALE <= scale <= MOST_SCALE)
     return plan.run(x=x, out_grad=g, where=mask, axis=axis, scale=scale, keepdims=keepdims, out=out)
+
+
+def as_scale(scale: Any) -> float:
+    if not LEAST_EXTREME <= (number := as_number(scale, "scale")) <= MOST_EXTREME:
+        raise ValueError(
+            f"scale must be positive and finite, from {LEAST_EXTREME:g} to {MOST_EXTREME:g}, got {number}"
+        )
+    return number
+
+
+def result_dtype(x: DType, g: DType | None, mask: DType | None) -> DType:
+    check_real(x, "x" if g is None else "y")
+    if g is not None:
+        check_real(g, "out_grad")
+        try:
+            x = x if x == g else np.promote_types(x, g)
+        except TypeError:
+            raise TypeError(f"y and out_grad must have a common dtype, got {x} and {g}") from None
+    if mask is not None and mask.kind not in "biu":
+        raise TypeError(
+            "where must be bool or integers that are 0 and 1, with True for the entries to keep, "
+            f"got dtype {mask}: pass where.astype(bool) for a mask of 0.0 and 1.0, "
+            "and add an additive mask to x"
+        )
+    return float_dtype(x)
+
+
+def describe(
+    a: Described, b: Described | None, mask: Described | None, axis: Any
+) -> tuple[Description, Shape]:
+    """(the result, the reduced axes), for x or for y and its gradient."""
+    dtype = result_dtype(a.dtype, None if b is None else b.dtype, None if mask is None else mask.dtype)
+    if b is not None:
+        check_shape(b, a.shape, "out_grad", "that of y")
+    axes = as_axes(axis, len(a.shape))
+    if mask is not None and broadcast_shape(mask.shape, a.shape) != a.shape:
+        raise ValueError(f"where must broadcast to shape {a.shape}, got {mask.shape}")
+    return Description(a.shape, dtype), axes
+
+
+def _explain(x: Array, out_grad: Any, where: Any, axis: Any, scale: float, keepdims: bool, out: Any) -> None:
+    check_out(out, describe(x, out_grad, where, axis)[0])
+    as_scale(scale)
+    if where is not None and where.dtype != BOOL:
+        own = where[(*(slice(None) if stride else slice(1) for stride in where.strides), ...)]
+        if (wrong := (own != 0) & (own != 1)).any():
+            raise ValueError(
+                f"where must hold only 0 and 1, with 1 for the entries to keep, got {own[wrong][0]}: "
+                "add an additive mask to x instead"
+            )
+
+
+@cache
+def plan_for(formula: Any, x: DType, g: DType | None, mask: DType | None, is_extreme: bool = False) -> Plan:
+    dtype, has_integers = result_dtype(x, g, mask), mask is not None and mask != BOOL
+    stage = kernel.stage_for(formula, dtype.name, mask is not None, is_extreme)
+    table = tables.table(
+        Softmax,
+        stage=tables.stage_table(stage, [(x, dtype), (g, dtype), (mask, BOOL)], [dtype]),
+        flags=tables.scan(mask, INT64) if mask is not None and has_integers else tables.NO_SCAN,
+        is_extreme=is_extreme,
+        is_reduced=formula is kernel.logsumexp,
+    )
+    return Plan(
+        plan_softmax.of(), {"table": table}, {"x": x, "out_grad": g, "where": mask, "out": dtype}, _explain
+    )
+
+
+def invocation(
+    formula: Any,
+    x: Argument,
+    g: Argument | None,
+    axis: Argument,
+    where: Any,
+    scale: Any,
+    out: Any,
+    keepdims: bool = True,
+) -> Invocation:
+    plan = plan_for(formula, x.dtype(), g and g.dtype(), where and where.dtype_or_none(MASK_KINDS))
+    ndim = x.ndim if keepdims else 0 if axis.is_none else max(x.ndim - 1, 0)
+    given = {
+        "x": x,
+        "out_grad": g,
+        "where": where,
+        "axis": axis,
+        "scale": scale,
+        "keepdims": keepdims,
+        "out": out,
+    }
+    return Invocation(plan, Returned(plan.arrays["out"], ndim, out, formula is kernel.logsumexp), given)
+
+
+overloads(softmax)(lambda x, *rest: invocation(kernel.softmax, x, None, *rest))
+overloads(log_softmax)(lambda x, *rest: invocation(kernel.log_softmax, x, None, *rest))
+overloads(softmax_grad)(partial(invocation, kernel.softmax_grad))
+overloads(log_softmax_grad)(partial(invocation, kernel.log_softmax_grad))
+
+
+@overloads(logsumexp)
+def _(x: Argument, axis: Argument, where: Argument, keepdims: Argument) -> Invocation:
+    return invocation(kernel.logsumexp, x, None, axis, where, 1.0, None, keepdims.constant(False, True))

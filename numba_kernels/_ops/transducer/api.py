@@ -6,14 +6,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..._core.arguments import as_array, as_finite, check_reduction
+from ..._core.arguments import as_finite, check_reduction
 from ..._core.dtypes import FLOAT64, Array, converted
 from ..._core.losses import gradient_scale, reduce_losses
 from ..._core.tables import table
 from ..._runtime.memory import filled
 from .kernels import Scaling
 from .plan import Edges, gradient_options
-from .scaling_plan import scaling_plan_for
 
 
 def rnnt_loss(
@@ -163,30 +162,3 @@ def rnnt_align(
     edges = Edges(logits, (labels, input_lengths, label_lengths), blank, from_logits)
     frames, log_prob = edges.paths().align(edges.pitch)
     return frames, converted(log_prob, edges.dtype)
-
-
-def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: Array | None = None) -> Array:
-    """Compute the RNN-T backward pass: ``saved_grad * loss_grad[:, None, None, None]``.
-
-    Parameters
-    ----------
-    saved_grad : array_like of float, shape (B, T, U, D)
-        Each sample's own gradient, from ``rnnt_loss_and_grad(..., reduction="none")``.
-    loss_grad : array_like, shape (B,) or scalar
-        The gradient with respect to each loss. It is first rounded to float32, or to float64 for a
-        float64 `saved_grad`.
-    out : ndarray, optional
-        Receives the result. It may be `saved_grad`.
-
-    Returns
-    -------
-    ndarray
-        The plain IEEE product, so ``0 * inf`` is NaN, in the shape and dtype of `saved_grad`.
-
-    Examples
-    --------
-    >>> nk.rnnt_grad(np.ones((2, 1, 1, 2)), [0.5, 3]).ravel()
-    array([0.5, 0.5, 3. , 3. ])
-    """
-    saved, factors = as_array(saved_grad, "saved_grad"), as_array(loss_grad, "loss_grad")
-    return scaling_plan_for(saved.dtype, factors.dtype).run(saved_grad=saved, loss_grad=factors, out=out)

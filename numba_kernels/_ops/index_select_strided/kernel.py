@@ -15,6 +15,7 @@ from ..._core.planning.strided import (
     memory_order,
     merged,
     size_of,
+    spliced,
     view,
     wrapped_axis,
 )
@@ -36,7 +37,6 @@ from ..._simd.pointer import (
     skip_bytes,
     stack_buffer,
 )
-from .selection import spliced
 
 # The longest slab, n * inner, that `embed_interleaved` takes, and the words in one of its tasks.
 _INTERLEAVED_SLAB, _STAGED = 256, 1024

@@ -1,4 +1,4 @@
-"""The broadcast multiply behind `rnnt_grad`: its stage and its planner."""
+"""The arithmetic, and then the planner."""
 
 from __future__ import annotations
 

@@ -1,16 +1,22 @@
-"""`copysign` and its gradient, on bit patterns, so that every value and NaN payload is exact.
-
-Every operand is seen as signed integers of its size.
-"""
+"""The arithmetic, and then the planner."""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
 
+from ..._compiler.frames import Records
 from ..._compiler.functions import traced
+from ..._core.planning.stages import StageTable, aligned, run_stage
+from ..._core.planning.strided import broadcast, has_shape
+from ..._core.scans import Range, Scan, scan
 from ..._core.strategies.nodes import ROW, Input, Length, row_sum
 from ..._core.strategies.stage import Result, Stage, bytes_of
+from ..._runtime.calls import Call, stacked
+from ..._runtime.faults import GRADIENT_SHAPE, NEEDS_NAN, require
+from ..._runtime.kernels import planner
+from ..._runtime.signatures import Int64s, Out, Strided
+from ..._simd.pointer import as_bytes
 from ..._simd.vector import Vector, select
 
 
@@ -74,3 +80,40 @@ def summed_stage(x_is: Encoding, y_is: Encoding, dtype: str) -> Stage:
     total = row_sum(select(y < y_is.sign_limit, -terms, terms))
     grad = _special(x, x_is, select(x < x_is.sign_limit, -total, total), math.nan if "float" in dtype else 0)
     return Stage([x, y, g], [Result(select(Length("int64") == 0, 0, grad), dtype, ROW)])
+
+
+class Gradient(NamedTuple):
+    plain: Records[StageTable]
+    summed: Records[StageTable]
+    #: For a float x and an `out_grad` that cannot hold NaN: the scan of its bits, and those that are finite.
+    values: Scan
+    finite: Range
+    #: For `@njit` code: words that are 0.
+    zeros: Int64s
+
+
+@planner
+def plan_copysign(call: Call, stage: Records[StageTable], x: Strided, y: Strided, out: Out) -> None:
+    shape = broadcast(call, x, y)
+    arrays = stacked((aligned(x, x.ndim), aligned(y, y.ndim), aligned(out, shape.length)))
+    call.give(run_stage(call, stage, shape, 0, arrays, x.shape), not out.exists())
+
+
+@planner
+def plan_copysign_grad(
+    call: Call, table: Gradient, x: Strided, y: Strided, out_grad: Strided, out: Out
+) -> None:
+    shape, summed = broadcast(call, x, y), 0
+    require(has_shape(out_grad, shape), GRADIENT_SHAPE)
+    if table.values.kernel:
+        require(scan(call, x, table.values, table.finite) >= 0, NEEDS_NAN)
+    for axis in range(shape.length):
+        own = axis + x.ndim - shape.length
+        summed |= int(shape.values[axis] != (x.shape[own] if own >= 0 else 1)) << axis
+    arrays = stacked(
+        (aligned(x, x.ndim), aligned(y, y.ndim), aligned(out_grad, shape.length), aligned(out, x.ndim))
+    )
+    grad = run_stage(call, table.summed if summed else table.plain, shape, summed, arrays, x.shape)
+    call.give(grad, False)
+    if call.settings().is_c_order:  # Python makes its own
+        call.give(Strided(as_bytes(table.zeros), y.ndim, y.shape, table.zeros, grad.itemsize, 0, 0, 0), False)

@@ -1,0 +1,1 @@
+"""`index_select_strided` and its gradient."""

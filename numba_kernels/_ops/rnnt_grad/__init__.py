@@ -1,0 +1,1 @@
+"""`rnnt_grad`, which scales a saved RNN-T gradient."""
