@@ -59,8 +59,8 @@ def test_every_16_bit_pattern_moves_unchanged(dtype):
 @pytest.mark.parametrize(
     ("shape", "axis", "strided", "kernel"),
     [
-        ((3000, 4), 1, False, "embed_interleaved"),
-        ((9, 5, 999), 1, False, "embed_rows"),
+        ((3000, 4), 1, False, "fill_short_slabs"),
+        ((9, 5, 999), 1, False, "fill_long_slabs"),
         ((9, 5, 99), 1, True, "apply_elementwise"),
     ],
 )

@@ -197,8 +197,8 @@ def test_few_rows_of_a_large_gradient_go_to_fresh_zero_pages():
 @pytest.mark.parametrize(
     ("shape", "step", "kernel"),
     [
-        ((700, 5, 1), 1, "embed_interleaved"),
-        ((3, 5, 300), 1, "embed_rows"),
+        ((700, 5, 1), 1, "fill_short_slabs"),
+        ((3, 5, 300), 1, "fill_long_slabs"),
         ((3, 5, 300), 2, "apply_elementwise"),
     ],
 )

@@ -22,7 +22,7 @@ from .support.numerics import (
 from .support.peers import import_peer
 from .support.softmax_bounds import BACKWARD, FORWARD, check_all_four, check_softmax_family
 
-ROWS, PANELS, BLOCKS = {"reduce_rows"}, {"reduce_panels"}, {"reduce_panels", "merge_sections"}
+ROWS, PANELS, BLOCKS = {"reduce_direct_rows"}, {"reduce_panels"}, {"reduce_panels", "merge_sections"}
 #: (shape, axis, the kernels that must run)
 STRATEGIES = [
     ((4000, 3), -1, {"reduce_tiles"}),

@@ -14,11 +14,13 @@ from .._simd.memory import load_padded
 from .._simd.pointer import on_stack
 from .._simd.vector import count_lanes, to_64_bits
 from .planning.operand import Mover, operand
-from .planning.strided import memory_order, merged, size_of, view
+from .planning.strided import NO_AXES, memory_order, merged, size_of, view
 from .windows import WINDOW, Operand, window
 
 #: A count from this one up says that a value is out of range.
 OUTSIDE = 1 << 47
+#: What `scan` then returns.
+NOT_ALLOWED = -1
 
 
 class Scan(NamedTuple):
@@ -36,17 +38,30 @@ class Range(NamedTuple):
     ignored: int
 
 
+@traced
+def between_or(low: int, high: int, ignored: int) -> Range:
+    return Range(low, high, mask=-1, ignored=ignored)
+
+
+@traced
+def between(low: int, high: int) -> Range:
+    """For a kernel that ignores nothing."""
+    return Range(low, high, mask=-1, ignored=0)
+
+
 @kernel
 @traced
 def count_within(start: int, stop: int, values: Operand, size: int, allowed: Range, ignores: Constant) -> int:
     """`OUTSIDE`, or else with `ignores` how many integers are not ignored. A task is a window."""
-    source, counted, wrong = window(values, on_stack(values.data.kind, WINDOW)), Variable(0), Variable(0)
+    source = window(values, on_stack(values.data.kind, WINDOW))
+    counted, wrong = Variable(0), Variable(0)
     for first in each(start * WINDOW, lesser(stop * WINDOW, size), WINDOW):
         count = lesser(size - first, WINDOW)
         span = source.read(first, count)
         for lanes in each_vector(count, widths_for(8)):
             value = to_64_bits(load_padded(span, lanes, span[0])) & allowed.mask
-            is_wrong, is_counted = (value < allowed.low) | (value > allowed.high), value != allowed.ignored
+            is_wrong = (value < allowed.low) | (value > allowed.high)
+            is_counted = value != allowed.ignored
             wrong.value |= count_lanes(choose(ignores, is_wrong & is_counted, is_wrong))
             with when(ignores):
                 counted.value += count_lanes(is_counted & (lanes.numbers() < count - lanes.start))
@@ -55,18 +70,18 @@ def count_within(start: int, stop: int, values: Operand, size: int, allowed: Ran
 
 @inline
 def scan(call: Call, array: Strided, plan: Scan, allowed: Range) -> int:
-    """How many values are not ignored, or -1 if one of those is not allowed. A broadcast is read once."""
-    lengths, repeats = call.take(array.ndim), 1
+    """How many values are not ignored, or `NOT_ALLOWED`. A broadcast is read once."""
+    lengths = call.take(array.ndim)
+    repeats = 1
     for axis in range(array.ndim):
         lengths[axis] = min(array.shape[axis], 1) if not array.strides[axis] else array.shape[axis]
         repeats *= array.shape[axis] if not array.strides[axis] else 1
-    own = view(array, array.data, array.ndim, lengths, array.strides)
-    size = size_of(own.lengths())
+    distinct = view(array, array.data, array.ndim, lengths, array.strides)
+    size = size_of(distinct.lengths())
     if not size:
         return 0
-    values = operand(
-        call, own.data, merged(call, own.lengths(), own.strides, memory_order(call, own), 0), plan.mover
-    )
+    axes = merged(call, distinct.lengths(), distinct.strides, memory_order(call, distinct), NO_AXES)
+    values = operand(call, distinct.data, axes, plan.mover)
     count = count_within(
         call,
         plan.kernel,
@@ -77,4 +92,4 @@ def scan(call: Call, array: Strided, plan: Scan, allowed: Range) -> int:
         allowed=allowed,
         ignores=0,
     )
-    return -1 if count >= OUTSIDE else count * repeats
+    return NOT_ALLOWED if count >= OUTSIDE else count * repeats

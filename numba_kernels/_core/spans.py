@@ -7,6 +7,7 @@ from .._simd.lanes import aligned_vectors, vectors
 from .._simd.memory import clear_bytes, copy_short, load, store, store_result
 from .._simd.pointer import Pointer, itemsize, skip_bytes
 
+# From this size the C library clears memory more quickly.
 _LONG_BYTES = 8 << 10
 
 

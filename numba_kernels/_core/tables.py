@@ -9,20 +9,29 @@ from typing import Any
 import numpy as np
 
 from .dtypes import DType, native
+from .mover import move_window
 from .planning.operand import Item, Mover
-from .planning.stages import UNUSED, Port, StageTable, plan_stage
+from .planning.patching import LONG_RUN
+from .planning.stages import UNUSED, OperandType, StageTable, plan_stage
 from .planning.strategy import Strategies
 from .scans import Scan, count_within
 from .strategies.elementwise import apply_elementwise
-from .strategies.nodes import ELEMENT
 from .strategies.panels import merge_sections, reduce_panels
-from .strategies.rows import reduce_rows
+from .strategies.rows import reduce_direct_rows, reduce_rows
 from .strategies.slabs import kernels_for
 from .strategies.stage import Stage, bytes_of
-from .strategies.tiles import passages, reduce_tiles
-from .windows import move_window
+from .strategies.tiles import reduce_tiles, regroupings
 
-_MOST_STAGES = 256
+_MOST_CACHED_STAGES = 256
+# Up to so many instructions an element, copying short runs would cost more than the lanes at their ends.
+_MOST_STEPPED_COST = 40
+_REDUCING = {
+    "direct_rows": reduce_direct_rows,
+    "rows": reduce_rows,
+    "tiles": reduce_tiles,
+    "panels": reduce_panels,
+    "merge": merge_sections,
+}
 
 
 def table(record: Any, *values: Any, **fields: Any) -> Any:
@@ -35,6 +44,7 @@ def table(record: Any, *values: Any, **fields: Any) -> Any:
 
 
 NO_MOVER = table(Mover, kernel=None, converts=False, itemsize=0)
+_NO_ITEM = table(Item, dtype=None, size=0)
 NO_SCAN = table(Scan, kernel=None, mover=NO_MOVER)
 
 
@@ -54,27 +64,25 @@ def item(dtype: DType) -> Any:
     return table(Item, dtype=np.dtype(dtype.type), size=dtype.itemsize)
 
 
-@lru_cache(_MOST_STAGES)
+@lru_cache(_MOST_CACHED_STAGES)
 def _strategies(stage: Stage) -> Any:
     """Equal stages share their kernels, whose code is freed once they are dropped here and by every plan."""
-    kernels = {"rows": reduce_rows, "tiles": reduce_tiles, "panels": reduce_panels, "merge": merge_sections}
-    used = kernels if stage.reductions else {"elementwise": apply_elementwise}
-    moved = [
-        own.stored for own in stage.inputs if own is not None and own.level == ELEMENT and stage.uses(own)
-    ]
-    moved += [str(result.stored) for result in stage.element_results]
-    arithmetic = sum(stage.cost(at, stage.kept) for at in range(stage.depth + 1))
-    helpers = list(map(kernels_for, passages(stage)))
+    used = _REDUCING if stage.reductions else {"elementwise": apply_elementwise}
+    slots = dict.fromkeys(["elementwise", *_REDUCING])
+    slots |= {name: kernel.built_from(stage) for name, kernel in used.items()}
+    regroupers = list(map(kernels_for, regroupings(stage)))
+    cost = sum(stage.cost(depth, stage.kept) for depth in range(stage.depth + 1))
     return table(
         Strategies,
-        **dict.fromkeys(["elementwise", *kernels])
-        | {name: own.built_from(stage) for name, own in used.items()},
-        passages=(len(helpers), helpers or None),
+        **slots,
+        regroupers=(len(regroupers), regroupers or None),
         reductions=len(stage.reductions),
         part_bytes=stage.part_bytes,
-        jobs=0 if stage.picks or stage.amendments else stage.jobs[-1] + 1,
-        work=sum(map(bytes_of, moved)) + arithmetic * 64 // stage.widths.wide // 4,
+        rounds=0 if stage.lookups or stage.amendments else stage.rounds[-1] + 1,
+        # An instruction on a whole vector takes about as long as streaming 16 bytes.
+        work=stage.element_bytes + 16 * cost // stage.widths.wide,
         window=stage.window,
+        shortest_stepped=2 * stage.widths.narrow if cost <= _MOST_STEPPED_COST else LONG_RUN,
         tile=stage.tile,
         tile_rows=stage.tile_rows,
         panel=stage.panel,
@@ -86,19 +94,19 @@ def stage_table(stage: Stage, inputs: Sequence[Any], results: Sequence[DType]) -
 
     A kernel may see any of them as another dtype of the same size.
     """
-    ports = []
-    for own, given in zip(stage.inputs, inputs, strict=True):
-        if own is None or not stage.uses(own):
-            ports.append(table(Port, level=UNUSED, mover=NO_MOVER, item=(0, 0)))
+    types = []
+    for node, given in zip(stage.inputs, inputs, strict=True):
+        if node is None or not stage.uses(node):
+            types.append(table(OperandType, level=UNUSED, mover=NO_MOVER, item=_NO_ITEM))
             continue
-        stored, wanted = given if isinstance(given, tuple) else (given, np.dtype(own.stored))
-        assert native(wanted).itemsize == bytes_of(own.stored)
-        ports.append(table(Port, level=own.level, mover=mover(stored, wanted), item=(0, 0)))
+        stored, wanted = given if isinstance(given, tuple) else (given, np.dtype(node.stored))
+        assert native(wanted).itemsize == bytes_of(node.stored)
+        types.append(table(OperandType, level=node.level, mover=mover(stored, wanted), item=_NO_ITEM))
     for result, dtype in zip(stage.results, results, strict=True):
         assert dtype.itemsize == bytes_of(str(result.stored))
-        ports.append(table(Port, level=result.level, mover=mover(dtype), item=item(dtype)))
+        types.append(table(OperandType, level=result.level, mover=mover(dtype), item=item(dtype)))
     counts = {"inputs": len(inputs), "results": len(results)}
-    return [table(StageTable, planner=plan_stage.of(), **counts, ports=ports, strategies=_strategies(stage))]
+    return [table(StageTable, planner=plan_stage.of(), **counts, types=types, strategies=_strategies(stage))]
 
 
 def scan(stored: DType, wanted: DType, seen: DType | None = None, ignores: bool = False) -> Any:

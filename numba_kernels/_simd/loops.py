@@ -1,15 +1,16 @@
 """Traced loops over spans of elements, and what they accumulate.
 
 A loop emits its body twice: for whole vectors, and for the single registers, perhaps partial, that are left
-at a span's ends. Long sums add their terms plainly in short runs, and each run goes into a sum that carries
-its rounding error, so that the error does not grow with their length.
+at a span's ends. Long sums add their terms plainly in short batches, and each batch goes into a sum that
+carries its rounding error, so that the error does not grow with their length.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from .vector import Vector, across_lanes, as_vector, maximum, select, shuffle, t
 
 #: The terms that a lane adds plainly.
 UNCARRIED_TERMS = 16
+_ANY_LENGTH = 1 << 62
 
 
 class Widths(NamedTuple):
@@ -37,6 +39,23 @@ class Widths(NamedTuple):
 def widths_for(itemsize: int, registers: int = 0) -> Widths:
     narrow = target.current().register_bytes // itemsize
     return Widths((registers or target.current().vector_registers) * narrow, narrow)
+
+
+def is_single(count: int) -> bool:
+    """Whether it is known to be 1 while tracing."""
+    return type(count) is int and count == 1
+
+
+def each_below(count: int) -> Iterable[int]:
+    """`each(0, count)`. A single turn needs no loop, which lets LLVM keep what it indexes in registers."""
+    return [0] if is_single(count) else each(0, count)
+
+
+def known_as(lanes: Lanes, is_full: bool) -> Lanes:
+    """The same step, within a branch that has found out whether it is full."""
+    known = copy(lanes)
+    known.is_full = is_full
+    return known
 
 
 def each_whole(count: int, width: int) -> Iterator[Lanes]:
@@ -52,7 +71,7 @@ def each_register(count: int, width: int, first: int = 0) -> Iterator[Lanes]:
 
 def each_vector(count: int, widths: Widths, first: int = 0) -> Iterator[Lanes]:
     """Elements `first` to `count`. Which lane each falls in depends on its position alone."""
-    whole = count - ((count - first) & widths.wide - 1)
+    whole = count - ((count - first) & (widths.wide - 1))
     yield from (Lanes.at(start, widths.wide) for start in each(first, whole, widths.wide))
     yield from each_register(count, widths.narrow, whole)
 
@@ -60,18 +79,20 @@ def each_vector(count: int, widths: Widths, first: int = 0) -> Iterator[Lanes]:
 def each_aligned_vector(goal: Pointer, count: int, widths: Widths, aligns: int) -> Iterator[Lanes]:
     """`each_vector`, with a short head if it `aligns`, so that inner steps fill cache lines of `goal`."""
     size = goal.kind.itemsize
-    head = choose(aligns, lesser((-address_of(goal) & LINE_BYTES - 1) // size, count), 0)
-    lines_end = count - ((count - head) & LINE_BYTES // size - 1)
-    whole_end = lines_end - ((lines_end - head) & widths.wide - 1)
-    at = Variable(0)
-    for _ in as_long_as(lambda: at.value < count):
-        with when(at.value == head):
+    head = choose(aligns, lesser((-address_of(goal) & (LINE_BYTES - 1)) // size, count), 0)
+    lines_end = count - ((count - head) & (LINE_BYTES // size - 1))
+    whole_end = lines_end - ((lines_end - head) & (widths.wide - 1))
+    position = Variable(0)
+    for _ in as_long_as(lambda: position.value < count):
+        with when(position.value == head):
             yield from (Lanes.at(start, widths.wide) for start in each(head, whole_end, widths.wide))
-            at.value = whole_end
-        with when((start := at.value) < count):
+            position.value = whole_end
+        start = position.value
+        with when(start < count):
             room = lesser(choose(start < head, head, count) - start, widths.narrow)
-            yield Lanes.at(start, widths.narrow, room, (start >= head) & (start + room <= lines_end))
-            at.value = start + room
+            is_inner = (start >= head) & (start + room <= lines_end)
+            yield Lanes.at(start, widths.narrow, room, is_inner)
+            position.value = start + room
 
 
 @traced
@@ -102,7 +123,7 @@ class Reducer(NamedTuple):
     combine: Callable[[Vector, Vector], Vector]
     #: The result for no terms of a dtype.
     identity: Callable[[str], float]
-    #: Whether combining floats rounds, so that long runs need their error carried.
+    #: Whether combining floats rounds, so that long sums need their error carried.
     rounds: bool = False
 
     def start(self, element: Any, width: int) -> Vector:
@@ -140,6 +161,37 @@ def _folded(values: Vector, reducer: Reducer, width: int) -> Vector:
     return values
 
 
+class _Running:
+    """One reduction of a span, while it is traced. Whole vectors and the registers after them stay apart."""
+
+    def __init__(self, reducer: Reducer, element: Any, widths: Widths) -> None:
+        self._reducer = reducer
+        self._element = element
+        self._widths = widths
+        self.carries = reducer.carries(element)
+        self._total, self._error, self.leftover = (self._fresh(widths.narrow) for _ in range(3))
+
+    def _fresh(self, width: int) -> Variable[Vector]:
+        return Variable(self._reducer.start(self._element, width))
+
+    def new_batch(self) -> Variable[Vector]:
+        return self._fresh(self._widths.wide)
+
+    def take(self, result: Variable[Vector], terms: Vector, lanes: Lanes) -> None:
+        result.value = self._reducer.combine(self._reducer.present(terms, lanes), result.value)
+
+    def end_batch(self, batch: Vector, is_the_only_one: bool) -> None:
+        part = _folded(batch, self._reducer, self._widths.narrow)
+        if self.carries:
+            self._total.value, self._error.value = carry(self._total.value, self._error.value, part)
+        else:
+            self._total.value = part if is_the_only_one else self._reducer.combine(part, self._total.value)
+
+    def result(self) -> Any:
+        total = settle(self._total.value, self._error.value) if self.carries else self._total.value
+        return across_lanes(self._reducer.combine(self.leftover.value, total), self._reducer.combine)
+
+
 def reduce_span(
     count: int,
     widths: Widths,
@@ -147,35 +199,21 @@ def reduce_span(
     terms_at: Callable[[Lanes], Sequence[Vector]],
 ) -> list[Any]:
     """The scalar for each (reducer, type of its terms), over `count` elements."""
-
-    def starts(width: int) -> list[Variable[Vector]]:
-        return [Variable(reducer.start(element, width)) for reducer, element in reductions]
+    running = [_Running(reducer, element, widths) for reducer, element in reductions]
 
     def take(results: list[Variable[Vector]], lanes: Lanes) -> None:
-        for (reducer, _), result, terms in zip(reductions, results, terms_at(lanes), strict=True):
-            result.value = reducer.combine(reducer.present(terms, lanes), result.value)
+        for reduction, result, terms in zip(running, results, terms_at(lanes), strict=True):
+            reduction.take(result, terms, lanes)
 
-    carries = [reducer.carries(element) for reducer, element in reductions]
-    whole, span = count & -widths.wide, UNCARRIED_TERMS * widths.wide if any(carries) else 1 << 62
-    totals, errors, rests = starts(widths.narrow), starts(widths.narrow), starts(widths.narrow)
-    for first in each(0, whole, span):
-        runs = starts(widths.wide)
-        for start in each(first, lesser(first + span, whole), widths.wide):
-            take(runs, Lanes.at(start, widths.wide))
-        for (reducer, _), is_carried, total, error, run in zip(
-            reductions, carries, totals, errors, runs, strict=True
-        ):
-            part = _folded(run.value, reducer, widths.narrow)
-            if is_carried:
-                total.value, error.value = carry(total.value, error.value, part)
-            else:
-                total.value = part if not any(carries) else reducer.combine(part, total.value)
+    has_one_batch = not any(reduction.carries for reduction in running)
+    batch_size = _ANY_LENGTH if has_one_batch else UNCARRIED_TERMS * widths.wide
+    whole = count & -widths.wide
+    for first in each(0, whole, batch_size):
+        batches = [reduction.new_batch() for reduction in running]
+        for start in each(first, lesser(first + batch_size, whole), widths.wide):
+            take(batches, Lanes.at(start, widths.wide))
+        for reduction, batch in zip(running, batches, strict=True):
+            reduction.end_batch(batch.value, has_one_batch)
     for lanes in each_register(count, widths.narrow, whole):
-        take(rests, lanes)
-    results = []
-    for (reducer, _), is_carried, total, error, rest in zip(
-        reductions, carries, totals, errors, rests, strict=True
-    ):
-        value = settle(total.value, error.value) if is_carried else total.value
-        results.append(across_lanes(reducer.combine(rest.value, value), reducer.combine))
-    return results
+        take([reduction.leftover for reduction in running], lanes)
+    return [reduction.result() for reduction in running]

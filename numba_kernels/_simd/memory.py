@@ -24,25 +24,32 @@ from .vector import I32, Vector, as_vector, broadcast, call_llvm, select, shuffl
 
 # A kernel writes its result in bursts between reductions, and each burst would wait for its cache lines.
 _RESULT_BYTES_AHEAD = 2048
+# No element is this large.
+_NO_MASKED_ACCESS = 64
 
 
 class _Access:
     """The code for moving the bit patterns of one step's elements."""
 
     def __init__(self, pointer: Pointer, lanes: Lanes) -> None:
-        self.builder, self.lanes, self.room = pointer.builder, lanes, lanes.room
-        self.first, self.width, self.itemsize = pointer + lanes.start, lanes.kind.width, pointer.kind.itemsize
+        self.builder = pointer.builder
+        self.lanes = lanes
+        self.room = lanes.room
+        self.first = pointer + lanes.start
+        self.width = lanes.kind.width
+        self.itemsize = pointer.kind.itemsize
         self.bits = ir.VectorType(ir.IntType(8 * self.itemsize), self.width)
         self.address = self.first.to_bits(self.width)
-        self.narrowest = target.current().masked_bytes or 64
+        self.masked_bytes = target.current().masked_bytes or _NO_MASKED_ACCESS
 
     def _at(self, index: Any, width: int, base: Pointer | None = None) -> Any:
         return ((self.first if base is None else base) + scalar(self.builder, index)).to_bits(width)
 
     def present(self) -> Vector:
         """The mask of the lanes that hold an element, for a partial step."""
-        builder, numbers = self.builder, self.lanes.numbers()
-        if self.narrowest == 1 and self.width <= 64:  # mask registers, with one bit a lane
+        builder = self.builder
+        numbers = self.lanes.numbers()
+        if self.masked_bytes == 1 and self.width <= 64:  # mask registers, with one bit a lane
             ones = builder.trunc(builder.sub(builder.shl(I64(1), self.room), I64(1)), ir.IntType(self.width))
             return numbers.holding(
                 builder.bitcast(ones, ir.VectorType(ir.IntType(1), self.width)), types.boolean
@@ -55,23 +62,26 @@ class _Access:
         with builder.goto_entry_block():  # Numba's own helper would zero it there, on every step
             staging = builder.alloca(bits.type)
         builder.store(bits, staging)
-        slots = Pointer(builder, self.first.kind, builder.bitcast(staging, cgutils.voidptr_t))
+        staged = Pointer(builder, self.first.kind, builder.bitcast(staging, cgutils.voidptr_t))
         for size in (1 << power for power in reversed(range(self.width.bit_length() - 1))):
             with builder.if_then(builder.icmp_unsigned("!=", builder.and_(self.room, I64(size)), I64(0))):
                 done = builder.and_(self.room, I64(-2 * size))
-                source, goal = (self._at(done, size, slots), self._at(done, size))[:: 1 if storing else -1]
+                on_stack, in_array = self._at(done, size, staged), self._at(done, size)
+                source, goal = (on_stack, in_array) if storing else (in_array, on_stack)
                 builder.store(builder.load(source, align=1), goal, align=1)
         return None if storing else builder.load(staging)
 
     def load_partial(self) -> Any:
         """Absent lanes hold zero bits. AVX masks 32-bit words, so an odd 16-bit element is blended in."""
-        builder, name = self.builder, "llvm.masked.load.{}.p0"
-        if self.itemsize >= self.narrowest:
+        builder = self.builder
+        name = "llvm.masked.load.{}.p0"
+        if self.itemsize >= self.masked_bytes:
             args = self.address, I32(1), self.present().code, self.bits(None)
             return call_llvm(builder, name, self.bits, self.bits, *args)
-        if 2 * self.itemsize < self.narrowest or self.width == 1:
+        if 2 * self.itemsize < self.masked_bytes or self.width == 1:
             return self._in_pieces(self.bits(None), storing=False)
-        kind, pairs = ir.VectorType(I32, self.width // 2), scalar(builder, builder.lshr(self.room, I64(1)))
+        kind = ir.VectorType(I32, self.width // 2)
+        pairs = scalar(builder, builder.lshr(self.room, I64(1)))
         numbers = self.lanes.numbers()
         numbers = numbers.holding(shuffle(builder, numbers.code, range(kind.count)))
         address = builder.bitcast(self.address, kind.as_pointer())
@@ -84,7 +94,7 @@ class _Access:
 
     def store(self, bits: Any, full: Callable[[], None]) -> None:
         def in_part() -> None:
-            if self.narrowest > 1:  # AVX's masked store is slow on AMD
+            if self.masked_bytes > 1:  # AVX's masked store is slow on AMD
                 self._in_pieces(bits, storing=True)
             else:
                 args = bits, self.address, I32(1), self.present().code
@@ -94,7 +104,7 @@ class _Access:
 
     def store_cached(self, bits: Any) -> None:
         builder = self.builder
-        if 1 < self.narrowest <= self.itemsize and self.width > 1:
+        if 1 < self.masked_bytes <= self.itemsize and self.width > 1:
             # This emits nothing. It keeps a choice of new or stored values from becoming a masked store.
             kind = ir.VectorType(ir.FloatType() if self.itemsize == 4 else ir.DoubleType(), self.width)
             floats = call_llvm(builder, "llvm.arithmetic.fence.{}", kind, kind, builder.bitcast(bits, kind))
@@ -133,7 +143,8 @@ def load_whole(pointer: Pointer, lanes: Lanes) -> Vector:
 @traced
 def store(pointer: Pointer, lanes: Lanes, values: Vector | float) -> None:
     """Convert a vector, or a scalar for every lane, to the storage type and write it at `lanes`."""
-    access, bits = _Access(pointer, lanes), pointer.encode(values, lanes.kind.width)
+    access = _Access(pointer, lanes)
+    bits = pointer.encode(values, lanes.kind.width)
     access.store(bits, lambda: access.store_cached(bits))
 
 
@@ -149,7 +160,9 @@ def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streami
 
     Use `aligned_vectors`, and end with `end_streaming`.
     """
-    builder, access, bits = pointer.builder, _Access(pointer, lanes), pointer.encode(values, lanes.kind.width)
+    builder = pointer.builder
+    access = _Access(pointer, lanes)
+    bits = pointer.encode(values, lanes.kind.width)
     size = access.width * access.itemsize
     boundary = min(LINE_BYTES, size)
 
@@ -169,7 +182,7 @@ def store_result(pointer: Pointer, lanes: Lanes, values: Vector | float, streami
         offset = builder.and_(address, I64(boundary - 1))
         branch(scalar(builder, offset) != 0, cached, streamed)
 
-    access.store(bits, full)
+    access.store(bits, cached if streaming is False else full)
 
 
 @traced
@@ -195,9 +208,15 @@ def clear_bytes(goal: Pointer, size: int) -> None:
     cgutils.memset(goal.builder, goal.code, as_scalar(goal.builder, size), 0)
 
 
+def copy_bytes(goal: Pointer, source: Pointer, size: int) -> None:
+    """The C library's way, for memory that does not overlap."""
+    cgutils.raw_memcpy(goal.builder, goal.code, source.code, as_scalar(goal.builder, size), 1)
+
+
 def copy_pieces(goal: Pointer, source: Pointer, piece: int, offsets: tuple[int, ...]) -> None:
     """Copy `piece` bytes at each offset."""
-    builder, kind = goal.builder, ir.VectorType(ir.IntType(8), piece).as_pointer()
+    builder = goal.builder
+    kind = ir.VectorType(ir.IntType(8), piece).as_pointer()
     for offset in offsets:
         ends = [builder.bitcast(skip_bytes(pointer, offset).code, kind) for pointer in (source, goal)]
         builder.store(builder.load(ends[0], align=1), ends[1], align=1)

@@ -6,22 +6,24 @@ from ..._compiler.functions import inline
 from ..._runtime.calls import COLLIDES, UNTOUCHED_ZEROS, ZEROS_IF_FREE, Call, location, stacked
 from ..._runtime.faults import OUT_OVERLAPS, OUT_READ_ONLY, OUT_SHAPE, TOO_LARGE, require
 from ..._runtime.signatures import COLD, WRITABLE, Int64s, Integers, Strided
-from ..windows import WRITE, Operand
+from ..windows import AXIS_LENGTH, AXIS_STRIDE, AXIS_WORDS, WRITE, Operand
 from .operand import Item, Mover, move_all
-from .strided import has_shape, merged, size_of
+from .strided import NO_AXES, has_shape, merged, size_of
 
 _HUGE_PAGE = 2 << 20
+_TOO_MANY_BYTES = 2.0**62
 
 
 @inline
 def _is_nested(out: Strided) -> bool:
     """Whether each axis steps over all that the finer ones span."""
     for axis in range(out.ndim):
-        reach, stride = out.itemsize, abs(out.strides[axis])
+        stride = abs(out.strides[axis])
+        spanned = out.itemsize
         for other in range(out.ndim):
             if other != axis and abs(out.strides[other]) <= stride:
-                reach += abs(out.strides[other]) * (out.shape[other] - 1)
-        if stride < reach and out.shape[axis] > 1:
+                spanned += abs(out.strides[other]) * (out.shape[other] - 1)
+        if stride < spanned and out.shape[axis] > 1:
             return False
     return True
 
@@ -29,7 +31,7 @@ def _is_nested(out: Strided) -> bool:
 @inline
 def require_out(call: Call, out: Strided, shape: Integers) -> None:
     if out.exists():
-        require(out.flags & WRITABLE != 0, OUT_READ_ONLY)
+        require((out.flags & WRITABLE) != 0, OUT_READ_ONLY)
         require(has_shape(out, shape), OUT_SHAPE)
         if size_of(shape) and not _is_nested(out):
             require(not call.ask(COLLIDES, location(stacked((out,))), 0, 0, 0), OUT_OVERLAPS)
@@ -38,20 +40,17 @@ def require_out(call: Call, out: Strided, shape: Integers) -> None:
 @inline
 def new_array(call: Call, out: Strided, shape: Integers, order: Int64s, item: Item, how: int) -> Strided:
     """Dense in `order`, unless it is a result and the host wants C order."""
-    size_of(shape)
-    strides, size, follows = (
-        call.take(shape.length),
-        item.size,
-        out.exists() or not call.settings().is_c_order,
-    )
-    step = size
-    for place in range(shape.length - 1, -1, -1):
-        axis = order[place] if follows else place
-        require(float(step) * shape.values[axis] < 2.0**62, TOO_LARGE)
-        strides[axis], step, size = step, step * (shape.values[axis] or 1), size * shape.values[axis]
-    return call.allocate(
-        Strided(out.data, shape.length, shape.values, strides, item.size, 0, item.dtype, 0), size, how
-    )
+    size = size_of(shape)
+    follows_order = out.exists() or not call.settings().is_c_order
+    strides = call.take(shape.length)
+    step = item.size
+    for rank in range(shape.length - 1, -1, -1):
+        axis = order[rank] if follows_order else rank
+        require(float(step) * shape.values[axis] < _TOO_MANY_BYTES, TOO_LARGE)
+        strides[axis] = step
+        step *= shape.values[axis] or 1
+    wanted = Strided(out.data, shape.length, shape.values, strides, item.size, 0, item.dtype, 0)
+    return call.allocate(wanted, size * item.size, how)
 
 
 @inline
@@ -71,9 +70,8 @@ def streams(call: Call, result: Strided, is_apart: bool) -> bool:
     Fresh pages, which the system zeroes as they are first touched, and in-place rows are in cache.
     """
     settings = call.settings()
-    is_cold = result.flags & COLD != 0 or (
-        is_apart and size_of(result.lengths()) * result.itemsize >= settings.large_bytes
-    )
+    is_large = size_of(result.lengths()) * result.itemsize >= settings.large_bytes
+    is_cold = (result.flags & COLD) != 0 or (is_apart and is_large)
     return is_cold and settings.bypasses != 0
 
 
@@ -82,13 +80,15 @@ def copy_between(
     call: Call, out: Strided, temporary: Strided, order: Int64s, mover: Mover, action: int
 ) -> None:
     """For a temporary that is dense in `order`. An item may be several of the mover's words."""
-    words, ndim = out.itemsize // mover.itemsize, out.ndim
-    size, axes = size_of(out.lengths()) * words, merged(call, out.lengths(), out.strides, order, 0)
+    words = out.itemsize // mover.itemsize
+    size = size_of(out.lengths()) * words
+    axes = merged(call, out.lengths(), out.strides, order, NO_AXES)
     if words > 1:
-        items, axes = axes, call.take(2 * ndim + 6)
-        axes[0], axes[1] = words, mover.itemsize
-        for at in range(2 * ndim + 4):
-            axes[2 + at] = items[at]
+        item_axes = axes
+        axes = call.take(AXIS_WORDS * (out.ndim + 3))
+        axes[AXIS_LENGTH], axes[AXIS_STRIDE] = words, mover.itemsize
+        for word in range(AXIS_WORDS * (out.ndim + 2)):
+            axes[AXIS_WORDS + word] = item_axes[word]
     if size:
         move_all(call, Operand(out.data, 0, 0, axes), temporary.data, size, action, mover)
 

@@ -9,8 +9,9 @@ from ..._runtime.calls import UNFILLED, Call, numbers
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Bytes, Int64s, Slot, Strided
 from ..._simd.pointer import as_bytes, as_int64
-from ..windows import ENDLESS, READ, WHOLE, Operand, move_window
-from .strided import c_order, merged, size_of
+from ..mover import move_window
+from ..windows import AXIS_LENGTH, AXIS_WORDS, ENDLESS, READ, WHOLE, Operand
+from .strided import NO_AXES, c_order, is_contiguous, is_packed, merged, size_of
 
 
 class Mover(NamedTuple):
@@ -24,19 +25,18 @@ class Mover(NamedTuple):
 @inline
 def operand(call: Call, data: Bytes, axes: Int64s, mover: Mover) -> Operand:
     """For the `merged` axes of an array with elements."""
-    is_packed = axes[1] == mover.itemsize or axes[0] == 1
-    if is_packed and axes[2] == ENDLESS and not mover.converts:
+    if mover.converts:
+        return Operand(data, call.address(mover.kernel), 0, axes)
+    if is_contiguous(axes, mover.itemsize):
         return Operand(data, 0, ENDLESS, axes)
-    return Operand(
-        data, call.address(mover.kernel), 0 if mover.converts else axes[0] if is_packed else 1, axes
-    )
+    run = axes[AXIS_LENGTH] if is_packed(axes, mover.itemsize) else 1
+    return Operand(data, call.address(mover.kernel), run, axes)
 
 
 @inline
 def in_c_order(call: Call, array: Strided, mover: Mover) -> Operand:
-    return operand(
-        call, array.data, merged(call, array.lengths(), array.strides, c_order(call, array.ndim), 0), mover
-    )
+    axes = merged(call, array.lengths(), array.strides, c_order(call, array.ndim), NO_AXES)
+    return operand(call, array.data, axes, mover)
 
 
 @inline
@@ -55,7 +55,7 @@ def contiguous(call: Call, array: Strided, mover: Mover) -> Bytes:
     source = in_c_order(call, array, mover)
     if not source.mover:
         return array.data
-    copy = as_bytes(call.take((size * mover.itemsize + 7) >> 3))
+    copy = as_bytes(call.take((size * mover.itemsize + 7) // 8))
     move_all(call, source, copy, size, READ, mover)
     return copy
 
@@ -70,12 +70,13 @@ class Item(NamedTuple):
 @planner
 def plan_operand(call: Call, mover: Mover, words: Item, array: Strided) -> None:
     """For code that plans in Python: the fields of `in_c_order` after its data, as one array."""
-    own, count = in_c_order(call, array, mover), 2 * array.ndim + 6
-    table = call.allocate(
-        Strided(own.data, 1, numbers((count,)), numbers((8,)), 8, 0, words.dtype, 0), 8 * count, UNFILLED
-    )
+    seen = in_c_order(call, array, mover)
+    axis_words = AXIS_WORDS * (array.ndim + 2)
+    count = 2 + axis_words
+    wanted = Strided(seen.data, 1, numbers((count,)), numbers((8,)), 8, 0, words.dtype, 0)
+    table = call.allocate(wanted, 8 * count, UNFILLED)
     fields = as_int64(table.data)
-    fields[0], fields[1] = own.mover, own.run
-    for at in range(2, count):
-        fields[at] = own.axes[at - 2]
+    fields[0], fields[1] = seen.mover, seen.run
+    for word in range(axis_words):
+        fields[2 + word] = seen.axes[word]
     call.give(table, False)

@@ -15,27 +15,30 @@ from ..._runtime.faults import (
 )
 from ..._runtime.signatures import Bytes, Int64s, Integers, Strided
 from ..._simd.pointer import address_of
-from ..windows import ENDLESS
+from ..windows import AXIS_LENGTH, AXIS_STRIDE, AXIS_WORDS, ENDLESS
 
 MOST_AXES = 64
+NO_AXES, ALL_AXES = 0, -1
 # No machine has this many bytes, and any count of them leaves room to spare in 64 bits.
 _TOO_MANY = 2.0**59
 
 
 @inline
 def has(axes: int, axis: int) -> bool:
-    return axes >> axis & 1 != 0
+    return ((axes >> axis) & 1) != 0
 
 
 @inline
 def size_of(shape: Integers) -> int:
     """The elements. Once this has returned, no product of these lengths overflows."""
-    size, extent = 1, 1.0
+    size = 1
+    size_without_zeros = 1.0
     require(shape.length <= MOST_AXES, TOO_MANY_AXES)
     for axis in range(shape.length):
         require(shape.values[axis] >= 0, NEGATIVE_LENGTH)
-        size, extent = size * shape.values[axis], extent * (shape.values[axis] or 1)
-    require(extent < _TOO_MANY, TOO_LARGE)
+        size *= shape.values[axis]
+        size_without_zeros *= shape.values[axis] or 1
+    require(size_without_zeros < _TOO_MANY, TOO_LARGE)
     return size
 
 
@@ -79,7 +82,7 @@ def wrapped_axis(axis: int, ndim: int) -> int:
 @inline
 def axis_bits(given: Integers, ndim: int) -> int:
     """None is all of them. A 0-d array accepts 0 and -1."""
-    axes = -1 if given.length < 0 else 0
+    axes = ALL_AXES if given.length < 0 else NO_AXES
     for at in range(given.length):
         axis = wrapped_axis(given.values[at], ndim or 1)
         require(not (ndim and has(axes, axis)), REPEATED_AXIS)
@@ -89,7 +92,8 @@ def axis_bits(given: Integers, ndim: int) -> int:
 
 @inline
 def other_axes(call: Call, ndim: int, axes: int) -> Integers:
-    others, count = call.take(ndim), 0
+    others = call.take(ndim)
+    count = 0
     for axis in range(ndim):
         others[count] = axis
         count += not has(axes, axis)
@@ -108,8 +112,9 @@ def bounds(array: Strided) -> tuple[int, int]:
     for axis in range(array.ndim):
         if not array.shape[axis]:
             return low, low
-        reach = (array.shape[axis] - 1) * array.strides[axis]
-        low, high = (low + reach, high) if reach < 0 else (low, high + reach)
+        last_offset = (array.shape[axis] - 1) * array.strides[axis]
+        low += min(last_offset, 0)
+        high += max(last_offset, 0)
     return low, high
 
 
@@ -128,12 +133,12 @@ def sort_axes(order: Int64s, ndim: int, strides: Int64s, arrays: int) -> None:
     for axis in range(ndim):
         place = axis
         for earlier in range(axis - 1, -1, -1):
-            own = other = 0
+            stride = other = 0
             for array in range(arrays):
-                if not (own and other):
-                    own, other = strides[array * ndim + axis], strides[array * ndim + order[earlier]]
-            if own and other:
-                if abs(own) <= abs(other):
+                if not (stride and other):
+                    stride, other = strides[array * ndim + axis], strides[array * ndim + order[earlier]]
+            if stride and other:
+                if abs(stride) <= abs(other):
                     break
                 place = earlier
         for later in range(axis, place, -1):
@@ -152,7 +157,7 @@ def memory_order(call: Call, array: Strided) -> Int64s:
 
 @inline
 def c_order(call: Call, ndim: int) -> Int64s:
-    return other_axes(call, ndim, 0).values
+    return other_axes(call, ndim, NO_AXES).values
 
 
 @inline
@@ -162,19 +167,34 @@ def merged(call: Call, shape: Integers, strides: Int64s, order: Int64s, skipped:
     Axes of length 1 are left out, and those that continue each other are one. It has at least one axis, and
     then an endless one.
     """
-    axes, used = call.take(2 * shape.length + 4), 0
-    axes[0], axes[1] = 1, 0
-    for place in range(shape.length - 1, -1, -1):
-        length, stride = shape.values[order[place]], strides[order[place]]
-        if length == 1 or has(skipped, order[place]):
+    axes = call.take(AXIS_WORDS * (shape.length + 2))
+    last = axes
+    last[AXIS_LENGTH], last[AXIS_STRIDE] = 1, 0
+    for rank in range(shape.length - 1, -1, -1):
+        length, stride = shape.values[order[rank]], strides[order[rank]]
+        if length == 1 or has(skipped, order[rank]):
             continue
-        if used and stride == axes[used - 2] * axes[used - 1]:
-            axes[used - 2] *= length
+        if last[AXIS_LENGTH] == 1:
+            last[AXIS_LENGTH], last[AXIS_STRIDE] = length, stride
+        elif stride == last[AXIS_LENGTH] * last[AXIS_STRIDE]:
+            last[AXIS_LENGTH] *= length
         else:
-            axes[used], axes[used + 1] = length, stride
-            used += 2
-    axes[used or 2], axes[(used or 2) + 1] = ENDLESS, 0
+            last = last + AXIS_WORDS
+            last[AXIS_LENGTH], last[AXIS_STRIDE] = length, stride
+    last = last + AXIS_WORDS
+    last[AXIS_LENGTH], last[AXIS_STRIDE] = ENDLESS, 0
     return axes
+
+
+@inline
+def is_packed(axes: Int64s, itemsize: int) -> bool:
+    """Whether the fastest of some `merged` axes has no gaps."""
+    return axes[AXIS_STRIDE] == itemsize or axes[AXIS_LENGTH] == 1
+
+
+@inline
+def is_contiguous(axes: Int64s, itemsize: int) -> bool:
+    return is_packed(axes, itemsize) and axes[AXIS_WORDS + AXIS_LENGTH] == ENDLESS
 
 
 @inline

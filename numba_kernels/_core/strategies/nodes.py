@@ -16,7 +16,8 @@ from ..._compiler.functions import Deferred
 from ..._simd.loops import PEAK, SUM, Reducer
 from ..._simd.vector import Vector
 
-#: What a value varies with. An input may also be a table: a value for each place in a row, to pick from.
+#: A level says what a value varies with: nothing, its row, or its element. An input may also be a table,
+#: which has a value for each place in a row, to look up.
 UNIFORM, ROW, ELEMENT, TABLE = range(4)
 MASK = "bool"
 _serials = itertools.count()
@@ -26,11 +27,13 @@ class Node(Vector, Deferred):
     """`depth` counts the passes over a row that must come before it."""
 
     def __init__(self, label: str, dtype: str, args: tuple[Any, ...] = (), level: int | None = None) -> None:
-        self.label, self.dtype, self.args, self.serial = label, dtype, args, next(_serials)
+        self.label = label
+        self.dtype = dtype
+        self.args = args
+        self.serial = next(_serials)
         self.sources = [arg for arg in args if isinstance(arg, Node)]
-        self.level: int = (
-            max([node.level for node in self.sources], default=UNIFORM) if level is None else level
-        )
+        sources_level = max([node.level for node in self.sources], default=UNIFORM)
+        self.level: int = sources_level if level is None else level
         self.depth: int = max([node.depth for node in self.sources], default=0)
 
     __hash__ = object.__hash__
@@ -87,9 +90,8 @@ class Input(Node):
 
     def __init__(self, stored: Any, level: int = ELEMENT) -> None:
         self.stored = str(stored)
-        super().__init__(
-            f"input {stored} {level}", "float32" if "float16" in self.stored else self.stored, (), level
-        )
+        working = "float32" if "float16" in self.stored else self.stored
+        super().__init__(f"input {stored} {level}", working, (), level)
 
 
 class Number(Node):
@@ -105,7 +107,7 @@ class Constant(Node):
 
 
 class Length(Node):
-    """n"""
+    """The elements in a row."""
 
     def __init__(self, dtype: Any) -> None:
         super().__init__("length", str(dtype))
@@ -120,17 +122,20 @@ class Reduction(Node):
     def __init__(self, reducer: Reducer, terms: Vector) -> None:
         assert isinstance(terms, Node)
         super().__init__(reducer.name, terms.dtype, (terms,), ROW)
-        self.reducer, self.terms, self.depth = reducer, terms, terms.depth + 1
+        self.reducer = reducer
+        self.terms = terms
+        self.depth = terms.depth + 1
         self.rebased: Vector | None = None
         self.part = Node("part", self.dtype, (self,))
 
 
-class Pick(Node):
+class Lookup(Node):
     """The element of an input at a place in each row, or 0 where that is none."""
 
     def __init__(self, array: Input, place: Input) -> None:
-        super().__init__("pick", array.dtype, (array, place), ROW)
-        self.array, self.place = array, place
+        super().__init__("lookup", array.dtype, (array, place), ROW)
+        self.array = array
+        self.place = place
 
 
 def row_sum(terms: Vector) -> Reduction:
@@ -149,4 +154,9 @@ def needed(roots: Iterable[Any], is_known: Callable[[Node], bool] = lambda node:
         if (node := pending.pop()) not in found:
             found.add(node)
             pending += () if is_known(node) else node.sources
-    return sorted(found, key=lambda node: node.serial)
+    return in_creation_order(found)
+
+
+def in_creation_order(nodes: Iterable[Any]) -> list[Node]:
+    """Each one once, and so after its sources."""
+    return sorted(set(nodes), key=lambda node: node.serial)

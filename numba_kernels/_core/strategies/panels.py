@@ -27,11 +27,13 @@ from ..._simd.loops import (
 )
 from ..._simd.memory import load, load_whole, store, store_whole
 from ..._simd.pointer import Pointer, retyped, skip_bytes
-from .nodes import ELEMENT, Node, Reduction, element_type
-from .ports import Group, Operands, Ports, RowValues, Source, buffer_for, from_array, from_buffer
+from ..._simd.vector import Vector
+from .nodes import Node, Reduction, element_type
+from .opened import OpenStage, Operands, Source, buffer_for, from_array, from_buffer
+from .row_values import Group, RowValues
 from .stage import Stage
 
-#: The job that does every pass, for rows that are not cut into sections.
+#: The round that does every pass, for rows that are not cut into sections.
 WHOLE_ROWS = -1
 
 
@@ -45,13 +47,21 @@ class Panels(NamedTuple):
     #: Each reduction's parts, and then its result: (outer, sections + 1, reductions, inner) of `part_bytes`.
     partials: Int64s
 
-    def saved(self, stage: Stage, reduction: Reduction, outer: int, section: int, column: int) -> Pointer:
-        number = next(at for at, own in enumerate(stage.reductions) if own is reduction)
-        plane = (outer * (self.sections + 1) + section) * len(stage.reductions) + number
-        return (
-            retyped(skip_bytes(self.partials, plane * self.inner * stage.part_bytes), reduction.dtype)
-            + column
-        )
+    def saved(self, stage: Stage, reduction: Reduction, task: _PanelTask, section: int) -> Pointer:
+        """A section's parts for the task's columns. Those after the last section are the results."""
+        number = next(number for number, node in enumerate(stage.reductions) if node is reduction)
+        plane = (task.outer * (self.sections + 1) + section) * len(stage.reductions) + number
+        first = skip_bytes(self.partials, plane * self.inner * stage.part_bytes)
+        return retyped(first, reduction.dtype) + task.column
+
+
+class _PanelTask(NamedTuple):
+    """Some columns of one section of one outer."""
+
+    group: Group
+    outer: int
+    section: int
+    column: int
 
 
 def _copy(goal: Pointer, source: Pointer, count: int, stage: Stage) -> None:
@@ -70,42 +80,39 @@ class _Strip(NamedTuple):
 class _Panel:
     """Elements `begin` to `end`, in strips of `width` that lie `pitch` apart."""
 
-    def __init__(
-        self, ports: Ports, values: RowValues, group: Group, panels: Panels, first: int, column: int
-    ) -> None:
-        self.ports, self.stage, self.values, self.columns = ports, ports.stage, values, group.columns
-        self.begin, self.pitch, self.width = (
-            group.corner + first * group.inner,
-            panels.fold * group.inner,
-            panels.fold * group.columns,
-        )
-        self.end = (
-            group.corner
-            + (lesser(first + panels.section, ports.operands.n) - 1) * group.inner
-            + group.columns
-        )
+    def __init__(self, opened: OpenStage, values: RowValues, task: _PanelTask, panels: Panels) -> None:
+        group = task.group
+        self.opened = opened
+        self.stage = opened.stage
+        self.values = values
+        self.columns = group.columns
+        self.pitch = panels.fold * group.inner
+        self.width = panels.fold * group.columns
+        first_place = task.section * panels.section
+        last_place = lesser(first_place + panels.section, opened.operands.n) - 1
+        self.begin = group.corner + first_place * group.inner
+        self.end = group.corner + last_place * group.inner + group.columns
+        has_neighbour = task.column + group.columns < group.inner
         #: How far the next task's panel lies from this one.
-        self.onward = choose(
-            column + group.columns < group.inner, group.columns, panels.section * group.inner - column
-        )
-        for view in (view for node, view in ports.inputs.items() if node.level == ELEMENT):
+        self.onward = choose(has_neighbour, group.columns, panels.section * group.inner - task.column)
+        for view in opened.element_inputs.values():
             self.onward = choose(view.array.mover == 0, self.onward, self.pitch)
 
-    def strips(self, at: int, first: int, last: int) -> Iterator[_Strip]:
+    def _strips(self, depth: int, first: int, last: int) -> Iterator[_Strip]:
         """For a pass. Strips that touch share a window, whose cost short ones would not repay."""
-        stage, nodes = self.stage, self.stage.in_pass(at)
+        stage = self.stage
         together = choose(self.width == self.pitch, stage.panel // self.width, 1)
-        views = [view for _, view in self.ports.stored if at == stage.depth]
+        views = [view for _, view in self.opened.element_results if depth == stage.depth]
         for start in each(first, last, together * self.pitch):
             size = lesser(together * self.width, last - start)
-            spans, goals = self.ports.read(nodes, start, size), [view.place(start, size) for view in views]
+            spans = self.opened.read(stage.in_pass(depth), start, size)
+            places = [view.place(start, size) for view in views]
             for offset in each(0, size, self.width):
-                own = {node: span + offset for node, span in spans.items()}
+                inputs = {node: span + offset for node, span in spans.items()}
                 sources = {node: from_buffer(node, self.values.buffers[node]) for node in stage.spread}
-                sources |= {node: from_array(node, span) for node, span in own.items()}
-                yield _Strip(
-                    lesser(self.width, size - offset), own, sources, [goal + offset for goal in goals]
-                )
+                sources |= {node: from_array(node, span) for node, span in inputs.items()}
+                goals = [place + offset for place in places]
+                yield _Strip(lesser(self.width, size - offset), inputs, sources, goals)
             for view in views:
                 view.write(start, size)
 
@@ -117,145 +124,156 @@ class _Panel:
                 _copy(values + done.value, values, done.value, self.stage)
                 done.value *= 2
 
-    def reduce(self, at: int) -> None:
-        stage, reductions, narrow = self.stage, self.stage.passes[at], self.stage.widths.narrow
-        totals = {own: self.values.buffers[own] for own in reductions}
-        carried = [own for own in reductions if own.reducer.carries(element_type(own.dtype))]
-        errors = {own: buffer_for(own, stage.panel) for own in carried}
-        runs = totals | {own: buffer_for(own, stage.panel) for own in carried}
-        for lanes in each_whole(self.width, narrow):
-            for own, buffer in (*totals.items(), *errors.items(), *((own, runs[own]) for own in carried)):
-                store_whole(buffer, lanes, own.reducer.identity(own.dtype))
+    def _each_register(self) -> Iterator[Lanes]:
+        return each_whole(self.width, self.stage.widths.narrow)
+
+    def reduce(self, depth: int) -> None:
+        """Float sums are added plainly for some strips, and then carried into their totals."""
+        stage = self.stage
+        totals = {node: self.values.buffers[node] for node in stage.passes[depth]}
+        carried = [node for node in totals if node.reducer.carries(element_type(node.dtype))]
+        errors = {node: buffer_for(node, stage.panel) for node in carried}
+        uncarried = {node: buffer_for(node, stage.panel) for node in carried}
+        for lanes in self._each_register():
+            for node, buffer in (*totals.items(), *errors.items(), *uncarried.items()):
+                store_whole(buffer, lanes, node.reducer.identity(node.dtype))
         for first in each(self.begin, self.end, UNCARRIED_TERMS * self.pitch):
             last = lesser(first + UNCARRIED_TERMS * self.pitch, self.end)
-            for count, spans, sources, _ in self.strips(at, first, last):
-                for lanes in each_vector(count, stage.widths):
-                    self.ports.fetch_ahead(
-                        spans,
-                        lanes,
-                        self.onward if at == stage.costliest(stage.depth + 1) > 0 else self.pitch,
-                    )
-                    for own, terms in zip(
-                        reductions, self.ports.compute(stage.roots[at], lanes, sources), strict=True
-                    ):
-                        terms = own.reducer.present(terms, lanes)
-                        store_whole(
-                            runs[own], lanes, own.reducer.combine(terms, load_whole(runs[own], lanes))
-                        )
-            for own in carried:
-                for lanes in each_whole(self.width, narrow):
-                    total, error = carry(
-                        *(load_whole(buffers[own], lanes) for buffers in (totals, errors, runs))
-                    )
-                    store_whole(totals[own], lanes, choose(last == self.end, settle(total, error), total))
-                    store_whole(errors[own], lanes, error)
-                    store_whole(runs[own], lanes, 0.0)
+            for strip in self._strips(depth, first, last):
+                self._combine_strip(depth, strip, totals | uncarried)
+            for node in carried:
+                self._carry(totals[node], errors[node], uncarried[node], is_last=last == self.end)
+        self._combine_folds(totals)
+
+    def _combine_strip(self, depth: int, strip: _Strip, results: dict[Reduction, Pointer]) -> None:
+        stage = self.stage
+        fetches_next_panel = depth > 0 and depth == stage.costliest(stage.depth + 1)
+        for lanes in each_vector(strip.size, stage.widths):
+            self.opened.fetch_ahead(strip.inputs, lanes, self.onward if fetches_next_panel else self.pitch)
+            all_terms = self.opened.compute(stage.roots[depth], lanes, strip.sources)
+            for node, terms in zip(stage.passes[depth], all_terms, strict=True):
+                present = node.reducer.present(terms, lanes)
+                store_whole(
+                    results[node], lanes, node.reducer.combine(present, load_whole(results[node], lanes))
+                )
+
+    def _carry(self, totals: Pointer, errors: Pointer, uncarried: Pointer, is_last: bool) -> None:
+        for lanes in self._each_register():
+            total, error = carry(*(load_whole(buffer, lanes) for buffer in (totals, errors, uncarried)))
+            store_whole(totals, lanes, choose(is_last, settle(total, error), total))
+            store_whole(errors, lanes, error)
+            store_whole(uncarried, lanes, 0.0)
+
+    def _combine_folds(self, totals: dict[Reduction, Pointer]) -> None:
+        """Halve a strip until it has one value for each column."""
         half = Variable(self.width)
         for _ in as_long_as(lambda: half.value > self.columns):
             half.value //= 2
-            for lanes in each_whole(half.value, narrow):
-                for own, values in totals.items():
+            for lanes in each_whole(half.value, self.stage.widths.narrow):
+                for node, values in totals.items():
                     low = load_whole(values, lanes)
-                    high = own.reducer.present(
-                        load_whole(values + half.value, lanes), _within(lanes, half.value)
-                    )
-                    store_whole(values, lanes, own.reducer.combine(high, low))
+                    high = load_whole(values + half.value, lanes)
+                    high = node.reducer.present(high, _within(lanes, half.value))
+                    store_whole(values, lanes, node.reducer.combine(high, low))
 
-    def store(self, is_whole: int) -> None:
-        ports, stage, streams = self.ports, self.stage, self.ports.streams()
-        for count, spans, sources, goals in self.strips(stage.depth, self.begin, self.end):
-            for lanes in each_aligned_vector(goals[0], count, stage.widths, streams):
+    def store(self, is_whole: bool) -> None:
+        opened, stage = self.opened, self.stage
+        streams = opened.streams()
+        for strip in self._strips(stage.depth, self.begin, self.end):
+            for lanes in each_aligned_vector(strip.goals[0], strip.size, stage.widths, streams):
                 if stage.depth == stage.costliest(stage.depth + 1):
-                    ports.fetch_ahead(spans, lanes, choose(is_whole, self.onward, 0))
-                ports.store(goals, lanes, ports.compute(stage.roots[-1], lanes, sources), streams)
+                    opened.fetch_ahead(strip.inputs, lanes, choose(is_whole, self.onward, 0))
+                opened.store_results(strip.goals, lanes, strip.sources, streams)
 
 
 def _within(lanes: Lanes, count: int) -> Lanes:
     return Lanes.at(lanes.start, lanes.kind.width, lesser(count - lanes.start, lanes.kind.width))
 
 
-def _each_group(
-    start: int, stop: int, panels: Panels, n: int, parts: int, stage: Stage
-) -> Iterator[tuple[Group, int, int, int]]:
-    """A task is (outer, one of `parts`, some columns). Yields (their group, outer, part, column)."""
-    inner, across = panels.inner, (panels.inner + (stage.panel - 1)) // stage.panel
+def _each_task(
+    start: int, stop: int, inner: int, n: int, sections: int, stage: Stage
+) -> Iterator[_PanelTask]:
+    across = (inner + (stage.panel - 1)) // stage.panel
     for task in each(start, stop):
-        outer, part, column = task // across // parts, task // across % parts, task % across * stage.panel
+        outer = (task // across) // sections
+        column = (task % across) * stage.panel
         columns = lesser(inner - column, stage.panel)
-        yield (
-            Group(outer * inner + column, 1, columns, outer * n * inner + column, inner),
-            outer,
-            part,
-            column,
-        )
+        group = Group(outer * inner + column, 1, columns, outer * n * inner + column, inner)
+        yield _PanelTask(group, outer, (task // across) % sections, column)
 
 
 @kernel
 @traced
 def reduce_panels(
-    start: int, stop: int, operands: Operands, panels: Panels, job: int, parts: int, stage: Stage
+    start: int, stop: int, operands: Operands, panels: Panels, this_round: int, sections: int, stage: Stage
 ) -> None:
-    """Do one of the stage's jobs on the first `parts` sections. The job after its last stores the results."""
-    ports, last_job = Ports(stage, operands, stage.panel, stage.panel), stage.jobs[-1] + 1
-    values, finishes = RowValues(ports, stage.panel), (job == WHOLE_ROWS) | (job == last_job)
-    with ports.running():
-        for group, outer, section, column in _each_group(start, stop, panels, operands.n, parts, stage):
-            panel = _Panel(ports, values, group, panels, section * panels.section, column)
+    """Do one of the stage's rounds on the first `sections`. The round after its last stores the results."""
+    opened = OpenStage(stage, operands, stage.panel, stage.panel)
+    values = RowValues(opened, stage.panel)
+    is_whole = this_round == WHOLE_ROWS
+    finishes = is_whole | (this_round == stage.rounds[-1] + 1)
+    with opened.running():
+        for task in _each_task(start, stop, panels.inner, operands.n, sections, stage):
+            group = task.group
+            panel = _Panel(opened, values, task, panels)
             values.begin(group)
-            for at, (reductions, own_job) in enumerate(zip(stage.passes, stage.jobs, strict=True)):
-                values.derive(group, at)
-                panel.repeat_over_folds(at)
-                with when((job == WHOLE_ROWS) | (job == own_job)):
-                    panel.reduce(at)
-                for own in reductions:
-                    part, whole = (
-                        panels.saved(stage, own, outer, at, column) for at in (section, panels.sections)
-                    )
-                    sides = choose(job == own_job, (part, values.buffers[own]), (values.buffers[own], whole))
-                    _copy(*sides, choose(job >= own_job, group.columns, 0), stage)
+            for depth, (reductions, its_round) in enumerate(zip(stage.passes, stage.rounds, strict=True)):
+                values.derive(group, depth)
+                panel.repeat_over_folds(depth)
+                with when(is_whole | (this_round == its_round)):
+                    panel.reduce(depth)
+                # A pass of this round saves its parts, and one of an earlier round has been merged.
+                for node in reductions:
+                    saving = panels.saved(stage, node, task, task.section), values.buffers[node]
+                    recalling = values.buffers[node], panels.saved(stage, node, task, panels.sections)
+                    goal, source = choose(this_round == its_round, saving, recalling)
+                    _copy(goal, source, choose(this_round >= its_round, group.columns, 0), stage)
             with when(finishes):
-                values.derive(group, stage.depth, section == 0)
-                if ports.stored:
+                values.derive(group, stage.depth, writes=task.section == 0)
+                if stage.element_results:
                     panel.repeat_over_folds(stage.depth)
-                    panel.store(job == WHOLE_ROWS)
-                for result, view in ports.stored:
-                    for position, value in values.amendments(group, result):
-                        view.element(position)[0] = value
+                    panel.store(is_whole)
+                for result, view in opened.element_results:
+                    for chosen, value in values.amendments(group, result):
+                        view.element(chosen.position)[0] = value
+
+
+def _merged(
+    opened: OpenStage, values: RowValues, panels: Panels, task: _PanelTask, reduction: Reduction, lanes: Lanes
+) -> Vector:
+    stage = opened.stage
+
+    def saved(node: Reduction, section: int) -> Source:
+        return from_array(node, panels.saved(stage, node, task, section))
+
+    known = values.sources() | {node: saved(node, panels.sections) for node in stage.reductions}
+    element = element_type(reduction.dtype)
+    carries = reduction.reducer.carries(element)
+    identity = reduction.reducer.start(element, lanes.kind.width)
+    total, error = Variable(identity), Variable(identity)
+    for section in each(0, panels.sections):
+        parts = {node.part: saved(node, section) for node in stage.reductions}
+        [part] = opened.compute([stage.merged(reduction)], lanes, known | parts)
+        if carries:
+            total.value, error.value = carry(total.value, error.value, part)
+        else:
+            total.value = reduction.reducer.combine(part, total.value)
+    return settle(total.value, error.value) if carries else total.value
 
 
 @kernel
 @traced
-def merge_sections(start: int, stop: int, operands: Operands, panels: Panels, job: int, stage: Stage) -> None:
-    """Reduce the parts that a job has left. A task is (outer, some columns)."""
-    ports = Ports(stage, operands, 1, stage.panel)
-    values = RowValues(ports, stage.panel)
-    with ports.running():
-        for group, outer, _, column in _each_group(start, stop, panels, operands.n, 1, stage):
-            values.begin(group)
-            for own in stage.reductions:
-                with when(job == stage.jobs[own.depth - 1]):
-                    for lanes in each_register(group.columns, stage.widths.narrow):
-
-                        def saved(reduction: Reduction, section: int) -> Pointer:
-                            return panels.saved(stage, reduction, outer, section, column)
-
-                        element, known = element_type(own.dtype), values.sources()
-                        known |= {
-                            node: from_array(node, saved(node, panels.sections)) for node in stage.reductions
-                        }
-                        total, error = (
-                            Variable(own.reducer.start(element, lanes.kind.width)) for _ in range(2)
-                        )
-                        for section in each(0, panels.sections):
-                            parts = {
-                                node.part: from_array(node, saved(node, section)) for node in stage.reductions
-                            }
-                            [part] = ports.compute([stage.merged(own)], lanes, known | parts)
-                            if own.reducer.carries(element):
-                                total.value, error.value = carry(total.value, error.value, part)
-                            else:
-                                total.value = own.reducer.combine(part, total.value)
-                        result = (
-                            settle(total.value, error.value) if own.reducer.carries(element) else total.value
-                        )
-                        store(saved(own, panels.sections), lanes, result)
+def merge_sections(
+    start: int, stop: int, operands: Operands, panels: Panels, this_round: int, stage: Stage
+) -> None:
+    """Reduce the parts that a round has left. A task is some columns of one outer."""
+    opened = OpenStage(stage, operands, 1, stage.panel)
+    values = RowValues(opened, stage.panel)
+    with opened.running():
+        for task in _each_task(start, stop, panels.inner, operands.n, 1, stage):
+            values.begin(task.group)
+            for node in stage.reductions:
+                with when(this_round == stage.rounds[node.depth - 1]):
+                    for lanes in each_register(task.group.columns, stage.widths.narrow):
+                        result = _merged(opened, values, panels, task, node, lanes)
+                        store(panels.saved(stage, node, task, panels.sections), lanes, result)

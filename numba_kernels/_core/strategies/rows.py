@@ -1,23 +1,28 @@
-"""The strategy for rows of several vectors: lanes lie along each row."""
+"""The strategy for rows of several vectors: lanes lie along each row.
+
+Its two kernels make the same passes, and so give the same bits. `reduce_direct_rows` is for operands that
+need no window and results that do not stream, and has nothing left to choose when it comes to a row.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from ..._compiler.control import Variable, as_long_as, branch, choose, each, greater, lesser, when
+from ..._compiler.frames import PointerType
 from ..._compiler.functions import traced
 from ..._runtime.kernels import kernel
 from ..._simd.lanes import Lanes
-from ..._simd.loops import each_aligned_vector, reduce_span, widths_for
+from ..._simd.loops import each_aligned_vector, each_below, each_vector, reduce_span, widths_for
 from ..._simd.memory import load, store_whole
-from ..._simd.pointer import LINE_BYTES, Pointer, prefetch, skip_bytes
+from ..._simd.pointer import LINE_BYTES, Pointer, on_stack, prefetch, skip_bytes
 from ..._simd.vector import Vector, count_lanes
-from ..windows import Window
+from ..windows import EvenRows, Window
 from .elementwise import ALIGNED_FROM
-from .nodes import ELEMENT, ROW, Input, Node, element_type
-from .ports import Group, Operands, Ports, RowValues, Source, buffer_for, from_array, from_buffer, from_scalar
+from .nodes import ROW, Node, element_type
+from .opened import OpenStage, Operands, Source, buffer_for, from_array, from_buffer, from_scalar
+from .row_values import Group, RowValues
 from .stage import Stage
 
 #: The most rows in a block. They go through each pass together, so that their latencies overlap and one
@@ -26,159 +31,226 @@ BLOCK_ROWS = 32
 # Costly values are kept for rows up to this long. For longer ones they are computed again.
 _LONGEST_KEPT = 4096
 # Shorter rows meet so often that a block is better streamed as a whole, from a buffer.
-_LONGEST_STAGED = 256
+_LONGEST_BUFFERED = 256
 
 
-class _Block(NamedTuple):
-    """Some rows of one array."""
-
-    first: Pointer
-    #: In bytes.
-    pitch: int
-
-    def row(self, member: int) -> Pointer:
-        return skip_bytes(self.first, member * self.pitch)
-
-
-def _block_of(view: Window, first: int, count: int, n: int) -> _Block:
-    """Rows that lie evenly spaced, as those of a slice or a broadcast do, are read where they are."""
-    array, packed = view.array, n * view.buffer.kind.itemsize
-
-    def spaced() -> _Block:
-        is_even = (array.run == n) & (first % array.axes[2] + count <= array.axes[2])
-        return _Block(
-            view.read(first * n, choose(is_even, n, count * n)), choose(is_even, array.axes[3], packed)
-        )
-
-    return branch(array.mover == 0, lambda: _Block(array.data + first * n, packed), spaced)
-
-
-def _reach(flags: Pointer, n: int, granule: int) -> int:
-    """Causal and padding masks drop the ends of rows, which then need not be read."""
-    width, end = widths_for(1).narrow, Variable(n)
-    for _ in as_long_as(
-        lambda: branch(
-            end.value >= width,
-            lambda: count_lanes(load(flags, Lanes.at(end.value - width, width)) != 0) == 0,
-            lambda: n < 0,
-        )
-    ):
-        end.value -= width
-    return lesser(end.value + (granule - 1) & -granule, n)
-
-
-class _Rows:
-    def __init__(self, stage: Stage, operands: Operands) -> None:
-        self.stage, self.n, self.ports = stage, operands.n, Ports(stage, operands, stage.window, BLOCK_ROWS)
-        self.values = RowValues(self.ports, BLOCK_ROWS)
-        self.longest_kept = _LONGEST_KEPT // max(len(stage.kept), 1)
-        self.kept = {node: buffer_for(node, self.longest_kept) for node in stage.kept}
-        self.keeps = self.n <= self.longest_kept if self.kept else False
-        self.reaches = buffer_for(Node("reach", "int64"), BLOCK_ROWS)
-        self.blocks: dict[Node, _Block] = {}
-        self.fetching = stage.fetching(stage.depth + 1)
-
-    def begin(self, group: Group) -> None:
-        stage, n, reach = self.stage, self.n, self.stage.reach
-        self.values.begin(group)
-        read = {
-            node for at in range(stage.depth + 1) for node in stage.in_pass(at) if isinstance(node, Input)
-        }
-        views = {
-            node: view for node, view in self.ports.inputs.items() if node.level == ELEMENT and node in read
-        }
-        self.blocks = {node: _block_of(view, group.first_row, group.slabs, n) for node, view in views.items()}
-        self.values.derive(group, 0)
-        if isinstance(reach, Node):
-            for member in each(0, group.slabs):
-                if reach.level == ROW:
-                    self.reaches[member] = choose(self.values.buffers[reach][member] != 0, n, 0)
-                else:
-                    self.reaches[member] = _reach(self.blocks[reach].row(member), n, stage.widths.wide)
-
-    def live(self, member: int) -> int:
-        return self.n if self.stage.reach is None else self.reaches[member]
-
-    def sources(self, at: int, member: int, column: int, is_kept: bool) -> dict[Node, Source]:
-        sources = {node: from_array(node, block.row(member) + column) for node, block in self.blocks.items()}
-        for node in self.stage.in_pass(at):
-            if node.level == ROW:
-                sources[node] = from_scalar(node, self.values.buffers[node][member])
-            elif is_kept and node in self.kept and self.stage.first_pass(node) < at:
-                sources[node] = from_buffer(node, self.kept[node] + (member * self.n + column))
-        return sources
-
-    def fetch(self, at: int, group: Group, member: int, column: int, lanes: Lanes) -> None:
-        if at == self.fetching:
-            rows = {node: block.row(member) + column for node, block in self.blocks.items()}
-            self.ports.fetch_ahead(rows, lanes, group.slabs * self.n if at else None)
-
-    def in_both_ways(self, at: int, emit: Callable[[bool], None]) -> None:
-        """A loop that reads kept values is emitted with them and without."""
-        reads = any(node in self.kept and self.stage.first_pass(node) < at for node in self.stage.in_pass(at))
-        branch(reads and self.keeps, partial(emit, True), partial(emit, False), None)
-
-    def reduce(self, at: int, group: Group, is_kept: bool) -> None:
-        stage, reductions = self.stage, self.stage.passes[at]
-        fresh = [node for node in self.kept if stage.first_pass(node) == at]
-        for member in each(0, group.slabs):
-            sources = self.sources(at, member, 0, is_kept)
-
-            def terms_at(lanes: Lanes) -> list[Vector]:
-                self.fetch(at, group, member, 0, lanes)
-                values = self.ports.compute([*stage.roots[at], *fresh], lanes, sources)
-                for node, value in zip(fresh, values[len(reductions) :], strict=True):
-                    with when(self.keeps):
-                        store_whole(self.kept[node] + member * self.n, lanes, value)
-                return values[: len(reductions)]
-
-            kinds = [(own.reducer, element_type(own.dtype)) for own in reductions]
-            for own, total in zip(
-                reductions, reduce_span(self.live(member), stage.widths, kinds, terms_at), strict=True
-            ):
-                self.values.buffers[own][member] = total
-
-    def store(self, group: Group, widest: int, is_kept: bool) -> None:
-        stage, ports, n = self.stage, self.ports, self.n
-        backgrounds = [result.background for result, _ in ports.stored]
-        for column in each(0, n, widest):
-            width, is_short = lesser(widest, n - column), n <= min(_LONGEST_STAGED, stage.window)
-            span = group.corner + column, (group.slabs - 1) * n + width
-            with self.values.storing(group, *span, is_short) as (firsts, streams):
-                for member in each(0, group.slabs):
-                    goals = [first + member * n for first in firsts]
-                    sources = self.sources(stage.depth, member, column, is_kept)
-                    with when(streams):  # the line where two rows meet cannot bypass the cache
-                        prefetch(skip_bytes(goals[0] + group.slabs * n + n, -LINE_BYTES // 2))
-                    live, aligns = self.live(member) - column, streams | (width >= ALIGNED_FROM)
-                    for lanes in each_aligned_vector(goals[0], width, stage.widths, aligns):
-                        self.fetch(stage.depth, group, member, column, lanes)
-                        branch(
-                            stage.reach is None or lanes.start < live,
-                            lambda: ports.store(
-                                goals, lanes, ports.compute(stage.roots[-1], lanes, sources), streams
-                            ),
-                            lambda: ports.store(goals, lanes, backgrounds, streams),
-                            None,
-                        )
+@kernel
+@traced
+def reduce_direct_rows(start: int, stop: int, operands: Operands, block: int, stage: Stage) -> None:
+    """A task is a row. The later passes over a `block` of them find it still in cache."""
+    passes = _RowPasses(stage, operands)
+    n = operands.n
+    views = [*passes.read_views.values(), *(view for _, view in passes.opened.element_results)]
+    if stage.is_light:  # its row values then stay in registers
+        block = 1
+    row = Variable(start)
+    with passes.opened.running():
+        for _ in as_long_as(lambda: row.value < stop):
+            first_even = row.value
+            located = [view.array.rows_from(first_even, n) for view in views]
+            count = stop - first_even
+            for _, even_count in located:
+                count = lesser(count, even_count)
+            for done in each(0, count, block):
+                group = _block(first_even + done, 1 if stage.is_light else lesser(block, count - done), n)
+                rows = [even.from_row(done) for even, _ in located]
+                passes.reduce(group, rows[: len(passes.read_views)])
+                passes.store_directly(group, rows[len(passes.read_views) :])
+            row.value = first_even + count
 
 
 @kernel
 @traced
 def reduce_rows(start: int, stop: int, operands: Operands, block: int, widest: int, stage: Stage) -> None:
-    """A task is a row. The later passes over a `block` of them find it still in cache.
+    """`reduce_direct_rows`, for any operands.
 
     A block fits a window, or is one row whose inputs are direct. Its results go `widest` columns at a time.
     """
-    rows = _Rows(stage, operands)
-    if rows.fetching is None:  # the processor reads ahead by itself only while the passes alternate quickly
-        block = choose(operands.n > _LONGEST_STAGED, 1, block)
-    with rows.ports.running():
+    passes = _RowPasses(stage, operands)
+    n = operands.n
+    if passes.fetching is None:  # the processor reads ahead by itself only while the passes alternate quickly
+        block = choose(n > _LONGEST_BUFFERED, 1, block)
+    with passes.opened.running():
         for first in each(start, stop, block):
-            group = Group(first, lesser(block, stop - first), 1, first * operands.n, 1)
-            rows.begin(group)
-            for at in range(stage.depth):
-                rows.in_both_ways(at, partial(rows.reduce, at, group))
-                rows.values.derive(group, at + 1)
-            if rows.ports.stored:
-                rows.in_both_ways(stage.depth, partial(rows.store, group, greater(widest, 1)))
+            group = _block(first, lesser(block, stop - first), n)
+            passes.reduce(group, [_read_block(view, group, n) for view in passes.read_views.values()])
+            passes.store_through_windows(group, greater(widest, 1))
+
+
+def _block(first_row: int, rows: int, n: int) -> Group:
+    return Group(first_row=first_row, slabs=rows, columns=1, corner=first_row * n, inner=1)
+
+
+def _read_block(view: Window, group: Group, n: int) -> EvenRows:
+    """Rows that lie evenly, as those of a slice or a broadcast do, are read where they are."""
+    array = view.array
+
+    def through_window() -> EvenRows:
+        return EvenRows.packed(view.read(group.corner, group.slabs * n), n)
+
+    def in_place_if_even() -> EvenRows:
+        rows, count = array.rows_from(group.first_row, n)
+        return branch(count >= group.slabs, lambda: rows, through_window)
+
+    return branch((array.mover != 0) & (array.run == n), in_place_if_even, through_window, None)
+
+
+def _live_length(mask: Pointer, n: int, granule: int) -> int:
+    """Causal and padding masks drop the ends of rows, which then need not be read."""
+    width = widths_for(1).narrow
+    end = Variable(n)
+
+    def ends_in_dead_vector() -> bool:
+        def is_dead() -> bool:
+            return count_lanes(load(mask, Lanes.at(end.value - width, width)) != 0) == 0
+
+        return branch(end.value >= width, is_dead, lambda: False)
+
+    for _ in as_long_as(ends_in_dead_vector):
+        end.value -= width
+    return lesser((end.value + (granule - 1)) & -granule, n)
+
+
+class _RowPasses:
+    """The passes over one block, while a kernel is traced. A pass is known by its depth."""
+
+    def __init__(self, stage: Stage, operands: Operands) -> None:
+        self.stage = stage
+        self.n = operands.n
+        self.opened = OpenStage(stage, operands, stage.window, BLOCK_ROWS)
+        self.read_views = {
+            node: view for node, view in self.opened.element_inputs.items() if stage.is_in_a_pass(node)
+        }
+        self.fetching = stage.fetching(stage.depth + 1)
+        self._values = RowValues(self.opened, BLOCK_ROWS)
+        longest_kept = _LONGEST_KEPT // max(len(stage.kept), 1)
+        self._kept = {node: buffer_for(node, longest_kept) for node in stage.kept}
+        self._keeps = self.n <= longest_kept if self._kept else False
+        self._live_lengths = on_stack(PointerType("int64"), BLOCK_ROWS)
+        self._inputs: dict[Node, EvenRows] = {}
+
+    def reduce(self, group: Group, inputs: Sequence[EvenRows]) -> None:
+        """Every pass but the last, for the rows of the `read_views`."""
+        self._inputs = dict(zip(self.read_views, inputs, strict=True))
+        self._values.begin(group)
+        self._values.derive(group, 0)
+        self._find_live_lengths(group)
+        for depth in range(self.stage.depth):
+            self._with_and_without_kept(depth, partial(self._reduce_pass, depth, group))
+            self._values.derive(group, depth + 1)
+
+    def store_directly(self, group: Group, results: Sequence[EvenRows]) -> None:
+        def store_rows(uses_kept: bool) -> None:
+            for member in each_below(group.slabs):
+                goals = [rows.row(member) for rows in results]
+                steps = each_vector(self.n, self.stage.widths)
+                self._store_row(group, member, 0, goals, steps, uses_kept, streams=False)
+
+        if not results:
+            return
+        self._with_and_without_kept(self.stage.depth, store_rows)
+        for result, rows in zip(self.stage.element_results, results, strict=True):
+            for chosen, value in self._values.amendments(group, result):
+                rows.row(chosen.member)[chosen.place] = value
+
+    def store_through_windows(self, group: Group, widest: int) -> None:
+        stage, n = self.stage, self.n
+
+        def store_rows(uses_kept: bool) -> None:
+            is_short = n <= min(_LONGEST_BUFFERED, stage.window)
+            for column in each(0, n, widest):
+                width = lesser(widest, n - column)
+                count = (group.slabs - 1) * n + width
+                with self._values.storing(group, group.corner + column, count, is_short) as (firsts, streams):
+                    for member in each(0, group.slabs):
+                        goals = [first + member * n for first in firsts]
+                        with when(streams):  # the line where two rows meet cannot bypass the cache
+                            prefetch(skip_bytes(goals[0] + group.slabs * n + n, -LINE_BYTES // 2))
+                        aligns = streams | (width >= ALIGNED_FROM)
+                        steps = each_aligned_vector(goals[0], width, stage.widths, aligns)
+                        self._store_row(group, member, column, goals, steps, uses_kept, streams)
+
+        if stage.element_results:
+            self._with_and_without_kept(stage.depth, store_rows)
+
+    def _find_live_lengths(self, group: Group) -> None:
+        mask = self.stage.live
+        if not isinstance(mask, Node):
+            return
+        for member in each_below(group.slabs):
+            if mask.level == ROW:
+                length = choose(self._values.buffers[mask][member] != 0, self.n, 0)
+            else:
+                length = _live_length(self._inputs[mask].row(member), self.n, self.stage.widths.wide)
+            self._live_lengths[member] = length
+
+    def _live(self, member: int) -> int:
+        return self.n if self.stage.live is None else self._live_lengths[member]
+
+    def _is_kept_before(self, node: Node, depth: int) -> bool:
+        return node in self._kept and self.stage.first_pass(node) < depth
+
+    def _with_and_without_kept(self, depth: int, emit: Callable[[bool], None]) -> None:
+        """A loop that reads kept values is emitted twice, as a long row has none."""
+        reads_kept = any(self._is_kept_before(node, depth) for node in self.stage.in_pass(depth))
+        branch(reads_kept and self._keeps, partial(emit, True), partial(emit, False), None)
+
+    def _spans(self, member: int, column: int) -> dict[Node, Pointer]:
+        return {node: rows.row(member) + column for node, rows in self._inputs.items()}
+
+    def _sources(self, depth: int, member: int, column: int, uses_kept: bool) -> dict[Node, Source]:
+        sources = {node: from_array(node, span) for node, span in self._spans(member, column).items()}
+        for node in self.stage.in_pass(depth):
+            if node.level == ROW:
+                sources[node] = from_scalar(node, self._values.buffers[node][member])
+            elif uses_kept and self._is_kept_before(node, depth):
+                sources[node] = from_buffer(node, self._kept[node] + (member * self.n + column))
+        return sources
+
+    def _fetch(self, depth: int, group: Group, member: int, column: int, lanes: Lanes) -> None:
+        if depth == self.fetching:
+            next_block = group.slabs * self.n
+            self.opened.fetch_ahead(self._spans(member, column), lanes, next_block if depth else None)
+
+    def _reduce_pass(self, depth: int, group: Group, uses_kept: bool) -> None:
+        stage = self.stage
+        reductions = stage.passes[depth]
+        to_keep = [node for node in self._kept if stage.first_pass(node) == depth]
+        for member in each_below(group.slabs):
+            sources = self._sources(depth, member, 0, uses_kept)
+
+            def terms_at(lanes: Lanes) -> list[Vector]:
+                self._fetch(depth, group, member, 0, lanes)
+                values = self.opened.compute([*stage.roots[depth], *to_keep], lanes, sources)
+                for node, value in zip(to_keep, values[len(reductions) :], strict=True):
+                    with when(self._keeps):
+                        store_whole(self._kept[node] + member * self.n, lanes, value)
+                return values[: len(reductions)]
+
+            kinds = [(reduction.reducer, element_type(reduction.dtype)) for reduction in reductions]
+            totals = reduce_span(self._live(member), stage.widths, kinds, terms_at)
+            for reduction, total in zip(reductions, totals, strict=True):
+                self._values.buffers[reduction][member] = total
+
+    def _store_row(
+        self,
+        group: Group,
+        member: int,
+        column: int,
+        goals: Sequence[Pointer],
+        steps: Iterable[Lanes],
+        uses_kept: bool,
+        streams: bool,
+    ) -> None:
+        stage, opened = self.stage, self.opened
+        sources = self._sources(stage.depth, member, column, uses_kept)
+        backgrounds = [result.background for result in stage.element_results]
+        live = self._live(member) - column
+        for lanes in steps:
+            self._fetch(stage.depth, group, member, column, lanes)
+            branch(
+                stage.live is None or lanes.start < live,
+                lambda: opened.store_results(goals, lanes, sources, streams),
+                lambda: opened.store(goals, lanes, backgrounds, streams),
+                None,
+            )

@@ -1,12 +1,13 @@
 """Between a tile's elements and a value for each of its rows. Every formula's tiles share these kernels.
 
-A task is a slab. Both sides have room to spare: rows are taken `MOST_LANES` at a time, and fewer elements
+A task is a slab. Both sides have room to spare: rows are taken `_MOST_LANES` at a time, and fewer elements
 than that are read beyond them.
 """
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ..._compiler import target
@@ -20,12 +21,13 @@ from ..._simd.memory import load_whole, store_whole
 from ..._simd.pointer import Pointer, retyped, working_type
 from ..._simd.vector import Vector, select, shuffle
 
-_PIECE_BYTES = 16
-#: In a register here.
-MOST_LANES = 16
+# Shuffles are cheap within a part of a register that has this size.
+_PART_BYTES = 16
+# In a register here.
+_MOST_LANES = 16
 
 
-class Passage(NamedTuple):
+class Regrouping(NamedTuple):
     """Elements are collapsed to rows by a reducer, and without one rows are spread to elements."""
 
     dtype: str
@@ -38,52 +40,57 @@ class Passage(NamedTuple):
 
 
 def _register(like: Pointer) -> int:
-    return min(target.current().register_bytes // like.kind.itemsize, MOST_LANES)
+    return min(target.current().register_bytes // like.kind.itemsize, _MOST_LANES)
 
 
-def _joined(pieces: list[Vector]) -> Vector:
-    while len(pieces) > 1:
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [a.holding(shuffle(a.builder, a.code, range(2 * a.kind.width), b.code)) for a, b in pairs]
-    return pieces[0]
+def _joined(parts: list[Vector]) -> Vector:
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_shuffled(low, high, range(2 * low.kind.width)) for low, high in pairs]
+    return parts[0]
+
+
+def _shuffled(low: Vector, high: Vector, order: Sequence[int]) -> Vector:
+    return low.holding(shuffle(low.builder, low.code, order, high.code))
+
+
+def _combined_in_pairs(low: Vector, high: Vector, reducer: Reducer, part_lanes: int) -> Vector:
+    """Each part of the result has the combined neighbours of that part of `low`, and then of `high`."""
+    width = low.kind.width
+    evens = [
+        register_start + part_start + lane
+        for part_start in range(0, width, part_lanes)
+        for register_start in (0, width)
+        for lane in range(0, part_lanes, 2)
+    ]
+    odds = [lane + 1 for lane in evens]
+    return reducer.combine(_shuffled(low, high, evens), _shuffled(low, high, odds))
 
 
 def _collapse_rows(goal: Pointer, terms: Pointer, reducer: Reducer, count: int, n: int) -> None:
-    """A register holds a 16-byte piece of several rows, within which shuffles are cheap."""
+    """Each part of a register holds a few terms of another row. Those are combined last, across registers."""
     width = _register(terms)
-    side = min(_PIECE_BYTES // terms.kind.itemsize, width)
-    identity, whole = reducer.start(working_type(terms.kind), width), (n - 1) // side * side
-    is_present = Lanes.at(0, width).numbers() & side - 1 < n - whole
+    part_lanes = min(_PART_BYTES // terms.kind.itemsize, width)
+    identity = reducer.start(working_type(terms.kind), width)
+    last_column = ((n - 1) // part_lanes) * part_lanes
+    is_present = (Lanes.at(0, width).numbers() & (part_lanes - 1)) < n - last_column
     for lanes in each_whole(count, width):
 
-        def pieces(register: int, column: int) -> Vector:
-            rows = range(register, width, side)
-            return _joined(
-                [load_whole(terms + (lanes.start + row) * n, Lanes.at(column, side)) for row in rows]
-            )
+        def parts(register: int, column: int) -> Vector:
+            rows = [terms + (lanes.start + row) * n for row in range(register, width, part_lanes)]
+            return _joined([load_whole(row, Lanes.at(column, part_lanes)) for row in rows])
 
         results = [
-            Variable(reducer.combine(select(is_present, pieces(register, whole), identity), identity))
-            for register in range(side)
+            Variable(reducer.combine(select(is_present, parts(register, last_column), identity), identity))
+            for register in range(part_lanes)
         ]
-        for column in each(0, whole, side):
+        for column in each(0, last_column, part_lanes):
             for register, result in enumerate(results):
-                result.value = reducer.combine(pieces(register, column), result.value)
+                result.value = reducer.combine(parts(register, column), result.value)
         registers = [result.value for result in results]
         while len(registers) > 1:
-            evens = [
-                at // side * side + at % (side // 2) * 2 + at % side // (side // 2) * width
-                for at in range(width)
-            ]
-            registers = [
-                reducer.combine(
-                    *(
-                        a.holding(shuffle(a.builder, a.code, [at + odd for at in evens], b.code))
-                        for odd in (0, 1)
-                    )
-                )
-                for a, b in zip(registers[::2], registers[1::2], strict=True)
-            ]
+            pairs = zip(registers[::2], registers[1::2], strict=True)
+            registers = [_combined_in_pairs(low, high, reducer, part_lanes) for low, high in pairs]
         store_whole(goal, lanes, registers[0])
 
 
@@ -93,39 +100,35 @@ def _collapse_columns(
     """In ascending order, so that each vector overwrites the excess of the one before."""
     for slab in each(0, slabs):
         for lanes in each_whole(inner, _register(terms)):
-            even, odd = (
-                Variable(reducer.start(working_type(terms.kind), lanes.kind.width)) for _ in range(2)
-            )
+            identity = reducer.start(working_type(terms.kind), lanes.kind.width)
+            # Two results take turns, so that a term need not wait for the one before.
+            next_up, resting = Variable(identity), Variable(identity)
             for place in each(slab * n, (slab + 1) * n):
-                even.value, odd.value = (
-                    odd.value,
-                    reducer.combine(load_whole(terms + place * inner, lanes), even.value),
-                )
-            store_whole(goal + slab * inner, lanes, reducer.combine(even.value, odd.value))
+                combined = reducer.combine(load_whole(terms + place * inner, lanes), next_up.value)
+                next_up.value = resting.value
+                resting.value = combined
+            store_whole(goal + slab * inner, lanes, reducer.combine(next_up.value, resting.value))
 
 
 def _spread_rows(goal: Pointer, values: Pointer, count: int, n: int) -> None:
     width = _register(goal)
 
-    def by(lanes: int, stores: int) -> None:
+    def by_one_store(lanes: int) -> None:
         for first in each(0, count, 4):
             for row in range(4):
-                for store in range(stores):
-                    store_whole(goal + (first + row) * n, Lanes.at(store * lanes, lanes), values[first + row])
+                store_whole(goal + (first + row) * n, Lanes.at(0, lanes), values[first + row])
 
-    def long_rows() -> None:
+    def by_loops() -> None:
         for row in each(0, count):
             for lanes in each_whole(n, 2 * width):
                 store_whole(goal + row * n, lanes, values[row])
 
-    branch(
-        n <= 4,
-        lambda: by(4, 1),
-        lambda: branch(
-            n <= 8, lambda: by(8, 1), lambda: branch(n <= 16, lambda: by(16, 1), long_rows, None), None
-        ),
-        None,
-    )
+    def by_first_of(lengths: Sequence[int]) -> None:
+        if not lengths:
+            return by_loops()
+        branch(n <= lengths[0], partial(by_one_store, lengths[0]), partial(by_first_of, lengths[1:]), None)
+
+    by_first_of((4, 8, _MOST_LANES))
 
 
 def _spread_columns(goal: Pointer, values: Pointer, slabs: int, n: int, inner: int) -> None:
@@ -137,29 +140,29 @@ def _spread_columns(goal: Pointer, values: Pointer, slabs: int, n: int, inner: i
 
 @kernel
 @traced
-def pass_rows(
-    start: int, stop: int, goal: Bytes, source: Bytes, n: int, inner: int, passage: Passage
+def regroup_rows(
+    start: int, stop: int, goal: Bytes, source: Bytes, n: int, inner: int, regrouping: Regrouping
 ) -> None:
     """Where `inner` is 1."""
-    goal, source = retyped(goal, passage.dtype), retyped(source, passage.dtype)
-    if passage.reducer:
-        _collapse_rows(goal, source, passage.reducer, stop, n)
+    goal, source = retyped(goal, regrouping.dtype), retyped(source, regrouping.dtype)
+    if regrouping.reducer:
+        _collapse_rows(goal, source, regrouping.reducer, stop, n)
     else:
         _spread_rows(goal, source, stop, n)
 
 
 @kernel
 @traced
-def pass_columns(
-    start: int, stop: int, goal: Bytes, source: Bytes, n: int, inner: int, passage: Passage
+def regroup_columns(
+    start: int, stop: int, goal: Bytes, source: Bytes, n: int, inner: int, regrouping: Regrouping
 ) -> None:
-    goal, source = retyped(goal, passage.dtype), retyped(source, passage.dtype)
-    if passage.reducer:
-        _collapse_columns(goal, source, passage.reducer, stop, n, inner)
+    goal, source = retyped(goal, regrouping.dtype), retyped(source, regrouping.dtype)
+    if regrouping.reducer:
+        _collapse_columns(goal, source, regrouping.reducer, stop, n, inner)
     else:
         _spread_columns(goal, source, stop, n, inner)
 
 
 @cache
-def kernels_for(passage: Passage) -> tuple[Specialisation, Specialisation]:
-    return pass_rows.built_from(passage), pass_columns.built_from(passage)
+def kernels_for(regrouping: Regrouping) -> tuple[Specialisation, Specialisation]:
+    return regroup_rows.built_from(regrouping), regroup_columns.built_from(regrouping)

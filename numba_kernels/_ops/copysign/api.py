@@ -18,8 +18,8 @@ from ..._core.overloads import Argument, Invocation, Returned, overloads
 from ..._core.planning.strided import MOST_AXES
 from ..._core.scans import Range
 from .kernel import (
+    CopysignGradTable,
     Encoding,
-    Gradient,
     bits_of,
     copysign_stage,
     gradient_stage,
@@ -29,7 +29,7 @@ from .kernel import (
 )
 from .ufunc import PYTHON_SCALARS, keeps_its_kind, through_ufunc
 
-_PLAIN = frozenset([np.ndarray, type(None), *PYTHON_SCALARS])
+_NEED_NO_UFUNC = frozenset([np.ndarray, type(None), *PYTHON_SCALARS])
 _ZERO = bytes(8)
 
 
@@ -46,7 +46,7 @@ def copysign(x: Any, y: Any, /, out: Any = None, **ufunc_options: Any) -> Any:
         Receives the result. It may be `x` or `y`.
     **ufunc_options
         ``where=``, ``dtype=`` and the like. Such calls go to `copysign_ufunc`, as do pandas, xarray,
-        Dask and masked arrays, which come back as their own kind.
+        Dask and masked arrays, which come back as their argument kind.
 
     Returns
     -------
@@ -61,20 +61,23 @@ def copysign(x: Any, y: Any, /, out: Any = None, **ufunc_options: Any) -> Any:
     >>> nk.copysign(np.int8([3, -4]), -200)
     array([-3, -4], dtype=int8)
     """
-    if ufunc_options or not (type(x) is np.ndarray and type(y) in _PLAIN and type(out) in _PLAIN):
+    if ufunc_options or not (
+        type(x) is np.ndarray and type(y) in _NEED_NO_UFUNC and type(out) in _NEED_NO_UFUNC
+    ):
         if not ufunc_options and (stand_in := stand_in_among(x, y)) is not None:
             return stand_in.noted("copysign", x, y, out)
         if isinstance(out, tuple) and len(out) == 1:
             (out,) = out
         if ufunc_options or any(map(keeps_its_kind, (x, y, out))):
             return through_ufunc(x, y, out, ufunc_options)
-        x = _promoted(x, y) if type(x) in PYTHON_SCALARS else as_array(x, "x")
-    y, y_scalar = (y, None) if type(y) is np.ndarray else _as_signs(y)
+        x = as_magnitudes(x, y)
+    y, y_scalar = (y, None) if type(y) is np.ndarray else as_signs(y)
     plan = plan_for(x.dtype, y.dtype, y_scalar)
     if x.dtype.char == "e" and (dtype := plan.arrays["out"]).itemsize > 2:
         # NumPy's conversion keeps a signalling NaN as it is, where a kernel's would make it quiet.
         with np.errstate(all="ignore"):
-            x, plan = x.astype(dtype), plan_for(dtype, y.dtype, y_scalar)
+            x = x.astype(dtype)
+        plan = plan_for(dtype, y.dtype, y_scalar)
     return plan.run(x=x, y=y, out=out)
 
 
@@ -106,18 +109,24 @@ def copysign_grad(
     >>> nk.copysign_grad([2.0, -2.0, 0.0], -1.0, [10.0, 20.0, 30.0])
     (array([-10.,  20.,   0.]), array(0.))
     """
-    x, (y, y_scalar), g = as_array(x, "x"), _as_signs(y), as_array(out_grad, "out_grad")
-    x_grad = gradient_plan_for(x.dtype, y.dtype, g.dtype, y_scalar).run(x=x, y=y, out_grad=g, out=out)
+    x = as_array(x, "x")
+    y, y_scalar = as_signs(y)
+    out_grad = as_array(out_grad, "out_grad")
+    plan = gradient_plan_for(x.dtype, y.dtype, out_grad.dtype, y_scalar)
+    x_grad = plan.run(x=x, y=y, out_grad=out_grad, out=out)
     return x_grad, np.ndarray(y.shape, x_grad.dtype, _ZERO, 0, (0,) * y.ndim)
 
 
-def _as_signs(y: Any) -> tuple[Array, str | None]:
+def as_signs(y: Any) -> tuple[Array, str | None]:
+    """(y or its sign, the name of its type if it is a Python scalar)"""
     return (sign_of(y), PYTHON_SCALARS[type(y)]) if type(y) in PYTHON_SCALARS else (as_array(y, "y"), None)
 
 
-def _promoted(x: Any, y: Any) -> Array:
-    """A Python scalar x, which promotes weakly, in the result's dtype."""
-    y, y_scalar = _as_signs(y)
+def as_magnitudes(x: Any, y: Any) -> Array:
+    """A Python scalar x promotes weakly, and so takes the result's dtype."""
+    if type(x) not in PYTHON_SCALARS:
+        return as_array(x, "x")
+    y, y_scalar = as_signs(y)
     check_real(y.dtype, "y")
     dtype = result_dtype(type(x).__name__, y_scalar or y.dtype)
     try:
@@ -137,6 +146,7 @@ def sign_of(scalar: float) -> Array:
     return NEGATIVE if (math.copysign(1.0, scalar) if type(scalar) is float else scalar) < 0 else POSITIVE
 
 
+@cache
 def result_dtype(x: DType | str, y: DType | str) -> DType:
     """The result's dtype, for operands given as dtypes or as the names of Python scalar types."""
     scalars = {"bool": True, "int": 1, "float": 1.0}
@@ -156,30 +166,54 @@ def _check_reals(**dtypes: DType) -> None:
         check_real(dtype, name)
 
 
-def describe_grad(x: Described, y: Described, g: Described) -> Description:
-    _check_reals(x=x.dtype, y=y.dtype, out_grad=g.dtype)
-    check_shape(g, _broadcast(x, y), "out_grad", "the broadcast shape of x and y")
-    return Description(x.shape, native(g.dtype))
+def describe(x: Described, y: Described, y_scalar: str | None = None) -> Description:
+    _check_reals(x=x.dtype, y=y.dtype)
+    return Description(_broadcast(x, y), result_dtype(x.dtype, y_scalar or y.dtype))
+
+
+def describe_grad(x: Described, y: Described, out_grad: Described) -> Description:
+    _check_reals(x=x.dtype, y=y.dtype, out_grad=out_grad.dtype)
+    check_shape(out_grad, _broadcast(x, y), "out_grad", "the broadcast shape of x and y")
+    return Description(x.shape, native(out_grad.dtype))
 
 
 def _explain(dtype: DType, x: Array, y: Array, out: Any) -> None:
     check_out(out, Description(_broadcast(x, y), dtype))
 
 
-def _explain_grad(x: Array, y: Array, out_grad: Array, out: Any) -> None:
-    check_out(out, describe_grad(x, y, out_grad))
+def check_grad(x: Array, y: Array, out_grad: Array, out: Any = None) -> Description:
+    """`describe_grad`, and the checks that need values."""
+    result = describe_grad(x, y, out_grad)
+    check_out(out, result)
     if is_float(x.dtype) and not is_float(out_grad.dtype) and not np.isfinite(x).all():
         raise TypeError(
             f"out_grad must be a float, to hold the NaN for x's inf or NaN, got dtype {out_grad.dtype}"
         )
+    return result
+
+
+def changes_signs(x: DType, y: DType, out_grad: DType, y_scalar: str | None) -> bool:
+    """No sign changes if the forward result has none. Minus True is True."""
+    result_has_signs = x.kind not in "bu" or is_float(y) or y_scalar == "float"
+    return result_has_signs and out_grad.kind != "b"
 
 
 def _encoding(dtype: DType, has_sign: bool = True) -> Encoding:
-    largest, bits = (1 << 8 * dtype.itemsize - 1) - 1, bits_of(dtype.name)
+    bits = bits_of(dtype.name)
+    least, largest = int(np.iinfo(bits).min), int(np.iinfo(bits).max)
+    sign_limit = 0 if has_sign and dtype.kind not in "bu" else least
     if is_float(dtype):
-        infinity = int(np.array(math.inf, native(dtype)).view(bits))
-        return Encoding(bits, 0 if has_sign else ~largest, largest, infinity - 1)
-    return Encoding(bits, 0 if has_sign and dtype.kind == "i" else ~largest, -1, largest)
+        return Encoding(bits, sign_limit, magnitude_mask=largest, largest=_infinity_bits(dtype) - 1)
+    return Encoding(bits, sign_limit, magnitude_mask=-1, largest=largest)
+
+
+def _infinity_bits(dtype: DType) -> int:
+    return int(np.array(math.inf, native(dtype)).view(bits_of(dtype.name)))
+
+
+def _nan_bits(dtype: DType) -> int:
+    """Those of a quiet NaN, which has the first bit after the exponent. An integer has none."""
+    return _infinity_bits(dtype) | (_infinity_bits(dtype) >> 1) if is_float(dtype) else 0
 
 
 def _signs(y: DType, like: DType, is_sign: bool) -> tuple[DType, DType]:
@@ -201,29 +235,28 @@ def plan_for(x: DType, y: DType, y_scalar: str | None = None, dtype: DType | Non
 
 
 @cache
-def gradient_plan_for(x: DType, y: DType, g: DType, y_scalar: str | None = None) -> Plan:
-    _check_reals(x=x, y=y, out_grad=g)
-    dtype, signs = native(g), _signs(y, x, y_scalar is not None)
-    # No sign changes if the forward result has none. Minus True is True.
-    has_sign = g.kind != "b" and (x.kind not in "bu" or is_float(y) or y_scalar == "float")
-    x_is, y_is = _encoding(x, has_sign), _encoding(signs[1], has_sign)
-    infinity, inputs = _encoding(g).largest + 1 if is_float(g) else 0, [(x, native(x)), signs, (g, dtype)]
-    needs_scan = is_float(x) and not is_float(g)
+def gradient_plan_for(x: DType, y: DType, out_grad: DType, y_scalar: str | None = None) -> Plan:
+    _check_reals(x=x, y=y, out_grad=out_grad)
+    dtype = native(out_grad)
+    signs = _signs(y, x, y_scalar is not None)
+    has_sign = changes_signs(x, y, out_grad, y_scalar)
+    x_encoding, y_encoding = _encoding(x, has_sign), _encoding(signs[1], has_sign)
+    inputs = [(x, native(x)), signs, (out_grad, dtype)]
+    elementwise = gradient_stage(x_encoding, y_encoding, dtype.name, _nan_bits(dtype))
+    needs_scan = is_float(x) and not is_float(out_grad)
     table = tables.table(
-        Gradient,
-        plain=tables.stage_table(
-            gradient_stage(x_is, y_is, dtype.name, infinity | infinity >> 1), inputs, [dtype]
-        ),
-        summed=tables.stage_table(summed_stage(x_is, y_is, dtype.name), inputs, [dtype]),
-        values=tables.scan(x, native(x), np.dtype(x_is.bits)) if needs_scan else tables.NO_SCAN,
-        finite=Range(0, x_is.largest, x_is.magnitude_mask, 0),
+        CopysignGradTable,
+        elementwise=tables.stage_table(elementwise, inputs, [dtype]),
+        summed=tables.stage_table(summed_stage(x_encoding, y_encoding, dtype.name), inputs, [dtype]),
+        x_scan=tables.scan(x, native(x), np.dtype(x_encoding.bits_dtype)) if needs_scan else tables.NO_SCAN,
+        finite=Range(low=0, high=x_encoding.largest, mask=x_encoding.magnitude_mask, ignored=0),
         zeros=[0] * MOST_AXES,
     )
     return Plan(
         plan_copysign_grad.of(),
         {"table": table},
-        {"x": x, "y": y, "out_grad": g, "out": dtype},
-        _explain_grad,
+        {"x": x, "y": y, "out_grad": out_grad, "out": dtype},
+        check_grad,
     )
 
 
@@ -234,7 +267,10 @@ _WEAK = {"bool": "bool", "int64": "int", "float64": "float"}
 @overloads(copysign)
 def _(x: Argument, y: Argument, out: Argument) -> Invocation:
     dtype = result_dtype(
-        *(own.dtype() if own.is_array else _WEAK.get(own.dtype().name, own.dtype()) for own in (x, y))
+        *(
+            argument.dtype() if argument.is_array else _WEAK.get(argument.dtype().name, argument.dtype())
+            for argument in (x, y)
+        )
     )
     result = Returned(dtype, max(x.ndim, y.ndim), out, is_scalar=True)
     return Invocation(plan_for(x.dtype(), y.dtype(), None, dtype), result, {"x": x, "y": y, "out": out})

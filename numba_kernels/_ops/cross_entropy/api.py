@@ -24,9 +24,10 @@ from ..._core.arguments import (
 from ..._core.destination import check_out
 from ..._core.dtypes import INT64, Array, Described, Description, DType, float_dtype, is_float, working_dtype
 from ..._core.jobs import Plan
+from ..._core.lengths import BEYOND_ANY_LENGTH
 from ..._core.overloads import Argument, Invocation, Returned, overloads
 from ..._core.totals import add_losses
-from .kernel import REDUCTIONS, CrossEntropy, Variant, plan_cross_entropy, stage_for, weigh_labels
+from .kernel import LOSS_REDUCTIONS, CrossEntropyTable, Variant, plan_cross_entropy, stage_for, weigh_labels
 
 
 def cross_entropy(
@@ -100,7 +101,7 @@ def cross_entropy_and_grad(
     -------
     loss : scalar or ndarray
     grad : ndarray
-        The gradient of `loss` (with ``reduction="none"``, of each row's own), in the shape and dtype
+        The gradient of `loss` (with ``reduction="none"``, of each row's argument), in the shape and dtype
         of `logits`. Ignored rows get 0.
 
     Examples
@@ -139,21 +140,16 @@ def evaluate(
     out: Any,
 ) -> Any:
     """The loss, and with a `scale` the gradient too. `upstream` multiplies each row's."""
-    x, labels, weight = (
-        as_array(logits, "logits"),
-        as_labels(labels),
-        None if weight is None else as_array(weight, "weight"),
-    )
+    x = as_array(logits, "logits")
+    labels = as_labels(labels)
+    weight = None if weight is None else as_array(weight, "weight")
     check_reduction(reduction)
-    if not (
-        labels.dtype.kind in "if"
-        and labels.itemsize <= 8
-        and type(ignore_index) is int
-        and abs(ignore_index) < 1 << 62
-    ):
+    has_usual_labels = labels.dtype.kind in "if" and labels.itemsize <= 8
+    if not (has_usual_labels and type(ignore_index) is int and abs(ignore_index) < BEYOND_ANY_LENGTH):
         labels, ignore_index = _plain_labels(x, labels, weight, axis, ignore_index, smoothing, out)
-    others = None if weight is None else weight.dtype, None if upstream is None else upstream.dtype
-    return plan_for(x.dtype, labels.dtype, *others, reduction, scale is not None).run(
+    weight_dtype = None if weight is None else weight.dtype
+    upstream_dtype = None if upstream is None else upstream.dtype
+    return plan_for(x.dtype, labels.dtype, weight_dtype, upstream_dtype, reduction, scale is not None).run(
         logits=x,
         labels=labels,
         weight=weight,
@@ -171,10 +167,11 @@ def _plain_labels(
 ) -> tuple[Array, int]:
     """Labels and an `ignore_index` that mean the same in int64."""
     ignored = as_integer(ignore_index, "ignore_index")
-    if is_float(labels.dtype) or (labels.dtype.kind in "iu" and abs(ignored) < 1 << 62):
+    if is_float(labels.dtype) or (labels.dtype.kind in "iu" and abs(ignored) < BEYOND_ANY_LENGTH):
         return labels, ignored
     explain(x, labels, weight, axis, ignored, smoothing, out)
-    marked, counted = np.full(labels.shape, -1, INT64), labels != ignored
+    marked = np.full(labels.shape, -1, INT64)
+    counted = labels != ignored
     marked[counted] = labels[counted]
     return marked, -1
 
@@ -193,9 +190,8 @@ def describe(
     axis = as_axis(axis, len(logits.shape))
     rows = logits.shape[:axis] + logits.shape[axis + 1 :]
     if not (is_float(labels.dtype) and labels.shape == logits.shape):
-        hint = ": cast one-hot labels to floats, with labels.astype(logits.dtype)" * (
-            labels.shape == logits.shape
-        )
+        may_be_one_hot = labels.shape == logits.shape
+        hint = ": cast one-hot labels to floats, with labels.astype(logits.dtype)" if may_be_one_hot else ""
         if labels.dtype.kind not in "iuO":
             raise TypeError(
                 f"labels must hold integers, or probabilities in the logits' shape {logits.shape}, "
@@ -228,11 +224,12 @@ def explain(
 ) -> None:
     grad, axis = describe(logits, labels, weight, axis, ignore_index, label_smoothing, "none")[1:]
     check_out(out, grad)
-    classes, ignored = logits.shape[axis], as_integer(ignore_index, "ignore_index")
-    if (
-        not is_float(labels.dtype)
-        and (wrong := np.asarray((labels != ignored) & ((labels < 0) | (labels >= classes)))).any()
-    ):
+    classes = logits.shape[axis]
+    ignored = as_integer(ignore_index, "ignore_index")
+    if is_float(labels.dtype):
+        return
+    wrong = np.asarray((labels != ignored) & ((labels < 0) | (labels >= classes)))
+    if wrong.any():
         place = tuple(np.argwhere(wrong)[0].tolist())
         raise IndexError(
             f"labels must be in [0, {classes}) or equal ignore_index ({ignored}), "
@@ -255,33 +252,34 @@ def plan_for(
     if weight is not None:
         check_real(weight, "weight")
     dtype = float_dtype(x)
-    working, has_labels = working_dtype(dtype), not is_float(labels)
-    targets = INT64 if has_labels else dtype if labels == dtype else working
+    working = working_dtype(dtype)
+    has_labels = not is_float(labels)
+    probabilities = dtype if labels == dtype else working
     variant = Variant(
-        dtype.name,
-        None if has_labels else targets.name,
-        weight is not None,
-        upstream is not None,
-        differentiates,
+        dtype=dtype.name,
+        probabilities=None if has_labels else probabilities.name,
+        is_weighted=weight is not None,
+        has_upstream=upstream is not None,
+        differentiates=differentiates,
     )
+    targets = INT64 if has_labels else probabilities
     inputs = [(x, dtype), (labels, targets), (weight, working), (weight, working), (upstream, working)]
-    results, is_weighed = (
-        [working, *[dtype] * differentiates],
-        has_labels and weight is not None and reduction == "mean",
-    )
+    results = [working, dtype] if differentiates else [working]
     smoothed = tables.stage_table(stage_for(variant), inputs, results)
+    unsmoothed = smoothed
+    if has_labels:
+        unsmoothed = tables.stage_table(stage_for(variant._replace(is_smoothed=False)), inputs, results)
+    is_weighed = has_labels and weight is not None and reduction == "mean"
     table = tables.table(
-        CrossEntropy,
-        plain=tables.stage_table(stage_for(variant._replace(is_smoothed=False)), inputs, results)
-        if has_labels
-        else smoothed,
+        CrossEntropyTable,
+        unsmoothed=unsmoothed,
         smoothed=smoothed if may_smooth else None,
-        labels=tables.scan(labels, INT64, ignores=True) if has_labels else tables.NO_SCAN,
+        label_scan=tables.scan(labels, INT64, ignores=True) if has_labels else tables.NO_SCAN,
         weights=tables.mover(weight, working) if weight is not None and is_weighed else tables.NO_MOVER,
         weigh=weigh_labels.of(working) if is_weighed else None,
         add=add_losses.of(working, working) if reduction != "none" else None,
         loss=tables.item(working),
-        reduction=REDUCTIONS.index(reduction),
+        reduction=LOSS_REDUCTIONS.index(reduction),
     )
     arrays = {"logits": x, "labels": labels, "weight": weight, "upstream": upstream, "out": dtype}
     return Plan(plan_cross_entropy.of(), {"table": table}, arrays, explain)
@@ -307,9 +305,12 @@ def _(
     plan = plan_for(
         logits.dtype(), labels.dtype(), weight.dtype_or_none(), None, how, out is not None, may_smooth
     )
-    dtype, given = plan.arrays["out"], (logits, labels, weight, axis, ignore_index, label_smoothing)
+    dtype = plan.arrays["out"]
+    given = (logits, labels, weight, axis, ignore_index, label_smoothing)
     loss = Returned(dtype, max(logits.ndim - 1, 0)) if how == "none" else Returned(dtype, 0, is_scalar=True)
     results = loss if out is None else (loss, Returned(dtype, logits.ndim, out))
     return Invocation(
-        plan, results, {own.name: own for own in given} | {"grad_scale": grad_scale, "out": out}
+        plan,
+        results,
+        {argument.name: argument for argument in given} | {"grad_scale": grad_scale, "out": out},
     )

@@ -1,4 +1,12 @@
-"""The arithmetic, and then the planner."""
+"""Cross-entropy: its arithmetic, its stage, and its planner, which counts, reduces and averages in one call.
+
+With smoothing s and weights w, a row's target is `hard` = (1 - s) * w[label] at its label, plus a `soft`
+part w * ((1 - s) * probability + s / n) at every class, which sums to `mass`. With log_total =
+log(sum(exp(logits - peak))):
+
+    loss = hard * (log_total + peak - logits[label]) + mass * log_total + sum(soft * (peak - logits))
+    grad = scale * ((hard + mass) * softmax - target)
+"""
 
 from __future__ import annotations
 
@@ -12,8 +20,8 @@ from ..._core.planning.destination import new_array, require_out
 from ..._core.planning.operand import Item, Mover, contiguous
 from ..._core.planning.stages import Placed, StageTable, aligned, run_stage
 from ..._core.planning.strided import has_shape, other_axes, size_of, wrapped_axis
-from ..._core.scans import Range, Scan, scan
-from ..._core.strategies.nodes import ROW, TABLE, Input, Length, Number, Pick, row_sum
+from ..._core.scans import NOT_ALLOWED, Scan, between_or, scan
+from ..._core.strategies.nodes import ROW, TABLE, Input, Length, Lookup, Number, row_sum
 from ..._core.strategies.stage import Result, Stage
 from ..._core.totals import add_losses
 from ..._runtime import faults
@@ -22,14 +30,55 @@ from ..._runtime.faults import require
 from ..._runtime.kernels import kernel, planner
 from ..._runtime.signatures import Float64s, Int64s, Integers, Out, Slot, Strided
 from ..._simd.elementary import LOG2_E, decay, log1p_nonnegative
-from ..._simd.pointer import Pointer, as_float64, as_int64
+from ..._simd.pointer import Pointer, as_float64, as_int64, words_at
 from ..._simd.vector import Vector, fma, maximum, select
+
+
+def _with_labels(row: _LossRow, is_counted: Vector, is_smoothed: bool) -> tuple[Vector, Result]:
+    """(the loss, the gradient). Rows that are not counted get 0."""
+    peak, rest = row.powers.peak, row.rest
+    label_logit = Lookup(row.logits, row.labels)
+    hard = row.weighted_at_label(row.sharpness)
+    label_power = decay(label_logit - peak, LOG2_E)
+    share = row.scale / (1.0 + rest)
+    # softmax - 1 comes from the rest of the row, so a confident one keeps its relative accuracy.
+    label_grad = (0.0 - hard * (rest + (1.0 - label_power))) * share
+    gaps = _weighted_gap(hard, peak, label_logit)
+    total_mass = hard
+    soft_grad: Vector | float = 0.0
+    if is_smoothed:
+        soft = row.weighted(row.floor)
+        mass = row_sum(soft) if row.is_weighted else row.smoothing
+        total_mass = hard + mass
+        gaps = gaps + row.summed_gaps(soft)
+        scaled_floor = select(is_counted, row.scale * row.floor, 0.0)
+        label_grad += mass * label_power * share - row.weighted_at_label(scaled_floor)
+        soft_grad = -row.weighted(scaled_floor)
+    loss = select(is_counted, total_mass * log1p_nonnegative(rest) + gaps, 0.0)
+    # An ignored row may hold NaN. In any other, the factor is NaN too.
+    powers = maximum(row.powers.terms, 0.0)
+    grad = fma(powers, select(is_counted, share * total_mass, 0.0), soft_grad)
+    return loss, Result(grad, row.logits.stored, amendment=(row.labels, select(is_counted, label_grad, 0.0)))
+
+
+def _with_probabilities(row: _LossRow) -> tuple[Vector, Result]:
+    """(the loss, the gradient)"""
+    soft = row.weighted(fma(row.labels, row.sharpness, row.floor))
+    mass = row_sum(soft) if row.is_weighted else row.smoothing + row_sum(row.labels * row.sharpness)
+    grad = fma(-soft, row.rest, fma(row.powers.terms, mass, -soft)) * (row.scale / (1.0 + row.rest))
+    loss = select(Length("int64") == 0, 0.0, mass * log1p_nonnegative(row.rest) + row.summed_gaps(soft))
+    return loss, Result(grad, row.logits.stored)
+
+
+def _weighted_gap(weight: Vector, peak: Vector, logits: Vector) -> Vector:
+    """weight * (peak - logits), by halves: the whole difference may overflow where its share does not."""
+    return select(weight == 0.0, 0.0, (0.5 * peak - 0.5 * logits) * (weight + weight))
 
 
 class Variant(NamedTuple):
     dtype: str
-    #: That of probability targets, or None for labels.
-    targets: str | None
+    #: That of labels that are probabilities, or None for classes.
+    probabilities: str | None
     is_weighted: bool
     #: Whether each row's gradient has a factor of its own.
     has_upstream: bool
@@ -37,95 +86,66 @@ class Variant(NamedTuple):
     is_smoothed: bool = True
 
 
-def _weighted_gap(weight: Vector, peak: Vector, x: Vector) -> Vector:
-    """weight * (peak - x). Halves, because the whole difference may overflow where its share does not."""
-    return select(weight == 0.0, 0.0, (0.5 * peak - 0.5 * x) * (weight + weight))
+class _LossRow:
+    """The stage's inputs and numbers, and what both kinds of label need of them."""
 
-
-class _Terms:
     def __init__(self, variant: Variant) -> None:
-        self.x = x = Input(variant.dtype)
-        self.targets = Input(variant.targets) if variant.targets else Input("int64", ROW)
-        self.weight_table, self.weights, self.upstream = (
-            Input(x.dtype, TABLE),
-            Input(x.dtype),
-            Input(x.dtype, ROW),
-        )
-        self.numbers = smoothing, scale, self.ignored = Number("float64"), Number(x.dtype), Number("int64")
-        self.is_weighted, self.scale = (
-            variant.is_weighted,
-            scale * self.upstream if variant.has_upstream else scale,
-        )
-        self.smoothing, self.sharp = smoothing.converted(x.dtype), (1.0 - smoothing).converted(x.dtype)
-        self.floor = (smoothing / Length("float64")).converted(x.dtype)
-        self.powers = exponentials(x, LOG2_E)
+        self.logits = Input(variant.dtype)
+        working = self.logits.dtype
+        self.labels = Input(variant.probabilities) if variant.probabilities else Input("int64", ROW)
+        self.is_weighted = variant.is_weighted
+        self._weight_table = Input(working, TABLE)
+        self._weights = Input(working)
+        upstream = Input(working, ROW)
+        self.inputs = [self.logits, self.labels, self._weight_table, self._weights, upstream]
+
+        smoothing = Number("float64")
+        scale = Number(working)
+        self.ignored = Number("int64")
+        self.numbers = [smoothing, scale, self.ignored]
+
+        self.scale = scale * upstream if variant.has_upstream else scale
+        self.smoothing = smoothing.converted(working)
+        self.sharpness = (1.0 - smoothing).converted(working)
+        self.floor = (smoothing / Length("float64")).converted(working)
+        self.powers = exponentials(self.logits, LOG2_E)
         self.rest = self.powers.rest()
 
     def weighted(self, share: Vector) -> Vector:
-        return share * self.weights if self.is_weighted else share
+        return share * self._weights if self.is_weighted else share
 
-    def cost(self, soft: Vector) -> Vector:
-        return row_sum(_weighted_gap(soft, self.powers.peak, self.x))
+    def weighted_at_label(self, share: Vector) -> Vector:
+        return share * Lookup(self._weight_table, self.labels) if self.is_weighted else share
 
-
-def _with_probabilities(own: _Terms) -> tuple[Result, Vector]:
-    soft = own.weighted(fma(own.targets, own.sharp, own.floor))
-    mass = row_sum(soft) if own.is_weighted else own.smoothing + row_sum(own.targets * own.sharp)
-    grad = fma(-soft, own.rest, fma(own.powers.terms, mass, -soft)) * (own.scale / (1.0 + own.rest))
-    loss = select(Length("int64") == 0, 0.0, mass * log1p_nonnegative(own.rest) + own.cost(soft))
-    return Result(grad, own.x.stored), loss
-
-
-def _with_labels(own: _Terms, counts: Vector, is_smoothed: bool) -> tuple[Result, Vector]:
-    peak, rest, logit = own.powers.peak, own.rest, Pick(own.x, own.targets)
-    hard = Pick(own.weight_table, own.targets) * own.sharp if own.is_weighted else own.sharp
-    chance, share = decay(logit - peak, LOG2_E), own.scale / (1.0 + rest)
-    # softmax - 1 comes from the rest of the row, so a confident one keeps its relative accuracy.
-    at_label, loss, total = (
-        (0.0 - hard * (rest + (1.0 - chance))) * share,
-        _weighted_gap(hard, peak, logit),
-        hard,
-    )
-    # An ignored row may hold NaN. In any other, the factor is NaN too.
-    terms = maximum(own.powers.terms, 0.0)
-    if is_smoothed:
-        soft = own.weighted(own.floor)
-        mass = row_sum(soft) if own.is_weighted else own.smoothing
-        floor, total, loss = select(counts, own.scale * own.floor, 0.0), hard + mass, loss + own.cost(soft)
-        at_label += mass * chance * share - (
-            floor * Pick(own.weight_table, own.targets) if own.is_weighted else floor
-        )
-        grad = fma(terms, select(counts, share * total, 0.0), -own.weighted(floor))
-    else:
-        grad = fma(terms, select(counts, share * total, 0.0), 0.0)
-    amendment = own.targets, select(counts, at_label, 0.0)
-    return Result(grad, own.x.stored, amendment=amendment), select(
-        counts, total * log1p_nonnegative(rest) + loss, 0.0
-    )
+    def summed_gaps(self, soft: Vector) -> Vector:
+        return row_sum(_weighted_gap(soft, self.powers.peak, self.logits))
 
 
 def stage_for(variant: Variant) -> Stage:
     """The results are each row's loss, and then any gradient."""
-    own = _Terms(variant)
-    counts = None if variant.targets else own.targets != own.ignored
-    grad, loss = (
-        _with_probabilities(own) if counts is None else _with_labels(own, counts, variant.is_smoothed)
-    )
-    inputs = [own.x, own.targets, own.weight_table, own.weights, own.upstream]
-    results = [Result(loss, own.x.dtype, ROW), *[grad] * variant.differentiates]
-    return Stage(inputs, results, own.numbers, reach=counts, flushes=True)
+    row = _LossRow(variant)
+    is_counted = None if variant.probabilities else row.labels != row.ignored
+    if is_counted is None:
+        loss, grad = _with_probabilities(row)
+    else:
+        loss, grad = _with_labels(row, is_counted, variant.is_smoothed)
+    results = [Result(loss, row.logits.dtype, ROW)]
+    if variant.differentiates:
+        results.append(grad)
+    return Stage(row.inputs, results, row.numbers, live=is_counted, flushes=True)
 
 
-REDUCTIONS = ("none", "sum", "mean")
-_NONE, _SUM, _MEAN = range(3)
+LOSS_REDUCTIONS = ("none", "sum", "mean")
+_UNREDUCED, _AVERAGED = map(LOSS_REDUCTIONS.index, ("none", "mean"))
+# Adding so many weights at a time keeps the error of float64 ones small.
+_WEIGHTS_TOGETHER = 256
 
 
-class CrossEntropy(NamedTuple):
-    #: Without smoothing, and with.
-    plain: Records[StageTable]
+class CrossEntropyTable(NamedTuple):
+    unsmoothed: Records[StageTable]
     smoothed: Records[StageTable]
     #: Null for probabilities.
-    labels: Scan
+    label_scan: Scan
     weights: Mover
     weigh: Slot
     add: Slot
@@ -133,45 +153,10 @@ class CrossEntropy(NamedTuple):
     reduction: int
 
 
-@kernel
-def weigh_labels(
-    start: int, stop: int, total: Float64s, labels: Int64s, weights: Pointer, size: int, ignored: int
-) -> None:
-    """total[0] = the sum of the checked labels' weights. There is one task."""
-    result = 0.0
-    for first in range(0, size, 256):  # short runs keep float64 weights' error small
-        run = 0.0
-        for row in range(first, min(first + 256, size)):
-            if labels[row] != ignored:
-                run += weights[labels[row]]
-        result += run
-    total[0] = result
-
-
-@inline
-def _count(
-    call: Call, table: CrossEntropy, labels: Strided, weight: Strided, classes: int, ignored: int
-) -> float:
-    """What a mean divides by, once the labels are proved in range."""
-    count, size = (
-        scan(call, labels, table.labels, Range(0, classes - 1, -1, ignored)),
-        size_of(labels.lengths()),
-    )
-    require(count >= 0, faults.LABEL)
-    if not (weight.exists() and table.reduction == _MEAN):
-        return float(count)
-    total, flat = as_float64(call.take(1)), as_int64(contiguous(call, labels, table.labels.mover))
-    weights = contiguous(call, weight, table.weights)
-    weigh_labels(
-        call, table.weigh, 1, 8 * size, total=total, labels=flat, weights=weights, size=size, ignored=ignored
-    )
-    return total[0]
-
-
 @planner
 def plan_cross_entropy(
     call: Call,
-    table: CrossEntropy,
+    table: CrossEntropyTable,
     logits: Strided,
     labels: Strided,
     weight: Strided,
@@ -182,49 +167,81 @@ def plan_cross_entropy(
     grad_scale: float,
     out: Out,
 ) -> None:
-    shape, along = logits.lengths(), wrapped_axis(axis, logits.ndim)
-    classes, rows, lengths = (
-        shape.values[along],
-        other_axes(call, logits.ndim, 1 << along),
-        call.take(logits.ndim),
-    )
-    for own in range(rows.length):
-        lengths[own] = shape.values[rows.values[own]]
-    if table.labels.kernel:
-        require(has_shape(labels, Integers(rows.length, lengths)), faults.LABELS_SHAPE)
+    shape = logits.lengths()
+    axis = wrapped_axis(axis, logits.ndim)
+    classes = shape.values[axis]
+    row_axes = other_axes(call, logits.ndim, 1 << axis)
+    row_shape = Integers(row_axes.length, call.take(row_axes.length))
+    for number in range(row_axes.length):
+        row_shape.values[number] = shape.values[row_axes.values[number]]
+    has_classes = bool(table.label_scan.kernel)
+    if has_classes:
+        require(has_shape(labels, row_shape), faults.LABELS_SHAPE)
     else:
         require(has_shape(labels, shape), faults.PROBABILITIES)
     require(not weight.exists() or (weight.ndim == 1 and weight.shape[0] == classes), faults.WEIGHT_SHAPE)
-    require(upstream.ndim <= rows.length, faults.BROADCAST)
+    require(upstream.ndim <= row_axes.length, faults.BROADCAST)
     require(0.0 <= label_smoothing <= 1.0, faults.SMOOTHING)
     require(abs(grad_scale) < math.inf, faults.GRAD_SCALE)
     require_out(call, out, shape)
-    size = size_of(Integers(rows.length, lengths))
-    count = _count(call, table, labels, weight, classes, ignore_index) if table.labels.kernel else float(size)
-    divisor, stage = (
-        count if table.reduction == _MEAN else 1.0,
-        table.smoothed if label_smoothing else table.plain,
-    )
-    factors = numbers((label_smoothing, grad_scale * (1.0 / divisor if divisor else math.nan), ignore_index))
-    by_class = Placed(weight, Integers(1, numbers((along,))))
-    targets = Placed(labels, rows) if table.labels.kernel else aligned(labels, logits.ndim)
+
+    rows = size_of(row_shape)
+    count = _count(call, table, labels, weight, classes, ignore_index) if has_classes else float(rows)
+    divisor = count if table.reduction == _AVERAGED else 1.0
+    scale = grad_scale * (1.0 / divisor if divisor else math.nan)
+    by_class = Placed(weight, Integers(1, numbers((axis,))))
+    last_row_axes = Integers(upstream.ndim, row_axes.values + (row_axes.length - upstream.ndim))
     inputs = (
         aligned(logits, logits.ndim),
-        targets,
+        Placed(labels, row_axes) if has_classes else aligned(labels, logits.ndim),
         by_class,
         by_class,
-        Placed(upstream, Integers(upstream.ndim, rows.values + (rows.length - upstream.ndim))),
+        Placed(upstream, last_row_axes),
     )
-    arrays = stacked((*inputs, Placed(absent(), rows), aligned(out, logits.ndim)))
-    loss = run_stage(call, stage, shape, 1 << along, arrays, factors)
-    if table.reduction != _NONE:
-        losses, loss = (
-            loss,
-            new_array(call, absent(), Integers(0, lengths), lengths, table.loss, UNFILLED),
-        )
+    arrays = stacked((*inputs, Placed(absent(), row_axes), aligned(out, logits.ndim)))
+    stage = table.smoothed if label_smoothing else table.unsmoothed
+    losses = run_stage(call, stage, shape, 1 << axis, arrays, numbers((label_smoothing, scale, ignore_index)))
+    if table.reduction == _UNREDUCED:
+        call.give(losses, False)
+    else:
+        loss = new_array(call, absent(), Integers(0, row_shape.values), words_at(0), table.loss, UNFILLED)
         add_losses(
-            call, table.add, 1, 8 * size, result=loss.data, losses=losses.data, size=size, count=divisor
+            call, table.add, 1, 8 * rows, result=loss.data, losses=losses.data, size=rows, count=divisor
         )
-    call.give(loss, table.reduction != _NONE)
+        call.give(loss, True)
     if stage[0].results > 1:
-        call.give(arrays[6].array, False)
+        call.give(arrays[stage[0].inputs + 1].array, False)
+
+
+@inline
+def _count(
+    call: Call, table: CrossEntropyTable, labels: Strided, weight: Strided, classes: int, ignored: int
+) -> float:
+    """What a mean divides by, once the labels are proved in range."""
+    count = scan(call, labels, table.label_scan, between_or(0, classes - 1, ignored))
+    require(count != NOT_ALLOWED, faults.LABEL)
+    if not (weight.exists() and table.reduction == _AVERAGED):
+        return float(count)
+    size = size_of(labels.lengths())
+    total = as_float64(call.take(1))
+    flat = as_int64(contiguous(call, labels, table.label_scan.mover))
+    weights = contiguous(call, weight, table.weights)
+    weigh_labels(
+        call, table.weigh, 1, 8 * size, total=total, labels=flat, weights=weights, size=size, ignored=ignored
+    )
+    return total[0]
+
+
+@kernel
+def weigh_labels(
+    start: int, stop: int, total: Float64s, labels: Int64s, weights: Pointer, size: int, ignored: int
+) -> None:
+    """total[0] = the sum of the checked labels' weights. There is one task."""
+    result = 0.0
+    for first in range(0, size, _WEIGHTS_TOGETHER):
+        part = 0.0
+        for row in range(first, min(first + _WEIGHTS_TOGETHER, size)):
+            if labels[row] != ignored:
+                part += weights[labels[row]]
+        result += part
+    total[0] = result

@@ -29,12 +29,13 @@ from ..._core.overloads import (
     Returned,
     overloads,
 )
+from ..._core.planning.strided import MOST_AXES
 from ..._core.strategies.nodes import Input
 from ..._core.strategies.stage import Result, Stage
 from ..index_select.describe import as_position, selected_shape
-from .kernel import Embed, embed_interleaved, embed_rows, plan_embedding, plan_slice
+from .kernel import StridedGradTable, fill_long_slabs, fill_short_slabs, plan_strided_grad, plan_strided_view
 
-_WHOLE_AXES: list[Any] = [(slice(None),) * count for count in range(64)]
+_WHOLE_AXES: list[Any] = [(slice(None),) * count for count in range(MOST_AXES)]
 
 
 def index_select_strided(x: ArrayLike, index: int, axis: int = 0) -> Array:
@@ -91,20 +92,22 @@ def index_select_strided_grad(
     array([[0, 7, 0],
            [0, 8, 0]])
     """
-    if not is_movable((g := as_array(out_grad, "out_grad")).dtype):
-        shape, dtype = explain_embedding(x_shape, index, g, axis, out)
+    out_grad = as_array(out_grad, "out_grad")
+    if not is_movable(out_grad.dtype):
+        shape, dtype = explain(x_shape, index, out_grad, axis, out)
         if not is_plain_data(dtype):
-            index_select_strided(result := np.zeros(shape, dtype), index, axis)[...] = g
+            result = np.zeros(shape, dtype)
+            index_select_strided(result, index, axis)[...] = out_grad
             return deliver(result, out)
-        g = converted(g, dtype)
-    return embedding_for(g.dtype).run(x_shape=x_shape, index=index, out_grad=g, axis=axis, out=out)
+        out_grad = converted(out_grad, dtype)
+    return plan_for(out_grad.dtype).run(x_shape=x_shape, index=index, out_grad=out_grad, axis=axis, out=out)
 
 
 def _slice_at(x: Array, position: int, axis: int) -> Array:
     return x[_WHOLE_AXES[axis] + (position, ...)]
 
 
-def explain_embedding(x_shape: Any, index: Any, out_grad: Array, axis: Any, out: Any) -> Description:
+def explain(x_shape: Any, index: Any, out_grad: Array, axis: Any, out: Any) -> Description:
     result = Description(as_shape(x_shape, "x_shape"), native(out_grad.dtype))
     along = as_axis(axis, len(result.shape))
     check_shape(out_grad, selected_shape(result.shape, along, ()), "out_grad", "that of x without axis")
@@ -114,13 +117,13 @@ def explain_embedding(x_shape: Any, index: Any, out_grad: Array, axis: Any, out:
 
 
 @cache
-def embedding_for(g: DType) -> Plan:
-    word = tables.word_of(g)
+def plan_for(out_grad: DType) -> Plan:
+    word = tables.word_of(out_grad)
     source = Input(word)
     copy = tables.stage_table(Stage([source], [Result(source, word)]), [word], [word])
-    kernels = {"rows": embed_rows.of(word), "interleaved": embed_interleaved.of(word)}
-    table = tables.table(Embed, words=tables.mover(g), **kernels, copy=copy)
-    return Plan(plan_embedding.of(), {"table": table}, {"out_grad": g, "out": g}, explain_embedding)
+    kernels = {"long_slabs": fill_long_slabs.of(word), "short_slabs": fill_short_slabs.of(word)}
+    table = tables.table(StridedGradTable, words=tables.mover(out_grad), **kernels, copy=copy)
+    return Plan(plan_strided_grad.of(), {"table": table}, {"out_grad": out_grad, "out": out_grad}, explain)
 
 
 @overloads(index_select_strided)
@@ -128,14 +131,11 @@ def _(x: Argument, index: Argument, axis: Argument) -> Invocation:
     result = Returned(
         x.dtype(NUMBER_KINDS), max(x.ndim - 1, 0), is_view=True, is_fixed=x.is_array and not x.kind.mutable
     )
-    return Invocation(Plan(plan_slice.of(), {}, {}), result, {"x": x, "index": index, "axis": axis})
+    return Invocation(Plan(plan_strided_view.of(), {}, {}), result, {"x": x, "index": index, "axis": axis})
 
 
 @overloads(index_select_strided_grad)
-def _(x_shape: Argument, index: Argument, g: Argument, axis: Argument, out: Argument) -> Invocation:
-    result = Returned(g.dtype(NUMBER_KINDS), x_shape.length, out)
-    return Invocation(
-        embedding_for(g.dtype(NUMBER_KINDS)),
-        result,
-        {"x_shape": x_shape, "index": index, "out_grad": g, "axis": axis, "out": out},
-    )
+def _(x_shape: Argument, index: Argument, out_grad: Argument, axis: Argument, out: Argument) -> Invocation:
+    result = Returned(out_grad.dtype(NUMBER_KINDS), x_shape.length, out)
+    given = {"x_shape": x_shape, "index": index, "out_grad": out_grad, "axis": axis, "out": out}
+    return Invocation(plan_for(out_grad.dtype(NUMBER_KINDS)), result, given)

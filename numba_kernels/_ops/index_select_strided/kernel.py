@@ -1,4 +1,9 @@
-"""`index_select_strided` and its gradient: kernels for dense (outer, n, inner) arrays, and planners."""
+"""The gradient of `index_select_strided`: its two kernels for dense arrays, and then the planners.
+
+    x_grad[outer, index, inner] = out_grad[outer, inner], and all else is 0
+
+They move words without reading them as numbers. A slab is the n * inner words of one outer.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +13,11 @@ from ..._compiler.frames import Records
 from ..._compiler.functions import inline
 from ..._core.planning.destination import copy_to_out, new_array, require_out, sparse, streams
 from ..._core.planning.operand import Item, Mover
-from ..._core.planning.stages import StageTable, aligned, run_stage
+from ..._core.planning.stages import StageTable, aligned, no_numbers, run_stage
 from ..._core.planning.strided import (
+    NO_AXES,
     has_shape,
+    is_contiguous,
     may_overlap,
     memory_order,
     merged,
@@ -21,7 +28,6 @@ from ..._core.planning.strided import (
 )
 from ..._core.spans import clear_span, copy_span
 from ..._core.strategies.elementwise import CHUNK
-from ..._core.windows import ENDLESS
 from ..._runtime.calls import Call, numbers, stacked
 from ..._runtime.faults import GRADIENT_SHAPE, INDEX, require
 from ..._runtime.kernels import kernel, planner
@@ -36,17 +42,18 @@ from ..._simd.pointer import (
     prefetch,
     skip_bytes,
     stack_buffer,
+    words_at,
 )
 
-# The longest slab, n * inner, that `embed_interleaved` takes, and the words in one of its tasks.
-_INTERLEAVED_SLAB, _STAGED = 256, 1024
-_STAGING_BUFFER = _STAGED + 2 * _INTERLEAVED_SLAB
+# The longest slab and row that `fill_short_slabs` takes, and the words in one of its tasks.
+_SHORT_SLAB, _SHORT_ROW, _COMPOSED = 256, 15, 1024
+_COMPOSING_BUFFER = _COMPOSED + 2 * _SHORT_SLAB
 # The words that are cleared at once, and are still in cache when their rows follow.
 _CLEARED = 16 * CHUNK
 
 
-class Embedding(NamedTuple):
-    """In words."""
+class DenseShape(NamedTuple):
+    """That of `x_grad`, in words."""
 
     size: int
     n: int
@@ -54,93 +61,215 @@ class Embedding(NamedTuple):
 
 
 @kernel
-def embed_rows(
+def fill_long_slabs(
     start: int,
     stop: int,
-    out: Pointer,
-    g: Pointer,
+    x_grad: Pointer,
+    out_grad: Pointer,
     index: int,
     clear: bool,
     streaming: bool,
-    shape: Embedding,
+    shape: DenseShape,
 ) -> None:
-    """out[o, index] = g[o], and zero elsewhere if `clear`. A task is a chunk of `out`."""
-    inner, slab, limit = shape.inner, shape.n * shape.inner, min(stop * CHUNK, shape.size)
+    """The zeros are written only if `clear`. A task is a chunk of `x_grad`."""
+    inner = shape.inner
+    slab = shape.n * inner
+    limit = min(stop * CHUNK, shape.size)
     # One long run of zeros is quicker than many that go around the rows.
-    clears_all = clear and not streaming and shape.n >= 4
+    clears_ahead = clear and not streaming and shape.n >= 4
+    clears_around = clear and not clears_ahead
     for first in range(start * CHUNK, limit, _CLEARED):
         last = min(first + _CLEARED, limit)
-        if clears_all:
-            clear_span(out + first, last - first, False)
+        if clears_ahead:
+            clear_span(x_grad + first, last - first, False)
         for outer in range(first // slab, (last + slab - 1) // slab):
             begin, end = max(first, outer * slab), min(last, (outer + 1) * slab)
             row = outer * slab + index * inner
             row_begin, row_end = min(max(row, begin), end), min(max(row + inner, begin), end)
-            if clear and not clears_all:
-                clear_span(out + begin, row_begin - begin, streaming)
-            copy_span(out + row_begin, g + (outer * inner + row_begin - row), row_end - row_begin, streaming)
-            if clear and not clears_all:
-                clear_span(out + row_end, end - row_end, streaming)
+            if clears_around:
+                clear_span(x_grad + begin, row_begin - begin, streaming)
+            source = out_grad + (outer * inner + row_begin - row)
+            copy_span(x_grad + row_begin, source, row_end - row_begin, streaming)
+            if clears_around:
+                clear_span(x_grad + row_end, end - row_end, streaming)
     end_streaming(streaming)
 
 
 @kernel
-def embed_interleaved(
-    start: int,
-    stop: int,
-    out: Pointer,
-    g: Pointer,
-    index: int,
-    streaming: bool,
-    shape: Embedding,
+def fill_short_slabs(
+    start: int, stop: int, x_grad: Pointer, out_grad: Pointer, index: int, streaming: bool, shape: DenseShape
 ) -> None:
-    """`embed_rows` for short slabs, composed in a buffer whose zeros stay put, so it always clears.
+    """Slabs are composed in a buffer whose zeros stay put, so it always writes those.
 
-    A task is `_STAGED` words of `out`, counted from the cache line before it so as to write whole lines.
+    A task is `_COMPOSED` words of `x_grad`, counted from the cache line before it so as to write whole lines.
     """
-    inner, slab, shift = shape.inner, shape.n * shape.inner, address_of(out) % LINE_BYTES // itemsize(out)
-    buffer = stack_buffer(out, _STAGING_BUFFER)
-    clear_span(buffer, min(_STAGING_BUFFER, shape.size), False)
+    inner = shape.inner
+    slab = shape.n * inner
+    into_line = (address_of(x_grad) % LINE_BYTES) // itemsize(x_grad)
+    buffer = stack_buffer(x_grad, _COMPOSING_BUFFER)
+    clear_span(buffer, min(_COMPOSING_BUFFER, shape.size), False)
     for task in range(start, stop):
-        begin, end = max(task * _STAGED - shift, 0), min((task + 1) * _STAGED - shift, shape.size)
-        first = begin // slab
+        begin = max(task * _COMPOSED - into_line, 0)
+        end = min((task + 1) * _COMPOSED - into_line, shape.size)
+        first_outer = begin // slab
         for column in range(inner):
-            slots, source = buffer + (index * inner + column), g + (first * inner + column)
-            for outer in range((end + slab - 1) // slab - first):
-                prefetch(source + (outer * inner + _STAGED))
-                slots[outer * slab] = source[outer * inner]
-        copy_span(out + begin, buffer + (begin - first * slab), end - begin, streaming)
+            goal = buffer + (index * inner + column)
+            source = out_grad + (first_outer * inner + column)
+            for outer in range((end + slab - 1) // slab - first_outer):
+                prefetch(source + (outer * inner + _COMPOSED))
+                goal[outer * slab] = source[outer * inner]
+        copy_span(x_grad + begin, buffer + (begin - first_outer * slab), end - begin, streaming)
     end_streaming(streaming)
 
 
-class Embed(NamedTuple):
+class StridedGradTable(NamedTuple):
     words: Mover
-    rows: Slot
-    interleaved: Slot
+    long_slabs: Slot
+    short_slabs: Slot
+    #: For arrays that are not dense.
     copy: Records[StageTable]
 
 
-@inline
-def _slice(call: Call, x: Strided, index: int, axis: int) -> Strided:
-    require(-x.shape[axis] <= index < x.shape[axis], INDEX)
-    nothing, position = Integers(0, x.shape), index + x.shape[axis] if index < 0 else index
-    shape, strides = (
-        spliced(call, x.lengths(), axis, 1, nothing),
-        spliced(call, Integers(x.ndim, x.strides), axis, 1, nothing),
-    )
-    return view(x, skip_bytes(x.data, position * x.strides[axis]), shape.length, shape.values, strides.values)
+@planner
+def plan_strided_grad(
+    call: Call, table: StridedGradTable, x_shape: Lengths, index: int, out_grad: Strided, axis: int, out: Out
+) -> None:
+    size = size_of(x_shape)
+    axis = wrapped_axis(axis, x_shape.length)
+    require(has_shape(out_grad, _without(call, x_shape, axis)), GRADIENT_SHAPE)
+    require_out(call, out, x_shape)
+    index = _wrapped_index(index, x_shape.values[axis])
+    order = _result_order(call, out_grad, axis)
+    x_grad = out
+    is_out_usable = out.exists() and not may_overlap(out, out_grad)
+    if not is_out_usable:
+        outers = 1.0
+        for rank in range(axis):
+            outers *= x_shape.values[order[rank]]
+        item = Item(out_grad.dtype, out_grad.itemsize)
+        x_grad = new_array(call, out, x_shape, order, item, sparse(outers, out_grad, size))
+    if size:
+        _fill(call, table, x_grad, out_grad, index, axis, streams(call, x_grad, is_out_usable))
+    call.give(copy_to_out(call, x_grad, out, order, table.words), False)
 
 
 @planner
-def plan_slice(call: Call, x: Strided, index: int, axis: int) -> None:
-    """For `@njit` code. Python has NumPy make the view."""
-    call.give(_slice(call, x, index, wrapped_axis(axis, x.ndim)), False)
+def plan_strided_view(call: Call, x: Strided, index: int, axis: int) -> None:
+    """`index_select_strided` for `@njit` code. Python has NumPy make the view."""
+    axis = wrapped_axis(axis, x.ndim)
+    call.give(_slice_at(call, x, _wrapped_index(index, x.shape[axis]), axis), False)
+
+
+@inline
+def _wrapped_index(index: int, n: int) -> int:
+    require(-n <= index < n, INDEX)
+    return index + n if index < 0 else index
+
+
+@inline
+def _without(call: Call, values: Integers, axis: int) -> Integers:
+    return spliced(call, values, axis, 1, Integers(0, words_at(0)))
+
+
+@inline
+def _slice_at(call: Call, x: Strided, index: int, axis: int) -> Strided:
+    shape = _without(call, x.lengths(), axis)
+    strides = _without(call, Integers(x.ndim, x.strides), axis)
+    return view(x, skip_bytes(x.data, index * x.strides[axis]), shape.length, shape.values, strides.values)
+
+
+@inline
+def _result_order(call: Call, out_grad: Strided, axis: int) -> Int64s:
+    """The memory order of `out_grad`, with `axis` at its own rank."""
+    others = memory_order(call, out_grad)
+    for rank in range(out_grad.ndim):
+        others[rank] += others[rank] >= axis
+    return spliced(call, Integers(out_grad.ndim, others), axis, 0, Integers(1, numbers((axis,)))).values
+
+
+@inline
+def _fill(
+    call: Call,
+    table: StridedGradTable,
+    x_grad: Strided,
+    out_grad: Strided,
+    index: int,
+    axis: int,
+    streaming: bool,
+) -> None:
+    word = table.words.itemsize
+    order = memory_order(call, x_grad)
+    slice_order = call.take(x_grad.ndim)
+    count = 0
+    inner = 1
+    for rank in range(x_grad.ndim):
+        if order[rank] == axis:
+            inner = 1
+        else:
+            inner *= x_grad.shape[order[rank]]
+            slice_order[count] = order[rank] - (order[rank] > axis)
+            count += 1
+    if _is_dense(call, x_grad, order) and _is_dense(call, out_grad, slice_order):
+        words = x_grad.itemsize // word
+        shape = DenseShape(size_of(x_grad.lengths()) * words, x_grad.shape[axis], inner * words)
+        _fill_dense(call, table, x_grad, out_grad, index, shape, streaming)
+        return
+    if not x_grad.flags & ZEROED:
+        zero = Strided(as_bytes(numbers((0,))), 0, words_at(0), words_at(0), word, WRITABLE, 0, 0)
+        _copy(call, table, _as_words(call, x_grad, word), zero)
+    selected = _slice_at(call, x_grad, index, axis)
+    _copy(call, table, _as_words(call, selected, word), _as_words(call, out_grad, word))
+
+
+@inline
+def _fill_dense(
+    call: Call,
+    table: StridedGradTable,
+    x_grad: Strided,
+    out_grad: Strided,
+    index: int,
+    shape: DenseShape,
+    streaming: bool,
+) -> None:
+    size, n, inner = shape
+    work = (size + size // n) * table.words.itemsize
+    if n * inner <= _SHORT_SLAB and inner <= _SHORT_ROW:
+        fill_short_slabs(
+            call,
+            table.short_slabs,
+            (size + LINE_BYTES + _COMPOSED - 2) // _COMPOSED,
+            work + 32 * (size // n),
+            x_grad=x_grad.data,
+            out_grad=out_grad.data,
+            index=index,
+            streaming=streaming,
+            shape=shape,
+        )
+    else:
+        fill_long_slabs(
+            call,
+            table.long_slabs,
+            (size + CHUNK - 1) // CHUNK,
+            work,
+            x_grad=x_grad.data,
+            out_grad=out_grad.data,
+            index=index,
+            clear=(x_grad.flags & ZEROED) == 0,
+            streaming=streaming,
+            shape=shape,
+        )
+
+
+@inline
+def _is_dense(call: Call, array: Strided, order: Int64s) -> bool:
+    return is_contiguous(merged(call, array.lengths(), array.strides, order, NO_AXES), array.itemsize)
 
 
 @inline
 def _as_words(call: Call, array: Strided, word: int) -> Strided:
     """With an axis for each item's words. Those of length 1 make room for it."""
-    shape, strides, ndim = call.take(array.ndim + 1), call.take(array.ndim + 1), 0
+    shape, strides = call.take(array.ndim + 1), call.take(array.ndim + 1)
+    ndim = 0
     for axis in range(array.ndim):
         shape[ndim], strides[ndim] = array.shape[axis], array.strides[axis]
         ndim += array.shape[axis] != 1
@@ -149,89 +278,6 @@ def _as_words(call: Call, array: Strided, word: int) -> Strided:
 
 
 @inline
-def _copy(call: Call, own: Embed, goal: Strided, source: Strided) -> None:
+def _copy(call: Call, table: StridedGradTable, goal: Strided, source: Strided) -> None:
     arrays = stacked((aligned(source, source.ndim), aligned(goal, goal.ndim)))
-    run_stage(call, own.copy, goal.lengths(), 0, arrays, goal.shape)
-
-
-@inline
-def _is_dense(call: Call, array: Strided, order: Int64s) -> bool:
-    axes = merged(call, array.lengths(), array.strides, order, 0)
-    return axes[2] == ENDLESS and (axes[0] == 1 or axes[1] == array.itemsize)
-
-
-@inline
-def _embed(call: Call, own: Embed, out: Strided, g: Strided, index: int, axis: int, is_cold: bool) -> None:
-    order, g_order, word = memory_order(call, out), call.take(out.ndim), own.words.itemsize
-    count, inner, clear = 0, 0, out.flags & ZEROED == 0
-    for place in range(out.ndim):
-        g_order[count] = order[place] - (order[place] > axis)
-        count += order[place] != axis
-        inner = out.itemsize // word if order[place] == axis else inner * out.shape[order[place]]
-    if not (_is_dense(call, out, order) and _is_dense(call, g, g_order)):
-        if clear:
-            zero = Strided(as_bytes(numbers((0,))), 0, order, order, word, WRITABLE, 0, 0)
-            _copy(call, own, _as_words(call, out, word), zero)
-        _copy(call, own, _as_words(call, _slice(call, out, index, axis), word), _as_words(call, g, word))
-        return
-    n, size = out.shape[axis], size_of(out.lengths()) * out.itemsize // word
-    shape, work, position = (
-        Embedding(size, n, inner),
-        (size + size // n) * word,
-        index + n if index < 0 else index,
-    )
-    if n * inner <= _INTERLEAVED_SLAB and inner < 16:
-        tasks, work = (size + LINE_BYTES + _STAGED - 2) // _STAGED, work + 32 * (size // n)
-        embed_interleaved(
-            call,
-            own.interleaved,
-            tasks,
-            work,
-            out=out.data,
-            g=g.data,
-            index=position,
-            streaming=is_cold,
-            shape=shape,
-        )
-    else:
-        tasks = (size + CHUNK - 1) // CHUNK
-        embed_rows(
-            call,
-            own.rows,
-            tasks,
-            work,
-            out=out.data,
-            g=g.data,
-            index=position,
-            clear=clear,
-            streaming=is_cold,
-            shape=shape,
-        )
-
-
-@planner
-def plan_embedding(
-    call: Call, table: Embed, x_shape: Lengths, index: int, out_grad: Strided, axis: int, out: Out
-) -> None:
-    size, along = size_of(x_shape), wrapped_axis(axis, x_shape.length)
-    require(
-        has_shape(out_grad, spliced(call, x_shape, along, 1, Integers(0, x_shape.values))), GRADIENT_SHAPE
-    )
-    require_out(call, out, x_shape)
-    require(-x_shape.values[along] <= index < x_shape.values[along], INDEX)
-    others, outers = memory_order(call, out_grad), 1.0
-    for place in range(out_grad.ndim):
-        others[place] += others[place] >= along
-        outers *= x_shape.values[others[place]] if place < along else 1
-    order, result = (
-        spliced(call, Integers(out_grad.ndim, others), along, 0, Integers(1, numbers((along,)))).values,
-        out,
-    )
-    is_usable = out.exists() and not may_overlap(out, out_grad)
-    if not is_usable:
-        result = new_array(
-            call, out, x_shape, order, Item(out_grad.dtype, out_grad.itemsize), sparse(outers, out_grad, size)
-        )
-    if size:
-        _embed(call, table, result, out_grad, index, along, streams(call, result, is_usable))
-    call.give(copy_to_out(call, result, out, order, table.words), False)
+    run_stage(call, table.copy, goal.lengths(), NO_AXES, arrays, no_numbers())

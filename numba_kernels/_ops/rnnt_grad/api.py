@@ -13,7 +13,7 @@ from ..._core.destination import check_out
 from ..._core.dtypes import Array, Described, Description, DType, native, working_dtype
 from ..._core.jobs import Plan
 from ..._core.overloads import FLOAT_KINDS, Argument, Invocation, Returned, overloads
-from .kernel import plan_scaling, scaling_stage
+from .kernel import plan_rnnt_grad, rnnt_grad_stage
 
 
 def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: Array | None = None) -> Array:
@@ -39,23 +39,28 @@ def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: Array | None 
     >>> nk.rnnt_grad(np.ones((2, 1, 1, 2)), [0.5, 3]).ravel()
     array([0.5, 0.5, 3. , 3. ])
     """
-    saved, factors = as_array(saved_grad, "saved_grad"), as_array(loss_grad, "loss_grad")
-    return scaling_plan_for(saved.dtype, factors.dtype).run(saved_grad=saved, loss_grad=factors, out=out)
+    saved_grad = as_array(saved_grad, "saved_grad")
+    loss_grad = as_array(loss_grad, "loss_grad")
+    return plan_for(saved_grad.dtype, loss_grad.dtype).run(
+        saved_grad=saved_grad, loss_grad=loss_grad, out=out
+    )
 
 
-def _result_dtype(saved: DType, factors: DType) -> DType:
-    check_float(saved, "saved_grad")
-    check_real(factors, "loss_grad")
-    return native(saved)
+def result_dtype(saved_grad: DType, loss_grad: DType) -> DType:
+    check_float(saved_grad, "saved_grad")
+    check_real(loss_grad, "loss_grad")
+    return native(saved_grad)
 
 
-def describe(saved: Described, factors: Described) -> Description:
-    dtype = _result_dtype(saved.dtype, factors.dtype)
-    if len(saved.shape) != 4:
-        raise ValueError(f"saved_grad must have shape (B, T, U, D), got {saved.shape}")
-    if factors.shape not in ((), saved.shape[:1]):
-        raise ValueError(f"loss_grad must be a scalar or have shape {saved.shape[:1]}, got {factors.shape}")
-    return Description(saved.shape, dtype)
+def describe(saved_grad: Described, loss_grad: Described) -> Description:
+    dtype = result_dtype(saved_grad.dtype, loss_grad.dtype)
+    if len(saved_grad.shape) != 4:
+        raise ValueError(f"saved_grad must have shape (B, T, U, D), got {saved_grad.shape}")
+    if loss_grad.shape not in ((), saved_grad.shape[:1]):
+        raise ValueError(
+            f"loss_grad must be a scalar or have shape {saved_grad.shape[:1]}, got {loss_grad.shape}"
+        )
+    return Description(saved_grad.shape, dtype)
 
 
 def _explain(saved_grad: Array, loss_grad: Array, out: Any) -> None:
@@ -63,21 +68,21 @@ def _explain(saved_grad: Array, loss_grad: Array, out: Any) -> None:
 
 
 @cache
-def scaling_plan_for(saved: DType, factors: DType) -> Plan:
-    dtype = _result_dtype(saved, factors)
+def plan_for(saved_grad: DType, loss_grad: DType) -> Plan:
+    dtype = result_dtype(saved_grad, loss_grad)
     table = tables.stage_table(
-        scaling_stage(dtype.name), [(saved, dtype), (factors, working_dtype(dtype))], [dtype]
+        rnnt_grad_stage(dtype.name), [(saved_grad, dtype), (loss_grad, working_dtype(dtype))], [dtype]
     )
     return Plan(
-        plan_scaling.of(),
+        plan_rnnt_grad.of(),
         {"stage": table},
-        {"saved_grad": saved, "loss_grad": factors, "out": dtype},
+        {"saved_grad": saved_grad, "loss_grad": loss_grad, "out": dtype},
         _explain,
     )
 
 
 @overloads(rnnt_grad)
 def _(saved_grad: Argument, loss_grad: Argument, out: Argument) -> Invocation:
-    plan = scaling_plan_for(saved_grad.dtype(FLOAT_KINDS), loss_grad.dtype())
+    plan = plan_for(saved_grad.dtype(FLOAT_KINDS), loss_grad.dtype())
     given = {"saved_grad": saved_grad, "loss_grad": loss_grad, "out": out}
     return Invocation(plan, Returned(saved_grad.dtype(), saved_grad.ndim, out), given)

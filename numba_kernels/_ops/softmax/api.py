@@ -23,7 +23,7 @@ from ..._core.dtypes import BOOL, INT64, Array, Described, Description, DType, S
 from ..._core.jobs import Plan
 from ..._core.overloads import MASK_KINDS, Argument, Invocation, Returned, overloads
 from . import kernel
-from .kernel import LEAST_EXTREME, LEAST_SCALE, MOST_EXTREME, MOST_SCALE, Softmax, plan_softmax
+from .kernel import LEAST_EXTREME, LEAST_SCALE, MOST_EXTREME, MOST_SCALE, Formula, SoftmaxTable, plan_softmax
 
 AxisChoice: TypeAlias = int | tuple[int, ...] | None
 
@@ -178,7 +178,7 @@ def logsumexp(
 
 
 def forward(
-    formula: Any, x: Any, axis: AxisChoice, where: Any, scale: float, out: Any, keepdims: bool = True
+    formula: Formula, x: Any, axis: AxisChoice, where: Any, scale: float, out: Any, keepdims: bool = True
 ) -> Any:
     if type(x) is not np.ndarray or where is not None:
         if (stand_in := stand_in_among(x, where, scale)) is not None:
@@ -188,9 +188,9 @@ def forward(
 
 
 def _run(
-    formula: Any,
+    formula: Formula,
     x: Array,
-    g: Array | None,
+    out_grad: Array | None,
     axis: AxisChoice,
     where: Any,
     scale: float,
@@ -199,27 +199,33 @@ def _run(
 ) -> Array:
     mask = None if where is None else as_array(where, "where")
     scale = scale if type(scale) is float else as_scale(scale)
-    others = None if g is None else g.dtype, None if mask is None else mask.dtype
-    plan = plan_for(formula, x.dtype, *others, not LEAST_SCALE <= scale <= MOST_SCALE)
-    return plan.run(x=x, out_grad=g, where=mask, axis=axis, scale=scale, keepdims=keepdims, out=out)
+    is_extreme = not LEAST_SCALE <= scale <= MOST_SCALE
+    plan = plan_for(
+        formula,
+        x.dtype,
+        None if out_grad is None else out_grad.dtype,
+        None if mask is None else mask.dtype,
+        is_extreme,
+    )
+    return plan.run(x=x, out_grad=out_grad, where=mask, axis=axis, scale=scale, keepdims=keepdims, out=out)
 
 
 def as_scale(scale: Any) -> float:
     if not LEAST_EXTREME <= (number := as_number(scale, "scale")) <= MOST_EXTREME:
         raise ValueError(
-            f"scale must be positive and finite, from {LEAST_EXTREME:g} to {MOST_EXTREME:g}, got {number}"
+            f"scale must be positive and finite, from {LEAST_EXTREME:out_grad} to {MOST_EXTREME:out_grad}, got {number}"
         )
     return number
 
 
-def result_dtype(x: DType, g: DType | None, mask: DType | None) -> DType:
-    check_real(x, "x" if g is None else "y")
-    if g is not None:
-        check_real(g, "out_grad")
+def result_dtype(x: DType, out_grad: DType | None, mask: DType | None) -> DType:
+    check_real(x, "x" if out_grad is None else "y")
+    if out_grad is not None:
+        check_real(out_grad, "out_grad")
         try:
-            x = x if x == g else np.promote_types(x, g)
+            x = x if x == out_grad else np.promote_types(x, out_grad)
         except TypeError:
-            raise TypeError(f"y and out_grad must have a common dtype, got {x} and {g}") from None
+            raise TypeError(f"y and out_grad must have a common dtype, got {x} and {out_grad}") from None
     if mask is not None and mask.kind not in "biu":
         raise TypeError(
             "where must be bool or integers that are 0 and 1, with True for the entries to keep, "
@@ -230,61 +236,70 @@ def result_dtype(x: DType, g: DType | None, mask: DType | None) -> DType:
 
 
 def describe(
-    a: Described, b: Described | None, mask: Described | None, axis: Any
+    x: Described, out_grad: Described | None, mask: Described | None, axis: Any
 ) -> tuple[Description, Shape]:
     """(the result, the reduced axes), for x or for y and its gradient."""
-    dtype = result_dtype(a.dtype, None if b is None else b.dtype, None if mask is None else mask.dtype)
-    if b is not None:
-        check_shape(b, a.shape, "out_grad", "that of y")
-    axes = as_axes(axis, len(a.shape))
-    if mask is not None and broadcast_shape(mask.shape, a.shape) != a.shape:
-        raise ValueError(f"where must broadcast to shape {a.shape}, got {mask.shape}")
-    return Description(a.shape, dtype), axes
+    out_grad_dtype = None if out_grad is None else out_grad.dtype
+    dtype = result_dtype(x.dtype, out_grad_dtype, None if mask is None else mask.dtype)
+    if out_grad is not None:
+        check_shape(out_grad, x.shape, "out_grad", "that of y")
+    axes = as_axes(axis, len(x.shape))
+    if mask is not None and broadcast_shape(mask.shape, x.shape) != x.shape:
+        raise ValueError(f"where must broadcast to shape {x.shape}, got {mask.shape}")
+    return Description(x.shape, dtype), axes
 
 
 def _explain(x: Array, out_grad: Any, where: Any, axis: Any, scale: float, keepdims: bool, out: Any) -> None:
     check_out(out, describe(x, out_grad, where, axis)[0])
     as_scale(scale)
     if where is not None and where.dtype != BOOL:
-        own = where[(*(slice(None) if stride else slice(1) for stride in where.strides), ...)]
-        if (wrong := (own != 0) & (own != 1)).any():
+        distinct = where[(*(slice(None) if stride else slice(1) for stride in where.strides), ...)]
+        if (wrong := (distinct != 0) & (distinct != 1)).any():
             raise ValueError(
-                f"where must hold only 0 and 1, with 1 for the entries to keep, got {own[wrong][0]}: "
+                f"where must hold only 0 and 1, with 1 for the entries to keep, got {distinct[wrong][0]}: "
                 "add an additive mask to x instead"
             )
 
 
 @cache
-def plan_for(formula: Any, x: DType, g: DType | None, mask: DType | None, is_extreme: bool = False) -> Plan:
-    dtype, has_integers = result_dtype(x, g, mask), mask is not None and mask != BOOL
+def plan_for(
+    formula: Formula, x: DType, out_grad: DType | None, mask: DType | None, is_extreme: bool = False
+) -> Plan:
+    dtype = result_dtype(x, out_grad, mask)
     stage = kernel.stage_for(formula, dtype.name, mask is not None, is_extreme)
     table = tables.table(
-        Softmax,
-        stage=tables.stage_table(stage, [(x, dtype), (g, dtype), (mask, BOOL)], [dtype]),
-        flags=tables.scan(mask, INT64) if mask is not None and has_integers else tables.NO_SCAN,
+        SoftmaxTable,
+        stage=tables.stage_table(stage, [(x, dtype), (out_grad, dtype), (mask, BOOL)], [dtype]),
+        mask_scan=tables.scan(mask, INT64) if mask is not None and mask != BOOL else tables.NO_SCAN,
         is_extreme=is_extreme,
         is_reduced=formula is kernel.logsumexp,
     )
     return Plan(
-        plan_softmax.of(), {"table": table}, {"x": x, "out_grad": g, "where": mask, "out": dtype}, _explain
+        plan_softmax.of(),
+        {"table": table},
+        {"x": x, "out_grad": out_grad, "where": mask, "out": dtype},
+        _explain,
     )
 
 
 def invocation(
-    formula: Any,
+    formula: Formula,
     x: Argument,
-    g: Argument | None,
+    out_grad: Argument | None,
     axis: Argument,
     where: Any,
     scale: Any,
     out: Any,
     keepdims: bool = True,
 ) -> Invocation:
-    plan = plan_for(formula, x.dtype(), g and g.dtype(), where and where.dtype_or_none(MASK_KINDS))
-    ndim = x.ndim if keepdims else 0 if axis.is_none else max(x.ndim - 1, 0)
+    plan = plan_for(
+        formula, x.dtype(), out_grad and out_grad.dtype(), where and where.dtype_or_none(MASK_KINDS)
+    )
+    reduced_ndim = 0 if axis.is_none else max(x.ndim - 1, 0)
+    ndim = x.ndim if keepdims else reduced_ndim
     given = {
         "x": x,
-        "out_grad": g,
+        "out_grad": out_grad,
         "where": where,
         "axis": axis,
         "scale": scale,

@@ -1,0 +1,158 @@
+"""Copying a grid of elements between any two sets of strides, by vectors where those allow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from numba import types
+
+from .._compiler.control import branch, each, lesser
+from .._simd.lanes import Lanes
+from .._simd.loops import widths_for
+from .._simd.memory import load, store
+from .._simd.pointer import Pointer, skip_bytes
+from .._simd.vector import Vector, minimum, shuffle
+
+# A square that is transposed in registers has sides of at most so many elements, and so many bytes.
+_SQUARE_LANES, _SQUARE_BYTES = 8, 32
+# Single elements are loaded so many at a time, since a load may wait for an earlier store's address.
+_ELEMENTS_TOGETHER = 4
+_LARGEST_INT64 = (1 << 63) - 1
+#: The distances between a source's elements, in elements, that shuffles serve.
+_SPACINGS = (1, 0, -1, 2, 3, 4)
+
+
+class Grid(NamedTuple):
+    """The bytes from column to column are its `step`, and from row to row its `pitch`."""
+
+    first: Pointer
+    step: int
+    pitch: int
+
+    @property
+    def itemsize(self) -> int:
+        return self.first.kind.itemsize
+
+    def at(self, row: int, column: int) -> Pointer:
+        return skip_bytes(self.first, row * self.pitch + column * self.step)
+
+    def transposed(self) -> Grid:
+        return Grid(self.first, self.pitch, self.step)
+
+
+class Copy(NamedTuple):
+    goal: Grid
+    source: Grid
+    height: int
+    width: int
+
+    def transposed(self) -> Copy:
+        """The same copy, made a column at a time."""
+        return Copy(self.goal.transposed(), self.source.transposed(), self.width, self.height)
+
+    def backwards(self) -> Copy:
+        return self._replace(goal=self.source, source=self.goal)
+
+
+def _put(goal: Pointer, lanes: Lanes, values: Vector) -> None:
+    """A uint64 beyond int64 stays out of any range, where a cast would wrap it into one."""
+    is_narrowed = values.kind.element == types.uint64 and goal.kind.element == "int64"
+    store(goal, lanes, minimum(values, _LARGEST_INT64) if is_narrowed else values)
+
+
+def _shuffled(first: Vector, order: Sequence[int], second: Vector | None = None) -> Vector:
+    return first.holding(shuffle(first.builder, first.code, order, None if second is None else second.code))
+
+
+def _load_spaced(first: Pointer, count: int, spacing: int) -> Vector:
+    """`count` elements that lie `spacing` apart. It reads nothing beyond the first and the last of them."""
+    if spacing == 0:
+        return _shuffled(load(first, Lanes.at(0, 1)), [0] * count)
+    if spacing == -1:
+        return _shuffled(load(first, Lanes.at(1 - count, count)), range(count - 1, -1, -1))
+    wanted = [lane * spacing for lane in range(count)]
+    values = load(first, Lanes.at(0, count))
+    values = _shuffled(values, [min(element, count - 1) for element in wanted])
+    loaded = count
+    while missing := [element for element in wanted if element >= loaded]:
+        start = min(missing[0], wanted[-1] + 1 - count)
+        loaded = start + count
+        order = [
+            count + element - start if missing[0] <= element < loaded else lane
+            for lane, element in enumerate(wanted)
+        ]
+        values = _shuffled(values, order, load(first, Lanes.at(start, count)))
+    return values
+
+
+def _by_vectors(copy: Copy, count: int, spacing: int) -> None:
+    """Each row's last vector overlaps the one before."""
+    for row in each(0, copy.height):
+        goal = copy.goal.at(row, 0)
+        source = copy.source.at(row, 0)
+        for column in each(0, copy.width, count):
+            start = lesser(column, copy.width - count)
+            _put(goal, Lanes.at(start, count), _load_spaced(source + start * spacing, count, spacing))
+
+
+def _transposed(rows: list[Vector]) -> list[Vector]:
+    """Each round swaps the off-diagonal blocks of one size."""
+    side = len(rows)
+    block = 1
+    while block < side:
+        # Where the lanes of a pair's upper row come from. Those of its lower row lie `block` further.
+        upper = [lane + (side - block if lane & block else 0) for lane in range(side)]
+        rows = [
+            _shuffled(rows[row & ~block], [lane + (row & block) for lane in upper], rows[row | block])
+            for row in range(side)
+        ]
+        block *= 2
+    return rows
+
+
+def _by_squares(copy: Copy, side: int) -> None:
+    """For a source whose columns are contiguous. The last squares overlap those before."""
+    lanes = Lanes.at(0, side)
+    for top in each(0, copy.height, side):
+        for left in each(0, copy.width, side):
+            row = lesser(top, copy.height - side)
+            column = lesser(left, copy.width - side)
+            columns = [load(copy.source.at(row, column + more), lanes) for more in range(side)]
+            for more, values in enumerate(_transposed(columns)):
+                _put(copy.goal.at(row + more, column), lanes, values)
+
+
+def _by_elements(copy: Copy) -> None:
+    one = Lanes.at(0, 1)
+    grouped = copy.width & -_ELEMENTS_TOGETHER
+    for row in each(0, copy.height):
+        for first, last, count in (0, grouped, _ELEMENTS_TOGETHER), (grouped, copy.width, 1):
+            for column in each(first, last, count):
+                values = [load(copy.source.at(row, column + more), one) for more in range(count)]
+                for more, value in enumerate(values):
+                    _put(copy.goal.at(row, column + more), one, value)
+
+
+def copy_grid(copy: Copy) -> None:
+    """Emit every way to copy, and take the first that fits the strides."""
+    itemsize = max(copy.goal.itemsize, copy.source.itemsize)
+    register = widths_for(itemsize).narrow
+    few_lanes = max(min(register // 2, 8), 1)
+    side = min(register, _SQUARE_BYTES // itemsize, _SQUARE_LANES)
+    has_packed_rows = copy.goal.step == copy.goal.itemsize
+
+    def without_shuffles() -> None:
+        is_crossed = has_packed_rows & (copy.source.pitch == copy.source.itemsize)
+        has_a_square = lesser(copy.height, copy.width) >= side
+        branch(is_crossed & has_a_square, partial(_by_squares, copy, side), partial(_by_elements, copy), None)
+
+    def by_first_of(ways: list[tuple[int, int]]) -> None:
+        if not ways:
+            return without_shuffles()
+        count, spacing = ways[0]
+        fits = has_packed_rows & (copy.source.step == spacing * copy.source.itemsize) & (copy.width >= count)
+        branch(fits, partial(_by_vectors, copy, count, spacing), partial(by_first_of, ways[1:]), None)
+
+    by_first_of([(register, 1), (register, 0), *((few_lanes, spacing) for spacing in _SPACINGS)])
