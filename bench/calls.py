@@ -24,7 +24,7 @@ from .case import DTYPES
 from .contenders import takes
 
 #: Every contender runs these on one thread. For small arrays that is PyTorch's best form.
-SERIAL_GROUPS = ("layouts", "limits", "small", "unseen")
+SERIAL_GROUPS = ("functions", "layouts", "limits", "small", "unseen")
 
 
 class Unusable(Exception):

@@ -24,6 +24,7 @@ class Goal:
 
 
 FASTEST = Goal("fastest peer", ("numpy", "torch", "paddle", "onednn", "jax"), 1)
+PLAIN = Goal("plain Numba", ("numba",), 0.95)
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,19 @@ def featured(case):
 
 def with_out(case):
     """For a result of 32 MiB or more, where faulting in fresh pages can cost more than the op."""
-    own = Goal("our out=", ("ours/out",), 0.7)
+    ours = Goal("our out=", ("ours/out",), 0.7)
     peers = Goal("out= against out=", ("numpy/out", "torch/out"), ours="ours/out")
-    return replace(case, goals=(*case.goals, own, peers))
+    return replace(case, goals=(*case.goals, ours, peers))
+
+
+def core(*cases):
+    """A core kernel from small to large. The README shows the last two."""
+    shown = [replace(case, featured=case in cases[-2:]) for case in cases]
+    return grouped("core", shown, goals=(FASTEST, PLAIN))
+
+
+def against_plain(*cases):
+    return grouped("plain", cases, goals=(PLAIN,))
 
 
 def other_dtypes(*cases):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from . import formulas, programs
+from . import everyday, formulas, programs
 from .case import DTYPES
 from .contenders import takes
 
@@ -61,7 +61,7 @@ def answer(case, arguments, options):
     twin = case.twin or getattr(reference, case.op, None)
     if twin is None or not takes(twin, options):
         return None
-    sources = map(inspect.getsource, (twin, formulas, programs) if case.twin else (twin,))
+    sources = map(inspect.getsource, (twin, everyday, formulas, programs) if case.twin else (twin,))
     facts = case.name, *sources, *options, *map(_fingerprint, (*arguments, *options.values()))
     file = RESULTS / "answers" / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:20]}.npz"
     if file.exists():

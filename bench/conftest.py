@@ -23,8 +23,8 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     option = metafunc.config.option
     chosen = cases.chosen(cases.Catalogue(option.seed, option.smoke), option.op, option.group, option.match)
-    # Those two groups need `python -m bench`, which chooses the allocator and each call's shape.
-    chosen = [case for case in chosen if case.group not in ("tuned", "unseen")]
+    # Those groups need `python -m bench`, which chooses the allocator and each call's shape.
+    chosen = [case for case in chosen if case.group not in (*cases.TUNED, "unseen")]
     chosen = [case for case in chosen if case.name not in option.without]
     metafunc.parametrize("case", chosen, ids=lambda case: case.name, scope="module")
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from . import checking, programs, results
 from .calls import SERIAL_GROUPS, Unusable, contender_of, mode_of, options_of
 from .case import Goal
+from .cases import TUNED
 from .contenders import COMPILERS, OURS
 from .pool import LONG_PATIENCE
 
@@ -35,7 +36,7 @@ def _goals(case, contenders):
 
 
 def _purpose(case, name):
-    if case.group == "tuned":
+    if case.group in TUNED:
         return "tuned"
     needs_torch = case.op.startswith("torch_") or "PyTorch" in (case.setting or "")
     return "torch" if needs_torch and name in OURS else "timing"
@@ -122,6 +123,14 @@ def _take_turns(case, goals, turns, workers, rules, problems):
     return {entry: own for entry, own in turns.items() if own}
 
 
+def until_steady(record, take_turns, most_attempts):
+    """Add the turns of the first attempt that is not noisy, or else of the last. The ratio has no say."""
+    for attempt in range(1, most_attempts + 1):
+        record |= {"turns": take_turns(), "attempts": attempt}
+        if not any(outcome.is_noisy for outcome in results.outcomes(record)):
+            return
+
+
 def _memory(case, pool, answers):
     peaks = {}
     for name, answer in answers.items():
@@ -140,16 +149,21 @@ def race(case, pool, rules):
     entries = [entry for entry in named if contender_of(entry) in rules.contenders]
     workers = {name: pool.worker(name, _purpose(case, name)) for name in map(contender_of, entries)}
     record = {key: getattr(case, key) for key in ("op", "name", "group", "featured", "elements")}
+    record |= {"goals": list(map(asdict, goals)), "problems": problems}
     with _loading(case, workers):
         answers = _answers(case, entries)
-        turns = _check(case, workers, answers, problems)
+        checked = _check(case, workers, answers, problems)
+
+        def take_turns():
+            so_far = {entry: list(turns) for entry, turns in checked.items() if entry not in problems}
+            return _take_turns(case, goals, so_far, workers, rules, problems)
+
         with programs.busy_process() if case.setting == programs.BUSY else nullcontext():
-            turns = _take_turns(case, goals, turns, workers, rules, problems)
-        plain = [entry for entry in turns if mode_of(entry) in ("", "unfused")]
+            until_steady(record, take_turns, 1 if rules.smoke else results.MOST_ATTEMPTS)
+        plain = [entry for entry in record["turns"] if mode_of(entry) in ("", "unfused")]
         if case.idle:
             with suppress(Unusable):
                 record["idle"] = {name: round(workers[name].ask("idle", name), 6) for name in plain}
-    record |= {"goals": list(map(asdict, goals)), "turns": turns, "problems": problems}
     if case.memory and not rules.quick and sys.platform == "linux":
         fastest = [outcome.rival for outcome in results.against_fastest([record])]
         weighed = [entry for entry in plain if entry in (*OURS, *fastest)]

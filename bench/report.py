@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import results
 from .calls import contender_of, mode_of
+from .case import FASTEST, PLAIN
 from .cases import CORE_OPS, GROUPS, LARGE
 from .checking import RESULTS
 from .contenders import CONTENDERS, USUAL
@@ -14,13 +15,18 @@ from .text import duration, markdown_table, mebibytes, spread, times
 
 ROOT = Path(__file__).parent.parent
 #: After the core kernels, the README has the first featured case of each of these ops that the run has.
-HEADLINE_OPS = ("attention", "gpt2_block", "sinkhorn", "fuse", "fuse_grad")
-HEADLINE_OPS += ("weighted_segment_sum", "segment_softmax")
+HEADLINE_OPS = ("cross_entropy_and_grad", "rnnt_loss_and_grad", "ctc_loss_and_grad", "fuse", "fuse_everyday")
+HEADLINE_OPS += ("attention", "gpt2_block", "sinkhorn")
 #: The goals that are summed up by themselves: (group, the goal's label) and what the page calls the ratio.
 COMPARISONS = {
+    ("core", "plain Numba"): "The core kernels against `numba_kernels.plain`",
+    ("core_tuned", "plain Numba"): "The same with the tuned allocator",
     ("fuse", "NumPy"): "`fuse` against NumPy",
     ("fuse", "jax.jit"): "`fuse` against `jax.jit`",
     ("fuse", "torch.compile"): "`fuse` against `torch.compile`",
+    ("stencils", "jax.jit"): "`fuse` on points, pixels and stencils against `jax.jit`",
+    ("science", "NumPy"): "`fuse` on formulas from science against NumPy",
+    ("science", "jax.jit"): "The same against `jax.jit`",
     ("small", "undecorated"): "`fuse` on (32, 10) against the undecorated function",
     ("features", "nk.softmax"): "A softmax written out and fused, against `nk.softmax`",
     ("small", "PyTorch"): "Arrays of about (32, 10) against PyTorch",
@@ -107,10 +113,41 @@ def _mean_and_losses(found):
     return f"{times(results.geometric_mean(found))}, with {sum(outcome.ratio < 1 for outcome in found)} lost"
 
 
+def core_table(run, only_featured):
+    """Each core kernel against the frameworks under both allocators, and against plain Numba."""
+    by_key = {(o.record["group"], o.record["name"], o.goal["label"]): o for o in results.all_outcomes(run)}
+
+    def ratio(group, record, goal, names_rival=True):
+        if (outcome := by_key.get((group, record["name"], goal.label))) is None:
+            return "-"
+        rival = f" {title(outcome.rival)}" if names_rival else ""
+        return f"{times(outcome.ratio)}{rival}" + " (noisy)" * outcome.is_noisy
+
+    records = [r for r in run["cases"] if r["group"] == "core" and (r["featured"] or not only_featured)]
+    header = [
+        "Core kernel",
+        "Ours",
+        "Over the fastest framework",
+        "The same, tuned allocator",
+        "Over plain Numba",
+    ]
+    rows = [
+        [
+            named(record),
+            duration(results.seconds(record, "ours")),
+            ratio("core", record, FASTEST),
+            ratio("core_tuned", record, FASTEST),
+            ratio("core", record, PLAIN, names_rival=False),
+        ]
+        for record in sorted(records, key=lambda record: CORE_OPS.index(record["op"]))
+    ]
+    return markdown_table(header, rows)
+
+
 def headline(run):
     raced = results.against_fastest(run["cases"])
     featured = [outcome for outcome in raced if outcome.record["featured"]]
-    shown = [o for op in CORE_OPS + HEADLINE_OPS for o in [o for o in featured if o.record["op"] == op][:1]]
+    shown = [o for op in HEADLINE_OPS for o in [o for o in featured if o.record["op"] == op][:1]]
     sentences = [f"float32, allocation included, on {machine(run)}."]
     default, tuned = under_both_allocators(raced)
     if tuned:
@@ -120,7 +157,7 @@ def headline(run):
         )
     rest = _within(raced, "small", "unseen", "layouts")
     sentences.append(f"Over {len(rest)} small arrays and awkward layouts it is {_mean_and_losses(rest)}.")
-    return f"{table(shown)}\n\n" + "\n".join(sentences)
+    return f"{core_table(run, only_featured=True)}\n\n{table(shown)}\n\n" + "\n".join(sentences)
 
 
 def page(run):
@@ -135,10 +172,16 @@ def page(run):
             "Allocator", dict(zip(("Default", "Tuned"), under_both_allocators(raced), strict=True))
         ),
         "tuning": " ".join(map("=".join, TUNED_ALLOCATOR.items())),
+        "core": core_table(run, only_featured=False),
+        "plain": table(_within(raced, "plain")),
+        "noisy": f"{results.NOISY:.0%}",
+        "attempts": results.MOST_ATTEMPTS,
+        "repeated": sum(record["attempts"] > 1 for record in run["cases"]),
+        "still_noisy": sum(any(o.is_noisy for o in results.outcomes(record)) for record in run["cases"]),
         "comparisons": comparisons(run),
         "programs": table(_within(featured, "programs")),
         "ops": table(_within(featured, *LARGE, "features"), memory=True),
-        "formulas": table(_within(featured, "fuse", "gradients", "segments")),
+        "formulas": table(_within(featured, "fuse", "gradients", "stencils", "science", "segments")),
         "losses": losses(raced),
         "worst": WORST,
     }
@@ -164,7 +207,10 @@ def main():
         parser.error("numba_kernels failed in this run: " + "; ".join(failures))
     images = options.into / "docs" / "images"
     images.mkdir(parents=True, exist_ok=True)
-    plots.speed_ups([o for o in raced if o.record["featured"]], images / "speed-ups.png")
+    plots.speed_ups(
+        [o for o in raced if o.record["featured"] and o.record["group"] not in ("core", "core_tuned")],
+        images / "speed-ups.png",
+    )
     plots.sweep([record for record in run["cases"] if record["group"] == "sweep"], images / "sweep.png")
     (images.parent / "performance.md").write_text(page(run), "utf-8")
     results.save(run, images.parent / "results.json")

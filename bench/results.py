@@ -11,6 +11,8 @@ from .calls import contender_of
 from .contenders import PEERS
 
 FORMAT = 2
+#: A case with a larger spread is run again, up to so many times in all.
+NOISY, MOST_ATTEMPTS = 0.15, 4
 
 
 class Outcome(NamedTuple):
@@ -28,6 +30,10 @@ class Outcome(NamedTuple):
     @property
     def holds(self):
         return self.goal["target"] is None or self.ratio >= self.goal["target"]
+
+    @property
+    def is_noisy(self):
+        return self.spread is not None and self.spread > NOISY
 
     @property
     def against_peers(self):

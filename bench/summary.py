@@ -11,8 +11,13 @@ from .measure import IDLE_SECONDS
 from .text import duration, mebibytes, plain_table, spread, times
 
 MEAN_TARGETS = {
-    ("neighbours", "fastest peer"): 3.5,
-    ("tuned", "fastest peer"): 2,
+    ("core", "plain Numba"): 1.5,
+    ("core_tuned", "plain Numba"): 1.5,
+    ("stencils", "jax.jit"): 1,
+    ("science", "NumPy"): 7,
+    ("science", "jax.jit"): 1.5,
+    ("neighbours", "fastest peer"): 4,
+    ("tuned", "fastest peer"): 2.3,
     ("limits", "streaming limit"): 0.75,
     ("fuse", "NumPy"): 7,
     ("fuse", "jax.jit"): 3,

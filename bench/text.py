@@ -1,5 +1,7 @@
 """Figures and tables as text."""
 
+from .results import NOISY
+
 
 def duration(seconds):
     unit, scale = next((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= s or u == "µs")
@@ -11,7 +13,7 @@ def times(ratio):
 
 
 def spread(share):
-    return "" if share is None else f"±{share:.0%}"
+    return "" if share is None else f"±{share:.0%}" + " noisy" * (share > NOISY)
 
 
 def mebibytes(count):

@@ -6,8 +6,10 @@ from pathlib import Path
 
 PAGE = Path(__file__).with_name("api.md")
 PACKAGE = PAGE.parent.parent / "numba_kernels"
+CORE = ("copysign", "index_select_strided", "softmax", "rnnt_grad")
+FAMILIES = sorted(file.parent.name for file in PACKAGE.glob("_ops/*/api.py"))
 SECTIONS = {
-    **{file.parent.name: [file] for file in sorted(PACKAGE.glob("_ops/*/api.py"))},
+    **{name: [PACKAGE / "_ops" / name / "api.py"] for name in (*CORE, *FAMILIES)},
     "fuse": [PACKAGE / "_fuse" / "function.py"],
     "Threads and memory": [PACKAGE / "_runtime" / "threads.py", PACKAGE / "_runtime" / "memory.py"],
 }
@@ -66,7 +68,7 @@ def render():
         parts.append(f"## {title}\n")
         for file in files:
             parts += entries(file, public)
-    for module in ("numpy", "scipy"):
+    for module in ("plain", "numpy", "scipy"):
         file = PACKAGE / f"{module}.py"
         about = ast.get_docstring(ast.parse(file.read_text("utf-8")))
         parts += [f"## `numba_kernels.{module}`\n\n{about}\n", *entries(file, exports(file))]

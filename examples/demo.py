@@ -1,15 +1,17 @@
-"""Run the four core kernels at realistic sizes, check them, and race the NumPy idiom each replaces.
+"""Run the four core kernels in the cache and beyond it, check them, and race NumPy and plain Numba.
 
 Then race a loop with matrix products, as a program has them, against the same loop with SciPy's softmax.
 """
 
 import statistics
+import time
 import timeit
 
 import numpy as np
 from scipy import special
 
 import numba_kernels as nk
+from numba_kernels import plain
 
 rng = np.random.default_rng(0)
 
@@ -18,81 +20,70 @@ def normal(*shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def copysign():
-    x, y = normal(1 << 24), normal(1 << 24)
-    return "copysign, 2^24", [x, y], lambda: nk.copysign(x, y), lambda: np.copysign(x, y)
+def strided_grad_in_numpy(shape, index, out_grad, axis):
+    x_grad = np.zeros(shape, out_grad.dtype)
+    x_grad.swapaxes(0, axis)[index] = out_grad
+    return x_grad
 
 
-def copysign_grad():
-    x, y, g = normal(1 << 24), normal(1 << 24), normal(1 << 24)
-
-    def numpy():
-        return g * np.sign(x) * np.copysign(1, y)
-
-    return "copysign_grad, 2^24", [x, y, g], lambda: nk.copysign_grad(x, y, g)[0], numpy
-
-
-def strided_grad():
-    shape, g = (1 << 22, 4), normal(1 << 22)
-
-    def numpy():
-        grad = np.zeros(shape, g.dtype)
-        grad[:, 1] = g
-        return grad
-
-    return (
-        "index_select_strided_grad, (2^22, 4)",
-        [g],
-        lambda: nk.index_select_strided_grad(shape, 1, g, 1),
-        numpy,
-    )
+#: For each kernel: the NumPy that it replaces, a function from a shape to its arguments, and two shapes.
+KERNELS = {
+    "copysign": (np.copysign, lambda shape: (normal(*shape), normal(*shape)), [(2**18,), (2**24,)]),
+    "index_select_strided_grad": (
+        strided_grad_in_numpy,
+        lambda shape: (shape, 1, normal(shape[0]), 1),
+        [(2**16, 4), (2**22, 4)],
+    ),
+    "softmax_grad": (
+        lambda y, out_grad: y * (out_grad - np.vecdot(out_grad, y, keepdims=True)),
+        lambda shape: (nk.softmax(normal(*shape)), normal(*shape)),
+        [(256, 1024), (8, 12, 512, 512)],
+    ),
+    "rnnt_grad": (
+        lambda saved_grad, loss_grad: saved_grad * loss_grad[:, None, None, None],
+        lambda shape: (normal(*shape), normal(shape[0])),
+        [(4, 100, 21, 32), (8, 200, 51, 500)],
+    ),
+}
 
 
-def softmax_grad():
-    y, g = nk.softmax(normal(8, 12, 512, 512)), normal(8, 12, 512, 512)
-
-    def numpy():
-        return y * (g - (g * y).sum(-1, keepdims=True))
-
-    return "softmax_grad, (8, 12, 512, 512)", [y, g], lambda: nk.softmax_grad(y, g), numpy
-
-
-def rnnt_grad():
-    saved, factors = normal(8, 200, 51, 500), normal(8)
-
-    def numpy():
-        return saved * factors[:, None, None, None]
-
-    return "rnnt_grad, (8, 200, 51, 500)", [saved], lambda: nk.rnnt_grad(saved, factors), numpy
+def seconds(function, arguments):
+    time.sleep(0.05)  # for the threads of the one before to stop spinning
+    times, end = [], time.perf_counter() + 0.1
+    while len(times) < 3 or time.perf_counter() < end:
+        times.append(timeit.timeit(lambda: function(*arguments), number=1))
+    return statistics.median(times)
 
 
-def seconds(call):
-    return statistics.median(timeit.repeat(call, number=1, repeat=11))
+def race(name, in_numpy, arguments):
+    """(our seconds, NumPy's, plain Numba's), in turns, so that all meet the same noise."""
+    contenders = getattr(nk, name), in_numpy, getattr(plain, name)
+    expected = in_numpy(*arguments)
+    for function in contenders[::2]:
+        np.testing.assert_allclose(function(*arguments), expected, rtol=1e-5, atol=1e-7)
+    return np.median([[seconds(function, arguments) for function in contenders] for _ in range(3)], axis=0)
 
 
 def attention():
     q, k, v = normal(1024, 64) / 8, normal(64, 1024), normal(1024, 64)
     loops = [lambda f=softmax: f(q @ k, axis=-1) @ v for softmax in (nk.softmax, special.softmax)]
     np.testing.assert_allclose(*(loop() for loop in loops), rtol=1e-4, atol=1e-5)
-    # The mean, since a program pays for its rare stalls too; in turns, so that both meet the same noise.
+    # The mean, since a program pays for its rare stalls too.
     turns = [[timeit.timeit(loop, number=20) / 20 for loop in loops] for _ in range(5)]
-    mine, theirs = np.mean(turns, axis=0)
-    print(f"\n{'in a loop':<38}{'time':>10}{'SciPy':>19}{'speed-up':>10}  check")
-    figures = f"{mine * 1e3:7.1f} ms{theirs * 1e3:16.1f} ms{theirs / mine:9.1f}x"
-    print(f"{'softmax(q @ k) @ v, (1024, 1024)':<38}{figures}  agrees")
+    ours, theirs = np.mean(turns, axis=0)
+    print(f"\n{'in a loop':<42}{'time':>12}{'over SciPy':>12}")
+    print(f"{'softmax(q @ k) @ v, (1024, 1024)':<42}{ours * 1e3:9.3f} ms{theirs / ours:11.2f}x{'agrees':>19}")
 
 
 def main():
     print(f"float32, {nk.get_num_threads()} threads. The first run compiles each kernel.\n")
-    print(f"{'kernel':<38}{'time':>10}{'GB/s':>8}{'NumPy':>11}{'speed-up':>10}  check")
-    for case in (copysign, copysign_grad, strided_grad, softmax_grad, rnnt_grad):
-        name, inputs, ours, numpy = case()
-        result = ours()
-        np.testing.assert_allclose(result, numpy(), rtol=1e-5, atol=1e-7)
-        moved = sum(array.nbytes for array in (*inputs, result))
-        mine, theirs = seconds(ours), seconds(numpy)
-        figures = f"{mine * 1e3:7.1f} ms{moved / mine / 1e9:8.1f}{theirs * 1e3:8.1f} ms{theirs / mine:9.1f}x"
-        print(f"{name:<38}{figures}  ok")
+    print(f"{'kernel':<42}{'time':>12}{'over NumPy':>12}{'over plain':>12}  check")
+    for name, (in_numpy, arguments_for, shapes) in KERNELS.items():
+        for shape in shapes:
+            ours, numpy, numba = race(name, in_numpy, arguments_for(shape))
+            print(
+                f"{f'{name} {shape}':<42}{ours * 1e3:9.3f} ms{numpy / ours:11.2f}x{numba / ours:11.2f}x  ok"
+            )
     attention()
 
 

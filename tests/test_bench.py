@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import cases, checking, compare, report, results
+from bench import cases, checking, compare, report, results, text
 from bench.calls import Unusable
 from bench.case import FASTEST
 from bench.cases import unseen
 from bench.pool import TUNED_ALLOCATOR, Pool
-from bench.race import Rules, race
+from bench.race import Rules, race, until_steady
 
 
 def record(group="targets", **turns):
@@ -29,6 +29,14 @@ def test_a_stall_counts_in_a_program():
     (outcome,) = results.outcomes(record("programs", ours=[1, 1, 10], numpy=[2, 2, 2]))
     assert outcome.ratio == 0.5
     assert not outcome.holds
+
+
+@pytest.mark.parametrize(("most", "attempts", "ratio", "mark"), [(4, 3, 2, "±0%"), (2, 2, 9, "±50% noisy")])
+def test_a_noisy_case_runs_again_up_to_a_limit_and_is_then_marked(most, attempts, ratio, mark):
+    theirs = iter([[1, 5, 9], [0, 9, 18], [2, 2, 2], [3, 3, 3]])
+    until_steady(raced := record(), lambda: {"ours": [1, 1, 1], "torch": next(theirs)}, most)
+    (outcome,) = results.outcomes(raced)
+    assert (raced["attempts"], outcome.ratio, text.spread(outcome.spread)) == (attempts, ratio, mark)
 
 
 def test_a_move_is_the_same_in_either_direction():

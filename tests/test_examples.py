@@ -52,7 +52,7 @@ def test_links_in_the_docs_lead_somewhere():
 
 
 def test_demo():
-    assert finish(start_python("examples/demo.py")).count(" ok") == 5
+    assert finish(start_python("examples/demo.py")).count(" ok") == 8
 
 
 @needs("torch")

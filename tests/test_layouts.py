@@ -174,3 +174,21 @@ def test_short_rows_of_every_size_are_gathered_whole(dtype, rng):
     for width in range(1, 35):
         x = protected_view(rng.integers(0, 200, (5, width)).astype(dtype), True)
         assert_same_bits(nk.index_select(x, [4, 0, -1, 2]), x[[4, 0, -1, 2]])
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("n", [65, 96, 197, 1000])
+def test_direct_rows_have_the_bits_of_rows_in_windows(n, at_end, rng, either_path, kernels_run):
+    y, g, out = (protected_view(random_values(rng, (5, 8, n + 1), "f4"), at_end)[:, 1:, 1:] for _ in range(3))
+    stepped = np.empty((5, 7, 2 * n), "f4")[..., ::2]
+    mask = rng.random((7, n)) < np.linspace(2, -1, n)
+    labels = rng.integers(n, size=(5, 7))
+    for call in (
+        lambda out: nk.softmax_grad(y, g, out=out),
+        lambda out: nk.softmax_grad(y, np.broadcast_to(g[0, 0], y.shape), out=out),
+        lambda out: nk.softmax(y, where=mask, out=out),
+        lambda out: nk.cross_entropy_and_grad(y, labels, out=out)[1],
+    ):
+        kernels_run.clear()
+        assert_same_bits(call(out), call(stepped))
+        assert list(kernels_run) == ["reduce_direct_rows", "reduce_rows"]

@@ -30,7 +30,9 @@ def values(rng, shape, dtype, special=SPECIAL):
 def test_copysign_in_every_pair_of_dtypes(x_dtype, rng):
     for y_dtype in REALS:
         x, y = values(rng, (5, 9), x_dtype), values(rng, (9,), y_dtype)
-        assert_same_bits(plain.copysign(x, y), nk.reference.copysign(x, y))
+        found, expected = plain.copysign(x, y), nk.reference.copysign(x, y)
+        assert found.dtype == (np.copysign(x[:0], y).dtype if {x_dtype, y_dtype} & {*FLOATS} else x_dtype)
+        assert_same_bits(found.astype(expected.dtype), expected)
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)

@@ -8,7 +8,10 @@ from .support.processes import ROOT, finish, start_python
 
 # In a process of its own, since the example adds to the ops that `@njit` code is offered.
 CHECKS = """
-import numba, numpy as np, pytest
+import os, numba, numpy as np, pytest
+from numba_kernels import _ops
+_ops.__path__.append(os.path.dirname(__file__))
+from numba_kernels._ops.leaky_relu.api import leaky_relu
 from tests.support.awkward import INPUT_FORMS
 from tests.support.numerics import assert_same_bits
 from tests.support.ops import SERIAL, THREADED, settle
@@ -34,8 +37,11 @@ print("done")
 
 
 def test_the_example_op(tmp_path):
-    code = re.search(r"```python\n(.*?) *```", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.DOTALL)[1]
-    (script := tmp_path / "example.py").write_text(textwrap.dedent(code) + CHECKS)
+    blocks = re.findall(r"```python\n(.*?) *```", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.DOTALL)
+    (folder := tmp_path / "leaky_relu").mkdir()
+    for name, code in zip(("__init__", "kernel", "api"), ["", *blocks[:2]], strict=True):
+        (folder / f"{name}.py").write_text(textwrap.dedent(code))
+    (script := tmp_path / "example.py").write_text(CHECKS)
     assert finish(start_python(script)) == "done"
 
 

@@ -16,20 +16,27 @@ from . import (
     copysign,
     cross_entropy,
     ctc,
+    everyday,
     fuse,
     index_select,
+    index_select_strided,
     joiner,
     layouts,
     programs,
+    rnnt_grad,
     segments,
     softmax,
     transducer,
     unseen,
 )
 
-FAMILIES = (copysign, index_select, softmax, cross_entropy, transducer, joiner, ctc, fuse, segments)
+FAMILIES = (copysign, index_select_strided, softmax, rnnt_grad)
+FAMILIES += (index_select, cross_entropy, transducer, joiner, ctc, fuse, everyday, segments)
 #: In the order in which they run, each with its title on the performance page. "slow" runs only when named.
 GROUPS = {
+    "core": "The four core kernels, at three sizes",
+    "core_tuned": "The same with the tuned allocator",
+    "plain": "`softmax_grad` and `rnnt_grad` against plain Numba, with the tuned allocator",
     "programs": "Programs, and formulas between matrix products",
     "targets": "Large arrays",
     "dtypes": "Large arrays in float64 and bfloat16",
@@ -37,6 +44,9 @@ GROUPS = {
     "tuned": "Large arrays with the tuned allocator",
     "fuse": "Fused formulas",
     "gradients": "Gradients of fused formulas",
+    "stencils": "Points, pixels and stencils",
+    "science": "Formulas from science",
+    "functions": "Elementary functions alone, on one thread",
     "segments": "Segments",
     "features": "Drop-ins, sequence losses, adapters and `@njit`",
     "limits": "Against our own limits, on one thread",
@@ -47,6 +57,8 @@ GROUPS = {
     "slow": "Calls of many seconds",
 }
 LARGE = ("targets", "dtypes", "neighbours")
+#: Every contender runs these with the tuned allocator.
+TUNED = ("core_tuned", "plain", "tuned")
 CORE_OPS = ("copysign", "index_select_strided_grad", "softmax_grad", "rnnt_grad")
 MAKERS = {op: maker for family in FAMILIES for op, maker in family.MAKERS.items()}
 
@@ -77,12 +89,13 @@ class Catalogue:
 
 
 def _tuned(cases):
-    """The large cases that run again with the tuned allocator."""
+    """The cases that run again with the tuned allocator."""
     large = [case for case in cases if case.group in LARGE]
     core = [next(case for case in large if case.op == op and case.featured) for op in CORE_OPS]
     rest = [case for case in large if case.group == "neighbours" or case.dtype == "float16"]
     again = (replace(case, goals=case.goals[:1]) for case in core + rest)
-    return grouped("tuned", again, featured=False, memory=False)
+    by_size = [case for case in cases if case.group == "core"]
+    return grouped("tuned", again, featured=False, memory=False) + grouped("core_tuned", by_size)
 
 
 def _own_case(op, shape, dtype, axis):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..case import Case, featured, other_dtypes, small, sweep, with_options, with_out
+from ..case import Case, core, featured, other_dtypes, small, sweep, with_options, with_out
 from ..inputs import large_matrix, normal, spelled
 
 
@@ -29,6 +29,7 @@ MAKERS = {"copysign": copysign, "copysign_grad": copysign_grad}
 
 
 def cases():
+    yield from core(*(copysign((size,)) for size in (10_000, 2**18, 2**24)))
     for make in MAKERS.values():
         yield featured(with_out(make((2**24,))))
         yield replace(make((2**24,)), dtype="float16")
@@ -55,5 +56,6 @@ def other_shapes(rng):
 
 
 def smoke():
+    yield from core(copysign((100,)), copysign((1000,)))
     yield from (featured(with_out(copysign((1000,)))), copysign_grad((1000,)))
     yield from sweep(copysign)[:2]

@@ -8,9 +8,11 @@ from ..case import Goal, grouped
 from ..inputs import between
 from .copysign import copysign, copysign_grad
 from .cross_entropy import loss, loss_and_grad
-from .index_select import accumulate, select, select_grad, strided_grad
+from .index_select import accumulate, select, select_grad
+from .index_select_strided import strided_grad
+from .rnnt_grad import rnnt_grad
 from .softmax import log_softmax, log_softmax_grad, softmax, softmax_grad
-from .transducer import rnnt_grad, rnnt_loss
+from .transducer import rnnt_loss
 
 GOAL = Goal("best other way", ("numpy", "numpy/fancy", "torch", "ours/copied"), 0.67)
 
@@ -97,6 +99,10 @@ def sliced_reduction(rng, size):
     return viewed(make(shape, axis), 0, _pick(rng, *STRIDED))
 
 
+def _reversed_channels(pixels):
+    return _changed(select(pixels, axis=2), 1, "RGB to BGR", lambda index: np.array([2, 1, 0]))
+
+
 def short_rows(rng, size):
     shape = _matrix(rng, size, 2, 4)
     pixels = (size // 300 + 1, 100, 3)
@@ -108,7 +114,7 @@ def short_rows(rng, size):
         select_grad(shape, axis=1),
         strided_grad(shape, 1),
         viewed(select((shape[0],)), 0, "as complex128"),
-        _changed(select(pixels, axis=2), 1, "RGB to BGR", lambda index: np.array([2, 1, 0])),
+        _reversed_channels(pixels),
     )
 
 
@@ -153,6 +159,9 @@ def hard_ones():
     yield replace(select_grad((10**7, 4), 50), dtype="float16")
     for make in (select, select_grad):
         yield from (make((300_000, 1)), make((200_000, 3)), make((3, 200_000), axis=1))
+    yield from (select((1000, width), 10**6) for width in range(1, 5))
+    yield _changed(_reversed_channels((1000, 1000, 3)), 0, "as bytes", lambda x: (x * 40).astype(np.int8))
+    yield select_grad((100_000, 4, 2), axis=1)
     yield from (viewed(softmax_grad((1000, 700)), place, "transposed") for place in (0, 1))
     yield _changed(rnnt_loss((2, 100, 20, 50)), 0, "classes before labels", _last_two_swapped)
     yield from (softmax((20_000, 2, 17), 1), strided_grad((10_000, 300), 0), strided_grad((10_000, 300), 1))

@@ -74,6 +74,7 @@ def cases():
             make((10**6, width), "skewed"),
         )
     yield from (weighted_sum((10**4, 64), "sorted"), softmax((10**5,), "skewed"))
+    yield from (softmax((430_000,)), weighted_sum((10**6, 4, 16), "sorted"))
     yield from grouped("programs", [featured(attention((10**6, 4, 16)))])
     yield from grouped("features", [featured(maximum((10**6, 4)))])
 

@@ -8,6 +8,8 @@ import numpy as np
 from ..case import (
     Case,
     Goal,
+    against_plain,
+    core,
     cost_of_option,
     featured,
     grouped,
@@ -20,6 +22,8 @@ from ..case import (
 from ..inputs import between, large_matrix, normal, spelled
 
 ATTENTION, IMAGE, VOCABULARY = (8, 12, 512, 512), (8, 21, 256, 256), (512, 32000)
+IN_CACHES = (600, 100), (60, 1000), (1500, 197), (256, 1024), (2500, 400), (20_000, 100), (2000, 1000)
+IN_CACHES += (12_000, 512), (25_000, 1000)
 STREAMED = (25000, 10), (2**20, 10), (200_000, 33), (113_472, 197)
 STREAMED += (250, 1000), (2000, 1000), (24000, 1024), (300, 50257)
 
@@ -82,6 +86,8 @@ def against_rows(shape, group):
 
 
 def cases():
+    yield from core(*map(softmax_grad, [(100, 100), (256, 1024), ATTENTION]))
+    yield from against_plain(*map(softmax_grad, IN_CACHES))
     for make in (softmax, softmax_grad):
         yield from (featured(with_out(make(ATTENTION))), replace(make(ATTENTION), dtype="float16"))
         yield from (featured(make((256, 1024))), with_out(make(VOCABULARY)))
@@ -120,6 +126,7 @@ def other_shapes(rng):
 
 
 def smoke():
+    yield from core(softmax_grad((3, 10)), softmax_grad((32, 10)))
     yield from (replace(make((32, 10)), featured=True) for make in MAKERS.values())
     yield from (causal(softmax, (2, 9, 9)), in_njit((4, 100)))
     yield cost_of_option(softmax((32, 10)), "scale=", scale=0.125)

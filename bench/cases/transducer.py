@@ -1,4 +1,4 @@
-"""The RNN-T loss and its backward pass."""
+"""The RNN-T loss."""
 
 from dataclasses import replace
 
@@ -11,20 +11,18 @@ CHARACTERS, SPEECH = (16, 150, 41, 28), (8, 200, 51, 500)
 LIBRISPEECH_LIKE = [430, 395, 380, 360, 345, 310, 240, 100], [100, 88, 80, 78, 74, 66, 54, 20]
 
 
-def _require_lattice(shape):
+def require_lattice(shape):
     if len(shape) != 4 or min(shape[2:]) < 2:
         raise ValueError("RNN-T takes a shape of batch, frames, labels + 1, classes; the last two at least 2")
 
 
-def rnnt_grad(shape):
-    _require_lattice(shape)
-    return Case(
-        "rnnt_grad", spelled(shape), lambda dtype: (normal(shape, dtype), normal(shape[:1], dtype, 1))
-    )
+def lattice(rng, fewest_classes, most_classes):
+    classes = between(rng, fewest_classes, most_classes)
+    return between(rng, 3, 7), between(rng, 100, 200), between(rng, 20, 45), classes
 
 
 def rnnt_loss(shape, frames=None, counts=None):
-    _require_lattice(shape)
+    require_lattice(shape)
 
     def build(dtype):
         batch, most_frames, cells, classes = shape
@@ -44,11 +42,10 @@ def through_torch(shape):
     )
 
 
-MAKERS = {"rnnt_grad": rnnt_grad, "rnnt_loss_and_grad": rnnt_loss}
+MAKERS = {"rnnt_loss_and_grad": rnnt_loss}
 
 
 def cases():
-    yield from (rnnt_grad(CHARACTERS), featured(with_out(rnnt_grad(SPEECH))))
     characters = rnnt_loss(CHARACTERS)
     yield featured(replace(characters, goals=(*characters.goals, Goal("Paddle", ("paddle",), 20))))
     # At 500 classes Paddle takes twice torchaudio's seconds, so it is left out.
@@ -57,22 +54,17 @@ def cases():
     yield replace(rnnt_loss((1, 400, 101, 500)), group="slow", goals=torchaudio)
     yield replace(rnnt_loss((8, 430, 101, 500), *LIBRISPEECH_LIKE), group="slow", goals=torchaudio)
     yield replace(through_torch(SPEECH), group="features")
-    yield from other_dtypes(rnnt_grad((1, 400, 101, 250)), characters)
-    tiny = [make((2, 4, 4, 10)) for make in MAKERS.values()]
+    yield from other_dtypes(characters)
+    tiny = rnnt_loss((2, 4, 4, 10))
     for out in (False, True):
-        yield from (*small(tiny[0], out=out), *small(tiny[1], out=out, of_baseline=0.6))
-    yield from small(replace(tiny[1], op="rnnt_loss"), of_baseline=0.6)
+        yield from small(tiny, out=out, of_baseline=0.6)
+    yield from small(replace(tiny, op="rnnt_loss"), of_baseline=0.6)
     yield cost_of_option(characters, "grad_scale=", grad_scale=1024.0)
 
 
 def other_shapes(rng):
-    def lattice(low, high):
-        return between(rng, 3, 7), between(rng, 100, 200), between(rng, 20, 45), between(rng, low, high)
-
-    yield from (rnnt_grad(lattice(20, 60)), rnnt_grad(lattice(300, 700)))
-    yield from (rnnt_loss(lattice(20, 60)), rnnt_loss(lattice(200, 600)))
+    yield from (rnnt_loss(lattice(rng, 20, 60)), rnnt_loss(lattice(rng, 200, 600)))
 
 
 def smoke():
-    yield replace(rnnt_grad((2, 5, 4, 6)), featured=True)
     yield from (rnnt_loss((2, 5, 4, 6)), through_torch((2, 5, 4, 6)))

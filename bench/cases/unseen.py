@@ -9,10 +9,12 @@ from ..case import Goal, with_options
 from .copysign import copysign, copysign_grad
 from .cross_entropy import loss, loss_and_grad, with_weights
 from .ctc import ctc_loss
-from .index_select import accumulate, select, select_grad, strided_grad
+from .index_select import accumulate, select, select_grad
+from .index_select_strided import strided_grad
 from .layouts import viewed
+from .rnnt_grad import rnnt_grad
 from .softmax import MAKERS, causal, log_softmax, softmax, softmax_grad
-from .transducer import rnnt_grad, rnnt_loss
+from .transducer import rnnt_loss
 
 GOAL = Goal("PyTorch", ("torch",), 1)
 #: The shape whose result is checked. It is not among those that are timed.

@@ -3,8 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy import special
 
-from .. import formulas
+from .. import everyday, formulas
 
 load, unload = jax.device_put, np.asarray
 
@@ -39,6 +40,15 @@ def fuse_grad(name, *arrays):
         return pull_back(jax.tree.map(lambda value: out_grad, values))
 
     return lambda: jax.block_until_ready(gradients(*arrays))
+
+
+def fuse_everyday(name, *arrays):
+    return _jitted(getattr(everyday.written_with(jnp, special), name), *arrays)
+
+
+def fuse_poisson(*arrays):
+    compiled = jax.jit(jax.value_and_grad(everyday.written_with(jnp, special).poisson))
+    return lambda: jax.block_until_ready(compiled(*arrays))
 
 
 def copysign(x, y):

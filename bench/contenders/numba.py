@@ -1,7 +1,9 @@
-"""The loops that a user of Numba would write without this package."""
+"""What a user of Numba would write without the tuned kernels: `numba_kernels.plain`, and some loops."""
 
 import numba
 import numpy as np
+
+from numba_kernels import plain
 
 from .. import formulas
 
@@ -9,7 +11,27 @@ load = unload = np.asarray
 
 
 def use_threads(count):
-    """These loops run on one thread."""
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+
+
+def copysign(x, y):
+    return lambda: plain.copysign(x, y)
+
+
+def copysign_grad(x, y, out_grad):
+    return lambda: plain.copysign_grad(x, y, out_grad)
+
+
+def index_select_strided_grad(shape, index, out_grad, axis):
+    return lambda: plain.index_select_strided_grad(shape, index, out_grad, axis)
+
+
+def softmax_grad(y, out_grad, axis):
+    return lambda: plain.softmax_grad(y, out_grad, axis)
+
+
+def rnnt_grad(saved_grad, loss_grad):
+    return lambda: plain.rnnt_grad(saved_grad, loss_grad)
 
 
 @numba.njit(error_model="numpy")

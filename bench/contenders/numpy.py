@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import sparse, special
 
-from .. import formulas, graphs, programs
+from .. import everyday, formulas, graphs, programs
 
 load = unload = np.asarray
 _FORMULAS = formulas.written_with(np)
@@ -142,6 +142,24 @@ def sinkhorn(cost):
 def fuse(name, *arrays):
     formula = getattr(_FORMULAS, name)
     return lambda: formula(*arrays)
+
+
+def fuse_everyday(name, *arrays):
+    formula = getattr(everyday.written_with(np, special), name)
+    return lambda: formula(*arrays)
+
+
+def fuse_poisson(*arrays):
+    return lambda: everyday.poisson_by_hand(*arrays)
+
+
+def fuse_function(name, *arrays):
+    ufunc = everyday.ufunc_named(name)
+    return lambda: ufunc(*arrays)
+
+
+def fuse_closed_over(x, w):
+    return lambda: x * w + 1
 
 
 def scipy_logsumexp(a, b):

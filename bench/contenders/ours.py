@@ -4,10 +4,11 @@ from functools import cache, wraps
 
 import numba
 import numpy as np
+from scipy import special
 
 import numba_kernels as nk
 
-from .. import formulas, graphs, programs
+from .. import everyday, formulas, graphs, programs
 
 load = unload = np.asarray
 
@@ -85,6 +86,26 @@ def fuse_unfused(fused, name, *arrays):
 def fuse_grad(fused, name, out_grad, *arrays):
     formula, every = getattr(fused, name), tuple(range(len(arrays)))
     return lambda: formula.grad(*arrays, out_grad=out_grad, argnums=every)
+
+
+def fuse_everyday(name, *arrays):
+    formula = getattr(everyday.written_with(np, special, nk.fuse), name)
+    return lambda: formula(*arrays)
+
+
+def fuse_poisson(*arrays):
+    formula = everyday.written_with(np, special, nk.fuse).poisson
+    return lambda: formula.value_and_grad(*arrays)
+
+
+def fuse_function(name, *arrays):
+    fused = nk.fuse(everyday.ufunc_named(name))
+    return lambda: fused(*arrays)
+
+
+def fuse_closed_over(x, w):
+    fused = nk.fuse(lambda x: x * w + 1)
+    return lambda: fused(x)
 
 
 @_with_formulas

@@ -213,7 +213,7 @@ def _run(
 def as_scale(scale: Any) -> float:
     if not LEAST_EXTREME <= (number := as_number(scale, "scale")) <= MOST_EXTREME:
         raise ValueError(
-            f"scale must be positive and finite, from {LEAST_EXTREME:out_grad} to {MOST_EXTREME:out_grad}, got {number}"
+            f"scale must be positive and finite, from {LEAST_EXTREME:g} to {MOST_EXTREME:g}, got {number}"
         )
     return number
 
