@@ -36,9 +36,10 @@ def compiled(function, dtype):
             store(out, lanes, binary(load(x, lanes), load(y, lanes)))
         swap_float_mode(0, mode)
 
-    def call(*operands, flush=True):
+    def call(*operands, flush=False):
         x, y = (np.array(operands[at], dtype) for at in (0, -1))
-        job(apply, x.dtype)(tasks=x.size, work=0, x=x, y=y, out=(out := np.empty_like(x)), flush=flush)
+        out = np.empty_like(x)
+        job(apply, x.dtype)(tasks=x.size, work=0, x=x, y=y, out=out, flush=flush)
         return out
 
     return call
@@ -61,7 +62,9 @@ def landmarks(dtype):
     info = np.finfo(dtype)
     values = [0, 0.5, 1, 1.5, 2, 2.5, 3, 2**0.5, np.pi / 2, np.pi, 2.0**info.nmant, 2.0 ** (info.nmant + 1)]
     values += [info.tiny, 0.9 * info.tiny, info.max / 4, info.max / 2, info.max, np.inf, np.nan]
-    values = np.array([*values, np.log(info.max), np.log(info.tiny), info.maxexp, info.minexp], dtype)
+    values += [np.log(info.max), np.log(info.max) + np.log(2), np.log(info.tiny), info.maxexp, info.minexp]
+    values += [info.smallest_subnormal, np.log(info.smallest_subnormal), np.sqrt(info.max), 8, 2.0**60]
+    values = np.array(values, dtype)
     values = np.concatenate([values, *(np.nextafter(values, dtype.type(end)) for end in (0, np.inf))])
     return np.append(values, -values)
 
@@ -70,7 +73,7 @@ def samples(rng, dtype, count=10_000):
     """Every magnitude, and the places where some function cancels, saturates or leaves the floats."""
     info = np.finfo(dtype)
     small = rng.choice([-1, 1], count) * 2 ** rng.uniform(-info.nmant - 2, 0, count)
-    parts = [rng.uniform(-top, top, count) for top in (2.0 * info.tiny, 1, 7, 40, 1.1 * info.maxexp)]
+    parts = [rng.uniform(-top, top, count) for top in (2.0 * info.tiny, 1, 7, 40, 1.2 * info.maxexp)]
     parts += [small, 1 + small, small - 1, np.rint(2 ** rng.uniform(0, 32, count)) * (np.pi / 2)]
     patterns = np.frombuffer(rng.bytes(count * dtype.itemsize), dtype)
     return np.concatenate([landmarks(dtype), patterns, *parts], dtype=dtype)
@@ -81,8 +84,8 @@ def with_landmark_pairs(x, y):
     return np.append(x, grid[0]), np.append(y.astype(x.dtype), grid[1])
 
 
-def assert_within(ulps, actual, exact, terms=None):
-    """Signs, zeros, infinities and NaN must match, and only an underflow may be flushed.
+def assert_within(ulps, actual, exact, terms=None, *, flushed=False):
+    """Signs, zeros, infinities and NaN must match. If `flushed`, a subnormal result may be 0.
 
     Given `terms` that may cancel, the ulp is theirs where that is larger, and the sign of 0 is open.
     """
@@ -92,18 +95,23 @@ def assert_within(ulps, actual, exact, terms=None):
     if terms is None:
         np.testing.assert_array_equal(*(np.signbit(v[~np.isnan(exact)]) for v in (actual, exact)))
     size = np.maximum(np.abs(exact), info.tiny if terms is None else np.maximum(terms, info.tiny))
-    distance = np.where(actual == 0, np.abs(exact) - info.tiny, np.abs(actual - exact))
+    distance = np.where((actual == 0) & flushed, np.abs(exact) - info.tiny, np.abs(actual - exact))
     errors = np.ldexp(distance, info.nmant + 1 - np.frexp(size)[1])[~is_special]
     assert errors.max() <= ulps, f"{errors.max():.3g} ulp at {exact[~is_special][errors.argmax()]}"
 
 
 REFERENCES = {
     "expit": lambda x: 1 / (1 + np.exp(-x)),
+    "log_expit": lambda x: -np.logaddexp(0, -x),
+    "logit": lambda p: np.where(abs(p - 0.5) < 0.25, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p))),
     "log1p_nonnegative": lambda x: np.log1p(np.where(x < 0, np.nan, x)),
 }
 BOUNDS = {
     **dict.fromkeys(["exp2", "expm1", "expit", "log", "log2", "log10", "log1p", "sin", "cos"], 4),
+    **dict.fromkeys(["tan", "arcsin", "arctan", "sinh", "arcsinh", "arccosh", "arctanh"], 4),
+    **dict.fromkeys(["logit", "log_expit"], 4),
     **dict.fromkeys(["exp", "tanh", "log1p_nonnegative"], 3),
+    **dict.fromkeys(["arccos", "cosh", "cbrt"], 2),
 }
 
 
@@ -112,25 +120,69 @@ def test_on_all_floats(name, dtype, rng):
     x, function = samples(rng, dtype), compiled(getattr(elementary, name), dtype)
     exact = (REFERENCES.get(name) or getattr(np, name))(wider(x))
     for flush in (False, True):
-        assert_within(BOUNDS[name], function(x, flush=flush), exact)
+        assert_within(BOUNDS[name], function(x, flush=flush), exact, flushed=flush)
 
 
-@pytest.mark.parametrize("name", ["absolute", "ceil", "floor", "rint", "sqrt", "copysign"])
+@pytest.mark.parametrize(("name", "ulps"), [("arctan2", 4), ("hypot", 2)])
+def test_on_all_pairs_of_floats(name, ulps, dtype, rng):
+    x = samples(rng, dtype)
+    y = np.append(rng.permutation(x), x * rng.uniform(-3, 3, x.size))
+    x, y = with_landmark_pairs(np.tile(x, 2), y)
+    assert_within(
+        ulps, compiled(getattr(elementary, name), dtype)(x, y), getattr(np, name)(wider(x), wider(y))
+    )
+
+
+def assert_same_but_for_nan_bits(actual, expected):
+    np.testing.assert_array_equal(actual, expected)
+    assert_same_bits(actual[~np.isnan(actual)], expected[~np.isnan(actual)])
+
+
+@pytest.mark.parametrize("name", ["remainder", "floor_divide"])
+def test_division_has_the_bits_of_numpy(name, dtype, rng):
+    b = samples(rng, dtype)
+    # Quotients of every size, and those that are within a rounding of a whole number.
+    quotients = rng.choice([-1, 1], b.size) * 2 ** rng.uniform(-2, np.finfo(dtype).nmant + 4, b.size)
+    a = np.concatenate([rng.permutation(b), b * quotients, b * np.rint(quotients)])
+    b, a = with_landmark_pairs(np.tile(b, 3), a)
+    assert_same_but_for_nan_bits(compiled(getattr(elementary, name), dtype)(a, b), getattr(np, name)(a, b))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["absolute", "ceil", "floor", "rint", "trunc", "sqrt", "copysign", "heaviside", "radians", "degrees"],
+)
 def test_exact_functions(name, dtype, rng):
     twin = getattr(np, name)
     operands = with_landmark_pairs(x := samples(rng, dtype), rng.permutation(x))[: twin.nin]
-    actual, expected = compiled(getattr(elementary, name), dtype)(*operands), twin(*operands)
-    np.testing.assert_array_equal(actual, expected)
-    assert_same_bits(actual[~np.isnan(actual)], expected[~np.isnan(actual)])
+    function = compiled(getattr(elementary, name), dtype)
+    assert_same_but_for_nan_bits(function(*operands), twin(*operands))
+
+
+@pytest.mark.parametrize("name", ["fmax", "fmin"])
+def test_extremes_that_pass_over_nan(name, dtype):
+    a, b = np.reshape(np.meshgrid(landmarks(dtype), landmarks(dtype)), (2, -1))
+    np.testing.assert_array_equal(compiled(getattr(elementary, name), dtype)(a, b), getattr(np, name)(a, b))
+
+
+def test_signbit(dtype, rng):
+    x = samples(rng, dtype)
+    as_float = traced(lambda x: elementary.signbit(x).converted(x.kind.element))
+    np.testing.assert_array_equal(compiled(as_float, dtype)(x), np.signbit(x))
 
 
 def test_exponentials_of_nonpositive_numbers(dtype, rng):
     x, tiny = -np.abs(samples(rng, dtype)), np.finfo(dtype).tiny
     exact = np.exp(wider(x))
-    for function in (elementary.exp, elementary.exp_nonpositive):
-        actual = compiled(function, dtype)(x, flush=False)
-        assert_within(3, actual, exact)
+    for function in (elementary.flushing_exp, elementary.exp_nonpositive):
+        actual = compiled(function, dtype)(x)
+        assert_within(3, actual, exact, flushed=True)
         assert not actual[exact < 0.9999 * tiny].any()
+
+
+def test_the_flushing_exponential_of_positive_numbers(dtype, rng):
+    x = np.abs(samples(rng, dtype))
+    assert_within(3, compiled(elementary.flushing_exp, dtype)(x), np.exp(wider(x)))
 
 
 def test_decay_over_its_whole_range(dtype):
@@ -139,7 +191,10 @@ def test_decay_over_its_whole_range(dtype):
     np.testing.assert_array_equal(decay([0, -np.inf, -1e30, np.nan]), [1, 0, 0, np.nan])
     expected = np.exp(wider(x)).astype(np.float64)
     # 3 eps, and the half for each unit of x that rounding the rate and the product may cost.
-    assert_close(decay(x, flush=False), expected, "elementary", expected * (1 + np.abs(x) / 5))
+    assert_close(decay(x), expected, "elementary", expected * (1 + np.abs(x) / 5))
+    info = np.finfo(dtype)
+    low = np.linspace(np.log(info.smallest_subnormal) - 3, np.log(info.tiny) - 8, 1000, dtype=dtype)
+    assert_within(1, decay(low), np.exp(wider(low)))
 
 
 def test_erf(dtype, rng):
@@ -161,6 +216,75 @@ def test_erf(dtype, rng):
             assert abs(decimal.Decimal(result) - total) <= 4 * ulp, value
 
 
+def precisely(function, x):
+    """An mpmath function of each float, as the sum of two parts that a wider float holds."""
+    mpmath = pytest.importorskip("mpmath")
+    result = wider(x)
+    with mpmath.workprec(100):
+        for at, value in enumerate(x.tolist()):
+            fraction, exponent = mpmath.frexp(function(mpmath, mpmath.mpf(value)))
+            whole = result.dtype.type(float(fraction)) + float(fraction - float(fraction))
+            result[at] = np.ldexp(whole, max(exponent, -1200 if x.dtype == np.float64 else -200))
+    return result
+
+
+TAILS = {
+    "erfc": lambda mp, x: mp.erfc(x),
+    "ndtr": lambda mp, x: mp.ncdf(x),
+    "log_ndtr": lambda mp, x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)),
+    "log_ndtr_slope": lambda mp, x: mp.npdf(x) / mp.ncdf(x),
+}
+
+
+@pytest.mark.parametrize("name", TAILS)
+def test_the_normal_distribution_far_into_its_tails(name, dtype, rng):
+    far = np.sqrt(-2.1 * np.log(np.finfo(dtype).smallest_subnormal))
+    parts = [rng.uniform(-far, far, 400), rng.uniform(-3, 3, 200), -(2 ** rng.uniform(-60, 20, 100))]
+    x = np.concatenate(parts, dtype=dtype)
+    assert_within(12, compiled(getattr(elementary, name), dtype)(x), precisely(TAILS[name], x))
+
+
+def test_the_slope_of_log_ndtr_at_its_ends(dtype):
+    x = np.array([-np.inf, -1e30, 1e30, np.inf, np.nan], dtype)
+    np.testing.assert_array_equal(compiled(elementary.log_ndtr_slope, dtype)(x), np.maximum(-x, 0))
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [("gammaln", lambda mp, x: mp.loggamma(x).real), ("digamma", lambda mp, x: mp.digamma(x))],
+    ids=["gammaln", "digamma"],
+)
+def test_gamma_functions(name, reference, dtype, rng):
+    function = compiled(getattr(elementary, name), dtype)
+    near_zeros = rng.choice([1, 1.4616321449683622, 2], 100) + rng.normal(0, 1, 100) * 1e-4
+    parts = [rng.uniform(0, 12, 400), 2 ** rng.uniform(-100, 100, 100), near_zeros]
+    x = np.concatenate(parts, dtype=dtype)
+    exact = precisely(reference, x)
+    assert_within(12, function(x), exact)
+    is_no_pole = (x != np.rint(x)) & (x < 1000)
+    x, terms = -x[is_no_pole], np.maximum(np.abs(exact[is_no_pole]), 1)
+    assert_within(12, function(x), precisely(reference, x), terms)
+
+
+@pytest.mark.parametrize("name", ["erfc", "ndtr", "log_ndtr", "gammaln"])
+def test_special_functions_agree_with_scipy_on_all_floats(name, dtype, rng):
+    special = pytest.importorskip("scipy.special")
+    x = samples(rng, dtype)
+    actual = compiled(getattr(elementary, name), dtype)(x)
+    expected = getattr(special, name)(x.astype(np.float64))
+    if name == "gammaln":
+        # SciPy's overflows early at both ends, and is less accurate beside the negative poles.
+        is_sound = ~((abs(x) > 1e305) & np.isfinite(x)) & ~((abs(x) < 1e-300) & (x != 0))
+        x, actual, expected = x[is_sound], actual[is_sound], expected[is_sound]
+    if dtype == np.float32:
+        is_difference = (x < 0) & (name == "gammaln")
+        assert_within(12, actual[~is_difference], expected[~is_difference])
+        terms = np.fmax(np.abs(special.gammaln(np.abs(x).astype(np.float64))), 1)
+        assert_within(12, actual, expected, np.where(is_difference, terms, 0))
+    else:  # SciPy rounds the square in the exponent
+        np.testing.assert_allclose(actual, expected, 1e-12, 1e-14 if name == "gammaln" else 1e-307)
+
+
 @pytest.mark.parametrize("name", ["tanh", "erf", "sin"])
 def test_odd_to_the_bit_and_never_beyond_one(name, dtype, rng):
     function, x = compiled(getattr(elementary, name), dtype), samples(rng, dtype)
@@ -180,7 +304,13 @@ def test_values_that_are_exact(dtype):
     assert at("expit", [-np.inf, 0, np.inf]) == [0, 0.5, 1]
     assert at("expm1", [-np.inf]) == [-1]
     assert at("cos", [0, -0.0, 1e-30, np.pi]) == [1, 1, 1, -1]
-    whole = list(range(np.finfo(dtype).minexp, np.finfo(dtype).maxexp))
+    assert at("gammaln", [1, 2]) == [0, 0]
+    assert at("erfc", [-np.inf, 0, np.inf]) == [2, 1, 0]
+    assert at("ndtr", [-np.inf, 0, np.inf]) == [0, 0.5, 1]
+    assert at("cosh", [0]) == [1]
+    assert at("hypot", [3, 5], [4, 12]) == [5, 13]
+    assert at("cbrt", np.arange(-200, 200) ** 3) == list(range(-200, 200))
+    whole = list(range(np.finfo(dtype).minexp - np.finfo(dtype).nmant, np.finfo(dtype).maxexp))
     powers = [2.0**n for n in whole]
     assert at("exp2", whole) == at("power", [2] * len(whole), whole) == powers
     assert at("log2", powers) == whole
@@ -191,15 +321,16 @@ def test_values_that_are_exact(dtype):
 def test_power(dtype, rng):
     x = samples(rng, dtype)
     # Exponents that spread the results over all floats, where an error in log(x) counts most.
-    y = rng.uniform(-1.02, 1.02, x.size) * np.log(np.finfo(dtype).max) / np.log(np.abs(x))
+    y = rng.uniform(-1.2, 1.02, x.size) * np.log(np.finfo(dtype).max) / np.log(np.abs(x))
     x, y = with_landmark_pairs(np.tile(x, 3), np.concatenate([y, np.rint(y), rng.permutation(x)]))
     assert_within(2, compiled(elementary.power, dtype)(x, y), np.power(wider(x), wider(y)))
 
 
-def test_xlogy(dtype, rng):
+@pytest.mark.parametrize(("name", "logarithm"), [("xlogy", np.log), ("xlog1py", np.log1p)])
+def test_products_with_a_logarithm(name, logarithm, dtype, rng):
     x, y = with_landmark_pairs(x := samples(rng, dtype), rng.permutation(x))
-    exact = np.where((x == 0) & ~np.isnan(y), 0, wider(x) * np.log(wider(y)))
-    assert_within(4, compiled(elementary.xlogy, dtype)(x, y), exact)
+    exact = np.where((x == 0) & ~np.isnan(y), 0, wider(x) * logarithm(wider(y)))
+    assert_within(4, compiled(getattr(elementary, name), dtype)(x, y), exact)
 
 
 def test_logaddexp(dtype, rng):
@@ -212,7 +343,12 @@ def test_logaddexp(dtype, rng):
     assert_within(4, actual, larger + term, np.maximum(np.abs(larger), term))
 
 
-@pytest.mark.parametrize("name", ["log", "log2", "log10", "log1p", "sin", "cos", "power"])
+WITH_A_RARE_PATH = (
+    "log log2 log10 log1p logit sin cos tan power hypot remainder sinh cosh arcsinh arccosh gammaln".split()
+)
+
+
+@pytest.mark.parametrize("name", WITH_A_RARE_PATH)
 def test_a_rare_lane_leaves_its_neighbours_alone(name, dtype, rng):
     function, x = compiled(getattr(elementary, name), dtype), rng.uniform(0.1, 9, 4096).astype(dtype)
     mixed = x.copy()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -24,75 +25,96 @@ class Cotangent(NamedTuple):
     def within(self, mask: Term) -> Cotangent:
         return Cotangent(self.value, mask if self.mask is None else self.mask & mask)
 
+    def with_value(self, value: Term) -> Cotangent:
+        return Cotangent(value, self.mask)
 
-def _unbroadcast(own: Cotangent, whole: Term, part: Term) -> Cotangent:
+    def rearranged(self, rearrange: Callable[[Term], Term]) -> Cotangent:
+        return Cotangent(rearrange(self.value), None if self.mask is None else rearrange(self.mask))
+
+
+def _repeated_axes(whole: Term, part: Term) -> list[int]:
+    """The axes of `whole` along which `part` is repeated, when it is broadcast to that."""
+    missing = (graph.NO_AXIS,) * (len(whole.axes) - len(part.axes))
+    pairs = zip((*missing, *part.axes), whole.axes, strict=True)
+    return [at for at, (of_part, axis) in enumerate(pairs) if axis and not whole.graph.follows(of_part, axis)]
+
+
+def _unbroadcast(cotangent: Cotangent, whole: Term, part: Term) -> Cotangent:
     """The cotangent of `part`, from one with the axes of `whole`, which `part` was broadcast to."""
-    extra = len(whole.axes) - len(part.axes)
-    follows = [
-        at >= extra and whole.graph.follows(part.axes[at - extra], axis) for at, axis in enumerate(whole.axes)
-    ]
-    along, kept = (
-        [at for at, axis in enumerate(whole.axes) if axis and not follows[at]],
-        range(extra, len(whole.axes)),
-    )
+    along = _repeated_axes(whole, part)
+    kept = range(len(whole.axes) - len(part.axes), len(whole.axes))
     if not along:
-        return Cotangent(
-            own.value.expand(whole.axes).view(kept),
-            None if own.mask is None else own.mask.expand(whole.axes).view(kept),
-        )
-    total = own.selected.expand(whole.axes).reduce(graph.SUM, along).view(kept)
-    if own.mask is None:
+        return cotangent.rearranged(lambda term: term.expand(whole.axes).view(kept))
+    total = cotangent.selected.expand(whole.axes).reduce(graph.SUM, along).view(kept)
+    if cotangent.mask is None:
         return Cotangent(total)
-    return Cotangent(
-        total, own.mask.expand(whole.axes).cast(total.dtype).reduce(graph.SUM, along).view(kept) > 0.0
-    )
+    count = cotangent.mask.expand(whole.axes).cast(total.dtype).reduce(graph.SUM, along).view(kept)
+    return Cotangent(total, count > 0.0)
 
 
-def _shares(term: Term, own: Cotangent) -> Iterator[tuple[Term, Cotangent]]:
+def _shares_of_primitive(term: Term, cotangent: Cotangent) -> Iterator[tuple[Term, Cotangent]]:
+    primitive = PRIMITIVES[term.op]
+    for at, derivative in enumerate(primitive.derivatives):
+        if derivative is None:
+            continue
+        share = cotangent.with_value(derivative(cotangent.value, term, *term.args))
+        depends_where = primitive.depends_where[at] if primitive.depends_where else None
+        if depends_where is not None:
+            share = share.within(depends_where(*term.args))
+        yield term.args[at], _unbroadcast(share, term, term.args[at])
+
+
+def _share_of_view(view: Term, cotangent: Cotangent, x: Term) -> Cotangent:
+    order = [view.detail.index(axis) if axis in view.detail else None for axis in range(len(x.axes))]
+    return cotangent.rearranged(lambda term: term.expand(view.axes).view(order))
+
+
+def _share_of_extreme(extreme: Term, cotangent: Cotangent, x: Term) -> Cotangent:
+    is_best = ~(x < extreme) if extreme.op == graph.MAX else ~(x > extreme)
+    ties = is_best.cast(x.dtype).reduce(graph.SUM, extreme.detail)
+    return cotangent.with_value(cotangent.value / ties).within(is_best)
+
+
+def _shares(term: Term, cotangent: Cotangent) -> Iterator[tuple[Term, Cotangent]]:
     """What a term's cotangent gives to each of its operands."""
     if term.op in PRIMITIVES:
-        primitive = PRIMITIVES[term.op]
-        for at, derivative in enumerate(primitive.derivatives):
-            if derivative:
-                share = own._replace(value=derivative(own.value, term, *term.args))
-                reach = primitive.reaches[at] if primitive.reaches else None
-                yield (
-                    term.args[at],
-                    _unbroadcast(share.within(reach(*term.args)) if reach else share, term, term.args[at]),
-                )
+        yield from _shares_of_primitive(term, cotangent)
         return
     for x in term.args:
         if term.op == graph.CAST:
-            yield x, own._replace(value=own.value.cast(x.dtype))
+            yield x, cotangent.with_value(cotangent.value.cast(x.dtype))
         elif term.op == graph.EXPAND:
-            yield x, _unbroadcast(own, term, x)
+            yield x, _unbroadcast(cotangent, term, x)
         elif term.op == graph.VIEW:
-            order = [term.detail.index(axis) if axis in term.detail else None for axis in range(len(x.axes))]
-            mask = None if own.mask is None else own.mask.expand(term.axes).view(order)
-            yield x, Cotangent(own.value.expand(term.axes).view(order), mask)
+            yield x, _share_of_view(term, cotangent, x)
         elif term.op in (graph.MAX, graph.MIN):
-            is_best = ~(x < term) if term.op == graph.MAX else ~(x > term)
-            ties = is_best.cast(x.dtype).reduce(graph.SUM, term.detail)
-            yield x, own._replace(value=own.value / ties).within(is_best)
+            yield x, _share_of_extreme(term, cotangent, x)
         elif term.op != graph.PEAK:
-            yield x, own
+            yield x, cotangent
 
 
 def _total(shares: Sequence[Cotangent]) -> Cotangent:
-    first, masks = shares[0], [share.mask for share in shares]
-    if all(mask is first.mask for mask in masks):
-        return first._replace(value=reduce(Term.__add__, [share.value for share in shares]))
-    value = reduce(Term.__add__, [share.selected for share in shares])
-    return Cotangent(value, None if any(mask is None for mask in masks) else reduce(Term.__or__, masks))  # type: ignore[arg-type]
+    first = shares[0]
+    if all(share.mask is first.mask for share in shares):
+        return first.with_value(reduce(operator.add, [share.value for share in shares]))
+    value = reduce(operator.add, [share.selected for share in shares])
+    masks = [share.mask for share in shares if share.mask is not None]
+    return Cotangent(value, reduce(operator.or_, masks) if len(masks) == len(shares) else None)
+
+
+def _varying(order: Sequence[Term], arguments: Sequence[Term]) -> set[Term]:
+    """The arguments, and the floats that depend on them."""
+    varying = set(arguments)
+    for term in order:
+        if term.dtype.startswith("float") and not varying.isdisjoint(term.args):
+            varying.add(term)
+    return varying
 
 
 def gradients(results: Sequence[tuple[Term, Term]], arguments: Sequence[Term]) -> list[Term]:
     """For (a result, its cotangent) pairs. A cotangent broadcasts to its term's axes."""
     order = list(walk([result for result, _ in results], lambda term: term.args))
-    varying = set(arguments)
-    for term in order:
-        if term.dtype.startswith("float") and not varying.isdisjoint(term.args):
-            varying.add(term)
+    varying = _varying(order, arguments)
     shares: dict[Term, list[Cotangent]] = {}
     for result, cotangent in results:
         shares.setdefault(result, []).append(Cotangent(cotangent))
@@ -100,8 +122,6 @@ def gradients(results: Sequence[tuple[Term, Term]], arguments: Sequence[Term]) -
         if term in varying and term in shares:
             for operand, share in _shares(term, _total(shares[term])):
                 shares.setdefault(operand, []).append(share)
-    zeros = [Cotangent(own.graph.constant(0.0, own.dtype)) for own in arguments]
-    return [
-        _total(shares.get(own, [zero])).selected.expand(own.axes)
-        for own, zero in zip(arguments, zeros, strict=True)
-    ]
+    for argument in arguments:
+        shares.setdefault(argument, [Cotangent(argument.graph.constant(0.0, argument.dtype))])
+    return [_total(shares[argument]).selected.expand(argument.axes) for argument in arguments]

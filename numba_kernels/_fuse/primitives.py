@@ -8,16 +8,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from .._core.exponentials import below_any_peak, below_peak
-from .._simd import elementary, halves
-from .._simd.costs import ROOT, costs
-from .._simd.elementary import absolute
+from .._simd import elementary
+from .._simd.elementary import LN2
 from .._simd.vector import Vector, select
-from .graph import Term, where
-
-_LN2 = math.log(2)
+from . import derivatives, vector_code
+from .derivatives import applied, one_less_square, shared_if_tied, times, unchanged
+from .graph import Term
 
 
 class Primitive(NamedTuple):
@@ -27,164 +25,182 @@ class Primitive(NamedTuple):
     #: The kinds of dtype that it computes in.
     kinds: str = "f"
     #: For each operand that the result may not depend on: `(*operands)` gives the mask of where it does.
-    reaches: tuple[Callable[..., Term] | None, ...] = ()
+    depends_where: tuple[Callable[..., Term] | None, ...] = ()
 
 
-def same(x: Vector) -> Vector:
-    return x
-
-
-def magnitude(x: Vector) -> Vector:
-    return absolute(x) if x.is_float else select(x < 0, -x, x)
-
-
-def sign(x: Vector) -> Vector:
-    return select(x > 0, x.spread(1), select(x < 0, x.spread(-1), select(x == 0, 0, x)))
-
-
-def greatest(a: Vector, b: Vector) -> Vector:
-    return select(a != a, a, select(a > b, a, b))
-
-
-def least(a: Vector, b: Vector) -> Vector:
-    return select(a != a, a, select(a < b, a, b))
-
-
-def invert(mask: Vector) -> Vector:
-    return mask ^ True
-
-
-def is_nan(x: Vector) -> Vector:
-    return x != x
-
-
-def is_infinite(x: Vector) -> Vector:
-    return absolute(x) == math.inf
-
-
-def is_finite(x: Vector) -> Vector:
-    return absolute(x) < math.inf
-
-
-def as_float16(x: Vector) -> Vector:
-    return halves.widen("float16", halves.narrow("float16", x.converted(types.float32)))
-
-
-def as_bfloat16(x: Vector) -> Vector:
-    return halves.widen("bfloat16", halves.narrow("bfloat16", x.converted(types.float32)))
-
-
-@costs(ROOT)
-def root_cubed(x: Vector) -> Vector:
-    return x * elementary.sqrt(x)
-
-
-def _named(name: str, *operands: Term | float) -> Term:
-    return next(own for own in operands if isinstance(own, Term)).graph.apply(name, *operands)
-
-
-def _kept(g: Term, *rest: Term) -> Term:
-    return g
-
-
-def _shared(g: Term, y: Term, a: Term, b: Term) -> Term:
-    return where(a == b, 0.5 * g, g)
-
-
-def _copysign(g: Term, y: Term, x: Term, signs: Term) -> Term:
-    """As `copysign_grad`."""
-    return where(np.isfinite(x), where(x == 0.0, 0.0, where(x == y, g, -g)), math.nan)
-
-
-def _of_exponent(g: Term, y: Term, x: Term, p: Term) -> Term:
-    return g * y * np.log(where(x == 0.0, 1.0, x))
-
-
-def _weight(a: Term, b: Term) -> Term:
-    """That of `a` in `logaddexp`. Equal infinities share too."""
-    return _named("expit", where(a == b, 0.0, a - b))
-
-
-def _decay(g: Term, y: Term, x: Term, peak: Term, rate: Term) -> Term:
-    """Whatever uses these terms is the same for any peak, so that has no derivative."""
-    return g * y * (rate * _LN2)
-
-
-_NUMBERS, _ANY = "fiu", "fiub"
+_NUMBERS = "fiu"
+_ANY = "fiub"
 PRIMITIVES: dict[str, Primitive] = {
-    "add": Primitive(operator.add, (_kept, _kept), _NUMBERS),
-    "subtract": Primitive(operator.sub, (_kept, lambda g, y, a, b: -g), _NUMBERS),
-    "multiply": Primitive(operator.mul, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a), _NUMBERS),
-    "divide": Primitive(operator.truediv, (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y)),
-    "negative": Primitive(operator.neg, (lambda g, y, x: -g,), _NUMBERS),
-    "positive": Primitive(same, (_kept,), _NUMBERS),
-    "absolute": Primitive(magnitude, (lambda g, y, x: g * np.sign(x),), _NUMBERS),
-    "sign": Primitive(sign, (), "fi"),
-    "copysign": Primitive(elementary.copysign, (_copysign, None)),
-    "maximum": Primitive(
-        greatest, (_shared, _shared), _NUMBERS, (lambda a, b: ~(a < b), lambda a, b: ~(b < a))
+    # Arithmetic.
+    "add": Primitive(operator.add, (unchanged, unchanged), _NUMBERS),
+    "subtract": Primitive(operator.sub, (unchanged, lambda g, y, a, b: -g), _NUMBERS),
+    "multiply": Primitive(
+        operator.mul, (lambda g, y, a, b: times(g, b), lambda g, y, a, b: times(g, a)), _NUMBERS
     ),
-    "minimum": Primitive(least, (_shared, _shared), _NUMBERS, (lambda a, b: ~(a > b), lambda a, b: ~(b > a))),
-    "where": Primitive(select, (None, _kept, _kept), _ANY, (None, lambda m, a, b: m, lambda m, a, b: ~m)),
-    "floor": Primitive(elementary.floor),
-    "ceil": Primitive(elementary.ceil),
+    "divide": Primitive(operator.truediv, (lambda g, y, a, b: g / b, lambda g, y, a, b: times(-(g / b), y))),
+    "remainder": Primitive(elementary.remainder, (unchanged, lambda g, y, a, b: -g * np.floor_divide(a, b))),
+    "floor_divide": Primitive(elementary.floor_divide),
+    "negative": Primitive(operator.neg, (lambda g, y, x: -g,), _NUMBERS),
+    "positive": Primitive(vector_code.same, (unchanged,), _NUMBERS),
+    # Signs, choices and steps.
+    "absolute": Primitive(vector_code.magnitude, (lambda g, y, x: g * np.sign(x),), _NUMBERS),
+    "sign": Primitive(vector_code.sign, (), "fi"),
+    "copysign": Primitive(elementary.copysign, (derivatives.of_copysign, None)),
+    "maximum": Primitive(
+        vector_code.greatest,
+        (shared_if_tied, shared_if_tied),
+        _NUMBERS,
+        depends_where=(lambda a, b: ~(a < b), lambda a, b: ~(b < a)),
+    ),
+    "minimum": Primitive(
+        vector_code.least,
+        (shared_if_tied, shared_if_tied),
+        _NUMBERS,
+        depends_where=(lambda a, b: ~(a > b), lambda a, b: ~(b > a)),
+    ),
+    "fmax": Primitive(
+        elementary.fmax,
+        (shared_if_tied, shared_if_tied),
+        _NUMBERS,
+        depends_where=(lambda a, b: (a >= b) | np.isnan(b), lambda a, b: b == np.fmax(a, b)),
+    ),
+    "fmin": Primitive(
+        elementary.fmin,
+        (shared_if_tied, shared_if_tied),
+        _NUMBERS,
+        depends_where=(lambda a, b: (a <= b) | np.isnan(b), lambda a, b: b == np.fmin(a, b)),
+    ),
+    "where": Primitive(
+        select,
+        (None, unchanged, unchanged),
+        _ANY,
+        depends_where=(None, lambda mask, a, b: mask, lambda mask, a, b: ~mask),
+    ),
+    "heaviside": Primitive(
+        elementary.heaviside, (None, unchanged), depends_where=(None, lambda x, at_zero: x == 0.0)
+    ),
+    "floor": Primitive(vector_code.floor, (), _ANY),
+    "ceil": Primitive(vector_code.ceil, (), _ANY),
+    "trunc": Primitive(vector_code.trunc, (), _ANY),
     "rint": Primitive(elementary.rint),
+    # Masks.
     "less": Primitive(operator.lt, (), _NUMBERS),
     "less_equal": Primitive(operator.le, (), _NUMBERS),
     "greater": Primitive(operator.gt, (), _NUMBERS),
     "greater_equal": Primitive(operator.ge, (), _NUMBERS),
     "equal": Primitive(operator.eq, (), _NUMBERS),
     "not_equal": Primitive(operator.ne, (), _NUMBERS),
-    "isnan": Primitive(is_nan),
-    "isinf": Primitive(is_infinite),
-    "isfinite": Primitive(is_finite),
+    "isnan": Primitive(vector_code.is_nan),
+    "isinf": Primitive(vector_code.is_infinite),
+    "isfinite": Primitive(vector_code.is_finite),
+    "signbit": Primitive(elementary.signbit),
     "bitwise_and": Primitive(operator.and_, (), "b"),
     "bitwise_or": Primitive(operator.or_, (), "b"),
     "bitwise_xor": Primitive(operator.xor, (), "b"),
-    "invert": Primitive(invert, (), "b"),
-    "exp": Primitive(elementary.exp, (lambda g, y, x: g * y,)),
-    "exp2": Primitive(elementary.exp2, (lambda g, y, x: g * y * _LN2,)),
-    "expm1": Primitive(elementary.expm1, (lambda g, y, x: g * np.exp(x),)),
+    "invert": Primitive(vector_code.invert, (), "b"),
+    # Exponentials, logarithms and powers.
+    "exp": Primitive(elementary.exp, (lambda g, y, x: times(g, y),)),
+    "exp2": Primitive(elementary.exp2, (lambda g, y, x: times(g, y) * LN2,)),
+    "expm1": Primitive(elementary.expm1, (lambda g, y, x: times(g, np.exp(x)),)),
     "log": Primitive(elementary.log, (lambda g, y, x: g / x,)),
-    "log2": Primitive(elementary.log2, (lambda g, y, x: g / x * (1 / _LN2),)),
+    "log2": Primitive(elementary.log2, (lambda g, y, x: g / x * (1 / LN2),)),
     "log10": Primitive(elementary.log10, (lambda g, y, x: g / x * (1 / math.log(10)),)),
     "log1p": Primitive(elementary.log1p, (lambda g, y, x: g / (1.0 + x),)),
     "logaddexp": Primitive(
         elementary.logaddexp,
-        (lambda g, y, a, b: g * _weight(a, b), lambda g, y, a, b: g * _weight(b, a)),
+        (
+            lambda g, y, a, b: g * derivatives.share_of_logaddexp(a, b),
+            lambda g, y, a, b: g * derivatives.share_of_logaddexp(b, a),
+        ),
     ),
+    "power": Primitive(elementary.power, (derivatives.of_base, derivatives.of_exponent)),
     "sqrt": Primitive(elementary.sqrt, (lambda g, y, x: g * (0.5 / y),)),
-    "tanh": Primitive(elementary.tanh, (lambda g, y, x: g * ((1.0 - y) * (1.0 + y)),)),
+    "cbrt": Primitive(elementary.cbrt, (lambda g, y, x: g / (3.0 * y * y),)),
+    "hypot": Primitive(
+        elementary.hypot,
+        (
+            lambda g, y, a, b: g * derivatives.share_of_hypot(a, y),
+            lambda g, y, a, b: g * derivatives.share_of_hypot(b, y),
+        ),
+    ),
+    # Angles.
+    "radians": Primitive(elementary.radians, (lambda g, y, x: np.radians(g),)),
+    "degrees": Primitive(elementary.degrees, (lambda g, y, x: np.degrees(g),)),
     "sin": Primitive(elementary.sin, (lambda g, y, x: g * np.cos(x),)),
     "cos": Primitive(elementary.cos, (lambda g, y, x: -g * np.sin(x),)),
-    "power": Primitive(
-        elementary.power,
-        (lambda g, y, x, p: where(p == 0.0, 0.0, g * p * np.power(x, p - 1.0)), _of_exponent),
+    "tan": Primitive(elementary.tan, (lambda g, y, x: g * (1.0 + y * y),)),
+    "arcsin": Primitive(elementary.arcsin, (lambda g, y, x: g / np.sqrt(one_less_square(x)),)),
+    "arccos": Primitive(elementary.arccos, (lambda g, y, x: -g / np.sqrt(one_less_square(x)),)),
+    "arctan": Primitive(elementary.arctan, (lambda g, y, x: g / (1.0 + x * x),)),
+    "arctan2": Primitive(
+        elementary.arctan2,
+        (
+            lambda g, y, a, b: g * derivatives.over_squared_length(b, a, b),
+            lambda g, y, a, b: -g * derivatives.over_squared_length(a, a, b),
+        ),
     ),
-    "erf": Primitive(elementary.erf, (lambda g, y, x: g * (2 / math.sqrt(math.pi)) * np.exp(-(x * x)),)),
+    # The hyperbolic functions.
+    "sinh": Primitive(elementary.sinh, (lambda g, y, x: times(g, np.cosh(x)),)),
+    "cosh": Primitive(elementary.cosh, (lambda g, y, x: times(g, np.sinh(x)),)),
+    "tanh": Primitive(elementary.tanh, (lambda g, y, x: g * one_less_square(y),)),
+    "arcsinh": Primitive(elementary.arcsinh, (lambda g, y, x: g / np.hypot(x, 1.0),)),
+    "arccosh": Primitive(elementary.arccosh, (lambda g, y, x: g / (np.sqrt(x - 1.0) * np.sqrt(x + 1.0)),)),
+    "arctanh": Primitive(elementary.arctanh, (lambda g, y, x: g / one_less_square(x),)),
+    # SciPy's.
+    "erf": Primitive(elementary.erf, (derivatives.of_erf,)),
+    "erfc": Primitive(elementary.erfc, (lambda g, y, x: derivatives.of_erf(-g, y, x),)),
+    "ndtr": Primitive(elementary.ndtr, (derivatives.of_ndtr,)),
+    "log_ndtr": Primitive(elementary.log_ndtr, (lambda g, y, x: g * applied("log_ndtr_slope", x),)),
     "expit": Primitive(elementary.expit, (lambda g, y, x: g * (y * (1.0 - y)),)),
+    "log_expit": Primitive(elementary.log_expit, (lambda g, y, x: g * applied("expit", -x),)),
+    "logit": Primitive(elementary.logit, (lambda g, y, p: g / (p * (1.0 - p)),)),
+    "gammaln": Primitive(elementary.gammaln, (lambda g, y, x: g * applied("gammaln_slope", x),)),
     "xlogy": Primitive(
         elementary.xlogy,
         (lambda g, y, a, b: g * np.log(b), lambda g, y, a, b: g * (a / b)),
-        reaches=(None, lambda a, b: a != 0.0),
+        depends_where=(None, lambda a, b: a != 0.0),
+    ),
+    "xlog1py": Primitive(
+        elementary.xlog1py,
+        (lambda g, y, a, b: g * np.log1p(b), lambda g, y, a, b: g * (a / (1.0 + b))),
+        depends_where=(None, lambda a, b: a != 0.0),
     ),
     # What no ufunc names.
-    "root_cubed": Primitive(root_cubed, (lambda g, y, x: g * (1.5 * np.sqrt(x)),)),
-    "as_float16": Primitive(as_float16, (_kept,)),
-    "as_bfloat16": Primitive(as_bfloat16, (_kept,)),
-    "below_peak": Primitive(below_peak, (_decay, None, None)),
-    "below_any_peak": Primitive(below_any_peak, (_decay, None, None)),
+    "root_cubed": Primitive(vector_code.root_cubed, (lambda g, y, x: g * (1.5 * np.sqrt(x)),)),
+    "root_of_sum": Primitive(elementary.sqrt, (derivatives.of_root_of_sum,)),
+    "as_float16": Primitive(vector_code.as_float16, (unchanged,)),
+    "as_bfloat16": Primitive(vector_code.as_bfloat16, (unchanged,)),
+    "below_peak": Primitive(below_peak, (derivatives.of_decay, None, None)),
+    "below_any_peak": Primitive(below_any_peak, (derivatives.of_decay, None, None)),
     "log1p_nonnegative": Primitive(elementary.log1p_nonnegative, (lambda g, y, x: g / (1.0 + x),)),
+    # What only gradients use. Those are never differentiated again.
+    "times_overflowed": Primitive(vector_code.times_overflowed),
+    "log_ndtr_slope": Primitive(elementary.log_ndtr_slope),
+    "gammaln_slope": Primitive(elementary.digamma),
 }
 #: The ufuncs that `scipy.special` has, and NumPy does not.
-SCIPY_NAMES = ("erf", "expit", "xlogy")
-#: Other names for primitives, and those that they have on masks.
-SYNONYMS = {"fabs": "absolute"}
+SCIPY_NAMES = (
+    "erf",
+    "erfc",
+    "ndtr",
+    "log_ndtr",
+    "expit",
+    "log_expit",
+    "logit",
+    "gammaln",
+    "xlogy",
+    "xlog1py",
+)
+#: Other names for primitives.
+SYNONYMS = {"fabs": "absolute", "deg2rad": "radians", "rad2deg": "degrees"}
+#: The primitives that these ufuncs are on masks.
 ON_MASKS: dict[str, Any] = {
     "add": "bitwise_or",
     "multiply": "bitwise_and",
     "maximum": "bitwise_or",
     "minimum": "bitwise_and",
+    "fmax": "bitwise_or",
+    "fmin": "bitwise_and",
     "logical_and": "bitwise_and",
     "logical_or": "bitwise_or",
     "logical_xor": "bitwise_xor",
