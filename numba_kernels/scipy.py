@@ -25,7 +25,8 @@ __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 # The kernels refuse a bad axis. SciPy then serves the call, or raises its own error.
 _REFUSALS = (TypeError, ValueError)
-_FLOATS, _INTEGERS = "efd", "bBhHiIlLqQ"
+_FLOAT_CODES = "efd"
+_INTEGER_CODES = "bBhHiIlLqQ"
 
 
 def _special(*operands: Any) -> Any:
@@ -64,7 +65,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
            [0.25, 0.25]])
     """
     try:
-        if (array := _served(x, _FLOATS)) is not None:
+        if (array := _served(x, _FLOAT_CODES)) is not None:
             return api.softmax(array, axis)
     except _REFUSALS:
         if isinstance(x, StandIn):
@@ -84,7 +85,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     array([    0., -1000.])
     """
     try:
-        if (array := _served(x, _FLOATS)) is not None:
+        if (array := _served(x, _FLOAT_CODES)) is not None:
             return api.forward(kernel.scipy_log_softmax, array, axis, None, 1.0, None)
     except _REFUSALS:
         if isinstance(x, StandIn):
@@ -96,22 +97,22 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 def _weighted(a: Any, axis: Any, b: Any, keepdims: bool, return_sign: bool) -> Any:
     b = 1.0 if b is None else b
     a = a.astype((a * b * 1.0).dtype, copy=False)
-    live, largest = np.where(b == 0, -np.inf, a), float(np.finfo(a.dtype).max)
-    peak = live.max(axis, keepdims=True)
+    counted = np.where(b == 0, -np.inf, a)
+    peak = counted.max(axis, keepdims=True)
+    largest = float(np.finfo(a.dtype).max)
     powers = np.exp(a - np.clip(peak, -largest, largest))
     # An infinite weight counts even where its power has underflowed.
     powers = np.where(np.isinf(b) & (a > -np.inf), 1, powers)
     terms = b * np.where((b == 0) & ~np.isfinite(powers), 0, powers)
     # The peak's own terms are summed apart, so that the others count however small they are.
-    lead, rest = (
-        own.sum(axis, keepdims=keepdims)
-        for own in (np.where(a == peak, terms, 0), np.where(a == peak, 0, terms))
-    )
-    size = np.where(
-        abs(rest) < abs(lead), np.log(abs(lead)) + np.log1p(rest / lead), np.log(abs(lead + rest))
-    )
-    result = size + live.max(axis, keepdims=keepdims)
-    return (result, np.sign(lead + rest)) if return_sign else np.where(lead + rest < 0, np.nan, result)[()]
+    lead = np.where(a == peak, terms, 0).sum(axis, keepdims=keepdims)
+    rest = np.where(a == peak, 0, terms).sum(axis, keepdims=keepdims)
+    total = lead + rest
+    log_size = np.where(abs(rest) < abs(lead), np.log(abs(lead)) + np.log1p(rest / lead), np.log(abs(total)))
+    result = log_size + counted.max(axis, keepdims=keepdims)
+    if return_sign:
+        return result, np.sign(total)
+    return np.where(total < 0, np.nan, result)[()]
 
 
 def logsumexp(
@@ -129,12 +130,13 @@ def logsumexp(
     1000.693
     """
     try:
-        if (array := _served(a, _FLOATS + _INTEGERS)) is not None:
+        if (array := _served(a, _FLOAT_CODES + _INTEGER_CODES)) is not None:
             if b is None and not return_sign:
                 return api.logsumexp(array, axis, keepdims=keepdims)
-            is_number = b is None or isinstance(b, int | float | np.integer | np.floating)
-            if is_number or (weights := _plain(b, _FLOATS + _INTEGERS + "?")) is not None:
-                return _weighted(array, axis, b if is_number else weights, keepdims, bool(return_sign))
+            is_number = isinstance(b, int | float | np.integer | np.floating)
+            weights = b if is_number else _plain(b, _FLOAT_CODES + _INTEGER_CODES + "?")
+            if b is None or weights is not None:
+                return _weighted(array, axis, weights, keepdims, bool(return_sign))
     except _REFUSALS:
         if stand_in_among(a, b) is not None:
             raise
@@ -152,7 +154,7 @@ overloads(log_softmax)(partial(_normalising, kernel.scipy_log_softmax))
 
 @overloads(logsumexp)
 def _(a: Argument, axis: Argument, b: Argument, keepdims: Argument, return_sign: Argument) -> Invocation:
-    keeps = keepdims.constant(False, True)
+    keeps_axes = keepdims.constant(False, True)
     if not return_sign.constant(False, True) and b.is_none:
-        return invocation(kernel.logsumexp, a, None, axis, None, 1.0, None, keeps)
+        return invocation(kernel.logsumexp, a, None, axis, None, 1.0, None, keeps_axes)
     return traced_invocation(_weighted.__wrapped__, "logsumexp", [a, axis, b, keepdims, return_sign])

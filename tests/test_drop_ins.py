@@ -262,7 +262,7 @@ def test_weighted_logsumexp_on_every_pair_of_awkward_terms(return_sign):
 
     terms = itertools.product([-np.inf, -800, -40, 0, 1, 800, np.inf, np.nan], [0, 1, -1, 0.25, -3])
     a, b = np.array(list(itertools.product(terms, repeat=2))).transpose(2, 0, 1)
-    # SciPy lets an infinite term through whose weight is 0, and its special values overflow and underflow.
+    # With no finite result, SciPy lets an infinite term of weight 0 through, and overflows or underflows.
     with np.errstate(all="ignore"):
         expected = scipy.special.logsumexp(np.where(b == 0, -np.inf, a), 1, b, return_sign=return_sign)
     actual = our_scipy.logsumexp(a, 1, b, return_sign=return_sign)
@@ -270,6 +270,19 @@ def test_weighted_logsumexp_on_every_pair_of_awkward_terms(return_sign):
     np.testing.assert_allclose(np.array(actual)[..., is_sound], np.array(expected)[..., is_sound], 1e-14)
     assert our_scipy.logsumexp([800.0, 800.0], b=[1, -1], return_sign=True) == (-np.inf, 0)
     assert our_scipy.logsumexp([800.0, np.inf], b=[-1, 1]) == np.inf
+
+
+@needs_scipy
+@pytest.mark.parametrize(
+    ("dtype", "a", "b"), [("f4", [0, -91], [1e-30, 1e16]), ("f8", [0, -720], [1e-200, 1e120])]
+)
+def test_weighted_logsumexp_keeps_a_term_whose_power_is_subnormal(dtype, a, b):
+    import scipy.special
+
+    a, b = np.array([a, b], dtype)
+    expected = scipy.special.logsumexp(a, b=b)
+    assert expected > np.log(b[0]) + 10
+    assert_close(our_scipy.logsumexp(a, b=b), expected, "peer")
 
 
 X = np.random.default_rng(0).standard_normal((300, 200)).astype("f4")

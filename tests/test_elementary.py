@@ -11,6 +11,7 @@ import pytest
 
 from numba_kernels._compiler.functions import traced
 from numba_kernels._core.jobs import job
+from numba_kernels._fuse import vector_code
 from numba_kernels._runtime.kernels import kernel
 from numba_kernels._simd import elementary
 from numba_kernels._simd.lanes import vectors
@@ -19,7 +20,7 @@ from numba_kernels._simd.pointer import Pointer
 from numba_kernels._simd.system import flushing_bits, swap_float_mode
 from numba_kernels._simd.vector import shuffle
 
-from .support.numerics import assert_close, assert_same_bits
+from .support.numerics import HALVES, assert_close, assert_same_bits, every_pattern, wide
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
 
@@ -364,3 +365,23 @@ def test_a_vector_may_have_one_lane(dtype, rng):
 
     x = np.repeat(rng.choice(samples(rng, dtype), 1000), 64)
     np.testing.assert_array_equal(compiled(first_lane_alone, dtype)(x), compiled(elementary.log, dtype)(x))
+
+
+def test_a_cotangent_of_0_cancels_an_infinity_but_not_nan(dtype):
+    product = compiled(traced(vector_code.times_overflowed), dtype)
+    actual = product([0, 0, 0, 2, 2], [np.inf, -np.inf, np.nan, np.inf, 3])
+    np.testing.assert_array_equal(actual, [0, 0, np.nan, np.inf, 6])
+
+
+@pytest.mark.parametrize("half", HALVES, ids=str)
+def test_float64_is_rounded_to_16_bits_once(half):
+    grid = np.unique(np.abs(wide(every_pattern(half))))[:-1]  # NaN comes last, after infinity
+    lower, upper = grid[:-1], grid[1:]
+    ties = lower + np.append(np.diff(lower), lower[-1] - lower[-2]) / 2
+    even = np.where(np.arange(lower.size) % 2, upper, lower)
+    x = np.concatenate(
+        [np.nextafter(ties, 0), ties, np.nextafter(ties, np.inf), grid, [1e-300, 1e300, np.nan]]
+    )
+    expected = np.concatenate([lower, even, upper, grid, [0, np.inf, np.nan]])
+    rounded = compiled(traced(getattr(vector_code, f"as_{half.name}")), np.dtype("float64"))
+    assert_same_but_for_nan_bits(rounded(np.append(x, -x)), np.append(expected, -expected))

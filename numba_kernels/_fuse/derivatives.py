@@ -15,7 +15,10 @@ from .graph import CAST, EXPAND, SUM, VIEW, Term, walk, where
 
 # The operations that overflow at ordinary arguments, and those that pass such an infinity on.
 _OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh", "power"}
-_PASSING_ON = {"add", "subtract", "multiply", "negative", "positive", "absolute", CAST, EXPAND, SUM, VIEW}
+_PASSING_ON = {
+    *("add", "subtract", "multiply", "negative", "positive", "absolute", "sqrt", "maximum", "where"),
+    *(CAST, EXPAND, SUM, VIEW),
+}
 
 
 def applied(name: str, first: Term, *others: Term) -> Term:

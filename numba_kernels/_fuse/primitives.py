@@ -166,7 +166,7 @@ PRIMITIVES: dict[str, Primitive] = {
         depends_where=(None, lambda a, b: a != 0.0),
     ),
     # What no ufunc names.
-    "root_cubed": Primitive(vector_code.root_cubed, (lambda g, y, x: g * (1.5 * np.sqrt(x)),)),
+    "root_cubed": Primitive(vector_code.root_cubed, (lambda g, y, x: times(g, 1.5 * np.sqrt(x)),)),
     "root_of_sum": Primitive(elementary.sqrt, (derivatives.of_root_of_sum,)),
     "as_float16": Primitive(vector_code.as_float16, (unchanged,)),
     "as_bfloat16": Primitive(vector_code.as_bfloat16, (unchanged,)),
