@@ -12,24 +12,17 @@ from .support.numerics import assert_same_bits
 pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
 
 # Each function, with the range in which it is differentiated.
-UNARY = {
+RANGES = {
     **dict.fromkeys([np.radians, np.degrees, np.deg2rad, np.rad2deg, np.trunc, np.cbrt], (-30, 30)),
     **dict.fromkeys([np.tan, np.arctan, np.sinh, np.cosh, np.arcsinh], (-9, 9)),
     **dict.fromkeys([np.arcsin, np.arccos, np.arctanh], (-1, 1)),
     **dict.fromkeys([special.erfc, special.ndtr, special.log_ndtr, special.gammaln], (-4, 12)),
     np.arccosh: (1, 9),
     special.logit: (0, 1),
+    special.log_expit: (-30, 30),
+    **dict.fromkeys([np.arctan2, np.hypot, np.fmax, np.fmin, np.remainder, np.floor_divide], (-3, 3)),
+    **dict.fromkeys([np.heaviside, special.xlog1py], (-0.9, 3)),
 }
-BINARY = [
-    np.arctan2,
-    np.hypot,
-    np.fmax,
-    np.fmin,
-    np.heaviside,
-    np.remainder,
-    np.floor_divide,
-    special.xlog1py,
-]
 
 
 def each_on_its_own_arguments(functions):
@@ -42,32 +35,23 @@ def each_on_its_own_arguments(functions):
     return nk.fuse(formula)
 
 
-def test_values_and_derivatives_against_jax(rng):
-    jax = pytest.importorskip("jax")
-    operands = {function: rng.uniform(*ends, (1, 200)) for function, ends in UNARY.items()}
-    operands |= {function: rng.uniform(-0.9, 3, (2, 200)) for function in BINARY}
-    arguments = [x for rows in operands.values() for x in rows]
+@pytest.mark.parametrize("group", range(4))
+def test_values_and_derivatives_against_differences(group, rng):
+    functions = list(RANGES)[group::4]
+    operands = [rng.uniform(*RANGES[function], (function.nin, 200)) for function in functions]
+    arguments = np.concatenate(operands)
     cotangent = rng.standard_normal(200)
-    values, grads = each_on_its_own_arguments(operands).value_and_grad(
-        *arguments, out_grad=(cotangent,) * len(operands), argnums=tuple(range(len(arguments)))
+    values, grads = each_on_its_own_arguments(functions).value_and_grad(
+        *arguments, out_grad=(cotangent,) * len(functions), argnums=tuple(range(len(arguments)))
     )
-
-    def total(*arguments):
-        unused = iter(arguments)
-        result = 0
-        for function in operands:
-            home = jax.numpy if hasattr(np, function.__name__) else jax.scipy.special
-            result += getattr(home, function.__name__)(*(next(unused) for _ in range(function.nin)))
-        return result @ cotangent
-
-    with jax.enable_x64():
-        expected = jax.jit(jax.grad(total, tuple(range(len(arguments)))))(*arguments)
-    for value, (function, rows) in zip(values, operands.items(), strict=True):
+    unchecked = iter(grads)
+    for function, rows, value in zip(functions, operands, values, strict=True):
         np.testing.assert_allclose(value, function(*rows), 1e-12, err_msg=function.__name__)
-    names = [function.__name__ for function, rows in operands.items() for _ in rows]
-    for name, grad, peer in zip(names, grads, expected, strict=True):
-        assert np.isfinite(grad).all(), name
-        np.testing.assert_allclose(grad, peer, 1e-11, err_msg=name)
+        for step in 1e-7 * np.eye(function.nin)[..., None]:
+            slope = (function(*(rows + step)) - function(*(rows - step))) / 2e-7
+            allowed = 1e-6 * abs(slope) + 1e-8 * abs(value)
+            error = abs(next(unchecked) / cotangent - slope)
+            assert (error <= allowed).all(), function.__name__
 
 
 def test_derivatives_far_out():

@@ -22,7 +22,7 @@ _PASSING_ON = {
 
 
 def applied(name: str, first: Term, *others: Term) -> Term:
-    """A primitive that NumPy has no ufunc for."""
+    """The primitive of this name, which need not be a ufunc of NumPy."""
     return first.graph.apply(name, first, *others)
 
 
@@ -57,7 +57,7 @@ def of_copysign(g: Term, y: Term, x: Term, signs: Term) -> Term:
 
 
 def of_base(g: Term, y: Term, x: Term, p: Term) -> Term:
-    lower = np.power(x, p - 1.0)
+    lower = x ** (p - 1.0)
     # At 0 an infinite power is a pole.
     return where(p == 0.0, 0.0, where(x == 0.0, g * p * lower, times(g * p, lower)))
 
@@ -87,7 +87,7 @@ def share_of_hypot(side: Term, length: Term) -> Term:
 
 def over_squared_length(numerator: Term, a: Term, b: Term) -> Term:
     """numerator / (a**2 + b**2), with no square to overflow or underflow."""
-    length = np.hypot(a, b)
+    length = applied("hypot", a, b)
     return numerator / length / length
 
 

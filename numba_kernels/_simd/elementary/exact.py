@@ -53,14 +53,14 @@ def sqrt(x: Vector) -> Vector:
 @traced
 def radians(x: Vector) -> Vector:
     """Within 2 ulp. As in NumPy, the factor is worked out in the precision of x."""
-    number = x.by_precision(np.float32, np.float64)
+    number = np.dtype(x.kind.element.name).type
     return x * float(number(np.pi) / number(180))
 
 
 @traced
 def degrees(x: Vector) -> Vector:
     """Within 2 ulp, with NumPy's factor too."""
-    number = x.by_precision(np.float32, np.float64)
+    number = np.dtype(x.kind.element.name).type
     return x * float(number(180) / number(np.pi))
 
 
