@@ -6,7 +6,7 @@ import pytest
 import numba_kernels as nk
 from numba_kernels._core.jobs import job
 from numba_kernels._ops.index_select import gather
-from numba_kernels._ops.index_select.indices import balance
+from numba_kernels._ops.index_select.cuts import balance
 from numba_kernels._ops.index_select.selection import Selection
 
 from .support.numerics import (
@@ -284,7 +284,7 @@ def test_a_scatter_is_cut_where_the_picks_lie(picks, ranges, rng):
 
 
 @pytest.mark.parametrize("width", [2, 3, 7, 16, 31, 32, 33])
-@pytest.mark.parametrize("rows", [100, gather._CACHED_BYTES // 64 + 1])
+@pytest.mark.parametrize("rows", [100, gather.CACHED_TABLE_BYTES // 64 + 1])
 def test_short_rows_of_a_small_and_a_large_table(rows, width, rng, either_path):
     table, index = rng.integers(0, 256, (rows, 64), "u1")[:, :width], rng.integers(-rows, rows, 1001)
     assert_same_bits(nk.index_select(table, index, 0), table[index])

@@ -22,6 +22,7 @@ from .support.numerics import (
     wide,
 )
 from .support.ops import SERIAL, THREADED
+from .support.segment_sums import added_by_numpy
 
 #: Each fills a tile exactly, overlaps its vectors, repeats one, or is too long, on some processor.
 ROWS = [(), (2,), (3,), (4,), (7,), (8,), (16,), (19,), (32,), (50,), (64,), (100,), (128,), (129,), (4200,)]
@@ -41,14 +42,6 @@ def weight_shapes(edges, row):
     """(E,), and all that broadcast."""
     full = (edges, *row)
     return {(edges,), *(tuple(np.where(kept, full, 1)) for kept in np.ndindex((2,) * len(full)))}
-
-
-def added_by_numpy(x, segments, count, index, weight):
-    sums, terms = np.zeros((count, *x.shape[1:]), x.dtype), x if index is None else x[index]
-    if weight is not None:
-        terms = terms * weight.reshape(weight.shape + (1,) * (x.ndim - weight.ndim))
-    np.add.at(sums, segments, terms)
-    return sums
 
 
 def check_softmax(x, segments, g):
@@ -119,7 +112,7 @@ def test_the_four_floats_with_one_segment_of_half_the_edges(dtype, rng):
     assert sums.dtype == dtype
     assert wide(sums).max() > 4096
     assert_close(sums, reference.segment_sum(x, segments, **options), "peer")
-    grads, expected = (own.segment_sum_grad(x, segments, g, **options) for own in (nk, reference))
+    grads, expected = (module.segment_sum_grad(x, segments, g, **options) for module in (nk, reference))
     assert_close(grads[0], expected[0], "peer")
     assert_close(grads[1], expected[1], "sum")
     for row in (), (3,), (18,):
@@ -152,7 +145,8 @@ def test_each_segment_has_its_own_maximum_and_keeps_its_nan(row, rng):
     segments = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     order = rng.permutation(len(segments))
     x, expected = (
-        np.multiply.outer(np.concatenate(own)[order], np.ones(row)).astype("f4") for own in (groups, answers)
+        np.multiply.outer(np.concatenate(lists)[order], np.ones(row)).astype("f4")
+        for lists in (groups, answers)
     )
     np.testing.assert_array_equal(y := check_softmax(x, segments[order], np.ones_like(x)), expected)
     np.testing.assert_array_equal(
@@ -178,10 +172,10 @@ def test_values_and_gradients_are_those_of_autograd(rng):
     torch = pytest.importorskip("torch")
     segments, index = graph(rng, "skewed")
     x, scores, g = (rng.standard_normal(shape) for shape in [(31, 2, 9), (150, 2), (23, 2, 9)])
-    leaves = [torch.tensor(own, requires_grad=True) for own in (x, scores)]
+    leaves = [torch.tensor(array, requires_grad=True) for array in (x, scores)]
     attention = torch.zeros(150, 2, dtype=torch.float64)
-    for own in np.unique(segments):
-        attention[segments == own] = leaves[1][segments == own].softmax(0)
+    for segment in np.unique(segments):
+        attention[segments == segment] = leaves[1][segments == segment].softmax(0)
     sums = torch.zeros(g.shape, dtype=torch.float64).index_add(
         0, torch.tensor(segments), attention[..., None] * leaves[0][index]
     )
@@ -271,7 +265,7 @@ def test_nothing_beyond_an_array_is_touched(order, rng, guard_pages, either_path
     ):
         arrays = random_values(rng, (31, *row), "f4"), *graph(rng, order, edges, count)
         arrays += (random_values(rng, (edges, row[0], 1), "f4"),)
-        y, sums, *_ = layer(*(awkward.against_protected_page(own, guard_pages) for own in arrays), count)
+        y, sums, *_ = layer(*(awkward.against_protected_page(array, guard_pages) for array in arrays), count)
         assert_close(y, reference.segment_softmax(arrays[3], arrays[1]), "softmax")
         assert_same_bits(sums, added_by_numpy(arrays[0], arrays[1], count, arrays[2], y))
 
@@ -368,8 +362,8 @@ def test_the_example_learns_and_its_gradient_is_right(rng):
     small = example.make_graph(rng, 12, np.float64)
     layers = example.make_layers(rng, np.float64, heads=2, width=2)
     grads = example.loss_and_grads(layers, small)[1]
-    for own, own_grads in zip(layers, grads, strict=True):
-        for array, grad in zip(own, own_grads, strict=True):
+    for arrays, layer_grads in zip(layers, grads, strict=True):
+        for array, grad in zip(arrays, layer_grads, strict=True):
 
             def loss(values, array=array):
                 array[...] = values

@@ -1,1 +1,1 @@
-"""`index_select`, its strided form, and their gradients."""
+"""`index_select` and its gradient: a gather and a scatter."""

@@ -38,7 +38,8 @@ def index_select(x: ArrayLike, index: ArrayLike, axis: int | None = 0, *, out: A
            [1, 2],
            [5, 6]])
     """
-    x, index = as_array(x, "x"), as_integer_array(index, "index")
+    x = as_array(x, "x")
+    index = as_integer_array(index, "index")
     along, flattens = (axis, False) if type(axis) is int else plain_axis(axis)
     if is_movable(x.dtype) and index.dtype.kind != "O":
         return plan.gather_for(x.dtype, index.dtype).run(
@@ -47,9 +48,8 @@ def index_select(x: ArrayLike, index: ArrayLike, axis: int | None = 0, *, out: A
     if is_plain_data(x.dtype) and index.dtype.kind != "O":
         return index_select(x.view(native(x.dtype)), index, axis, out=out).byteswap(inplace=True)
     shape, dtype = explain_gather(x, index, along, flattens, out)
-    return deliver(
-        x.take(index.reshape(-1).astype(np.intp), axis).reshape(shape).astype(dtype, copy=False), out
-    )
+    selected = x.take(index.reshape(-1).astype(np.intp), axis)
+    return deliver(selected.reshape(shape).astype(dtype, copy=False), out)
 
 
 def index_select_grad(
@@ -91,7 +91,8 @@ def index_select_grad(
     >>> nk.index_select_grad(4, [1, -1, 1], [1.0, 2.0, 4.0])
     array([0., 5., 0., 2.])
     """
-    index, g = as_integer_array(index, "index"), as_array(out_grad, "out_grad")
+    index = as_integer_array(index, "index")
+    g = as_array(out_grad, "out_grad")
     along, flattens = (axis, False) if type(axis) is int else plain_axis(axis)
     if not is_movable(g.dtype) or index.dtype.kind == "O":
         g = converted(g, explain_scatter(x_shape, index, g, along, flattens, accumulate, out).dtype)

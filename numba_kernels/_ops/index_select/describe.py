@@ -23,7 +23,10 @@ def plain_axis(axis: Any) -> tuple[int, bool]:
 
 def indexed_axis(shape: Shape, axis: Any) -> tuple[Shape, int]:
     """x's shape and the axis, once `axis=None` has flattened it."""
-    return ((math.prod(shape),), 0) if plain_axis(axis)[1] else (shape, as_axis(axis, len(shape)))
+    _, flattens = plain_axis(axis)
+    if flattens:
+        return (math.prod(shape),), 0
+    return shape, as_axis(axis, len(shape))
 
 
 def selected_shape(shape: Shape, axis: int, index_shape: Shape) -> Shape:
@@ -56,15 +59,15 @@ def check_summable(dtype: DType) -> None:
 def describe_grad(x_shape: Any, index: Described, g: Described, axis: Any) -> Description:
     x_shape = as_shape(x_shape, "x_shape")
     check_summable(g.dtype)
-    check_shape(
-        g, selected_shape(*indexed_axis(x_shape, axis), index.shape), "out_grad", "that of the selection"
-    )
+    shape, along = indexed_axis(x_shape, axis)
+    check_shape(g, selected_shape(shape, along, index.shape), "out_grad", "that of the selection")
     return Description(x_shape, native(g.dtype))
 
 
 def explain_gather(x: Array, index: Array, axis: int, flattens: bool, out: Any) -> Description:
     shape, along = indexed_axis(x.shape, None if flattens else axis)
-    check_out(out, result := Description(selected_shape(shape, along, index.shape), native(x.dtype)))
+    result = Description(selected_shape(shape, along, index.shape), native(x.dtype))
+    check_out(out, result)
     check_indices(index, shape[along])
     return result
 

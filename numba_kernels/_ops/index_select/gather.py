@@ -3,77 +3,122 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 from ..._compiler.control import branch, each
-from ..._compiler.functions import traced
+from ..._compiler.functions import inline, traced
 from ..._core.spans import copy_run
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Other
 from ..._simd.lanes import aligned_vectors
 from ..._simd.memory import copy_pieces, end_streaming, load, store_result
 from ..._simd.pointer import Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
-from .selection import ROWS_AHEAD, Selection, Side, Slab, wrapped
+from .selection import ROWS_AHEAD, Selection, Slab, SlabArray, wrapped
 
-# Asking early for the short rows of a table this small costs more than it saves.
-_CACHED_BYTES = 8 << 20
+#: Asking early for the short rows of a table this small costs more than it saves.
+CACHED_TABLE_BYTES = 8 << 20
+# Long rows are asked for no further ahead than this, and one row more.
+_GATHER_BYTES_AHEAD = 4096
+
+
+class _GatherGroup(NamedTuple):
+    """Picks `first` to `last` of one group."""
+
+    goal: Slab
+    source: Slab
+    index: Pointer
+    n: int
+    first: int
+    last: int
+
+    @traced
+    def source_row(self, pick: int) -> Pointer:
+        return self.source.row(wrapped(self.index[pick], self.n))
 
 
 @traced
-def _gather_short(rows: Slab, source: Slab, index: Pointer, n: int, first: int, last: int, size: int) -> None:
+def _gather_words(group: _GatherGroup, upcoming: Pointer, upcoming_step: int) -> None:
+    """Rows of one word, four at a time. On the way it asks for `upcoming` memory, a step for each pick."""
+    whole = group.last - (group.last - group.first) % 4
+    for first, last, step in (group.first, whole, 4), (whole, group.last, 1):
+        for pick in each(first, last, step):
+            if step > 1:
+                prefetch(skip_bytes(upcoming, pick * upcoming_step))
+            words = [group.source_row(pick + more)[0] for more in range(step)]
+            for more, word in enumerate(words):
+                group.goal.row(pick + more)[0] = word
+
+
+@traced
+def _gather_short(group: _GatherGroup, size: int) -> None:
     """Rows of 2 to 32 bytes. The fewer instructions each takes, the more are on their way at once."""
 
-    def by(piece: int, offsets: tuple[int, ...]) -> None:
-        for i in each(first, last):
-            copy_pieces(rows.row(i), source.row(wrapped(index[i], n)), piece, offsets)
+    def copy_rows(piece: int, offsets: tuple[int, ...]) -> None:
+        for pick in each(group.first, group.last):
+            copy_pieces(group.goal.row(pick), group.source_row(pick), piece, offsets)
 
-    def from_piece(piece: int) -> None:
-        whole, ends = partial(by, piece, (0,)), partial(by, piece, (0, size - piece))
-        fits = partial(branch, size == piece, whole, ends, None)
-        if piece <= max(2, source.data.kind.itemsize):
-            fits()
+    def in_pieces(piece: int) -> None:
+        branch(
+            size == piece, lambda: copy_rows(piece, (0,)), lambda: copy_rows(piece, (0, size - piece)), None
+        )
+
+    def in_pieces_up_to(piece: int) -> None:
+        is_smallest = piece <= max(2, group.source.data.kind.itemsize)
+        fits = True if is_smallest else size >= piece
+        branch(fits, partial(in_pieces, piece), partial(in_pieces_up_to, piece // 2), None)
+
+    in_pieces_up_to(16)
+
+
+@inline
+def _gather_rows(group: _GatherGroup, width: int, ahead: int, picks: int, streaming: bool) -> None:
+    """Any rows. Each asks for the one that is `ahead` of it."""
+    is_contiguous = group.source.has_contiguous_rows() and group.goal.has_contiguous_rows()
+    is_long = is_contiguous and width * itemsize(group.source.data) > 128
+    for pick in range(group.first, group.last):
+        row = group.source_row(pick)
+        goal = group.goal.row(pick)
+        later = group.source_row(min(pick + ahead, picks - 1))
+        if is_long:
+            for lanes in aligned_vectors(goal, width):
+                prefetch_vector(later + lanes.start)
+                store_result(goal, lanes, load(row, lanes), streaming)
         else:
-            branch(size >= piece, fits, partial(from_piece, piece // 2), None)
-
-    from_piece(16)
+            prefetch(later)
+            prefetch(later + (width - 1))
+            copy_run(goal, group.goal.element_step, row, group.source.element_step, width)
 
 
 @kernel
 def gather(
-    start: int, stop: int, picked: Side, streaming: bool, table: Side, index: Other, selection: Selection
+    start: int,
+    stop: int,
+    picked: SlabArray,
+    streaming: bool,
+    table: SlabArray,
+    index: Other,
+    selection: Selection,
 ) -> None:
     """picked[i] = table[index[i]]. A task is one (group, i)."""
-    n, picks, size = selection.n, selection.picks, itemsize(table.first.data)
-    ahead = min(ROWS_AHEAD, 1 + 4096 // (selection.part * size))
+    n = selection.n
+    picks = selection.picks
+    word = itemsize(table.first.data)
+    ahead = min(ROWS_AHEAD, 1 + _GATHER_BYTES_AHEAD // (selection.part * word))
     # Dense picks will want all of the next slab, in an order no processor can predict.
-    stride = n * table.first.step // picks if n <= 8 * picks else 0
-    for group in range(start // picks, (stop + picks - 1) // picks):
-        first, last = max(start - group * picks, 0), min(stop - group * picks, picks)
-        source = table.slab(selection, group)
-        rows = picked.slab(selection, group)
-        width = selection.width_of(group)
+    next_slab_step = n * table.first.step // picks if n <= 8 * picks else 0
+    is_contiguous = table.first.has_contiguous_rows() and picked.first.has_contiguous_rows()
+    is_cached = abs(n * table.first.step) <= CACHED_TABLE_BYTES
+    for number in range(start // picks, (stop + picks - 1) // picks):
+        first = max(start - number * picks, 0)
+        last = min(stop - number * picks, picks)
+        group = _GatherGroup(
+            picked.slab(selection, number), table.slab(selection, number), index, n, first, last
+        )
+        width = selection.width_of(number)
         if selection.width == 1:
-            following = table.slab(selection, group + 1).data
-            for i in range(first, last - 3, 4):
-                prefetch(skip_bytes(following, i * stride))
-                a, b = source.row(wrapped(index[i], n))[0], source.row(wrapped(index[i + 1], n))[0]
-                c, d = source.row(wrapped(index[i + 2], n))[0], source.row(wrapped(index[i + 3], n))[0]
-                rows.row(i)[0], rows.row(i + 1)[0], rows.row(i + 2)[0], rows.row(i + 3)[0] = a, b, c, d
-            for i in range(last - (last - first) % 4, last):
-                rows.row(i)[0] = source.row(wrapped(index[i], n))[0]
-            continue
-        is_contiguous = source.has_contiguous_rows() and rows.has_contiguous_rows()
-        if is_contiguous and 2 <= width * size <= 32 and abs(n * source.step) <= _CACHED_BYTES:
-            _gather_short(rows, source, index, n, first, last, width * size)
-            continue
-        for i in range(first, last):
-            row, goal = source.row(wrapped(index[i], n)), rows.row(i)
-            later = source.row(wrapped(index[min(i + ahead, picks - 1)], n))
-            if is_contiguous and width * size > 128:
-                for lanes in aligned_vectors(goal, width):
-                    prefetch_vector(later + lanes.start)
-                    store_result(goal, lanes, load(row, lanes), streaming)
-            else:
-                prefetch(later)
-                prefetch(later + (width - 1))
-                copy_run(goal, rows.element_step, row, source.element_step, width)
+            _gather_words(group, table.slab(selection, number + 1).data, next_slab_step)
+        elif is_contiguous and is_cached and 2 <= width * word <= 32:
+            _gather_short(group, width * word)
+        else:
+            _gather_rows(group, width, ahead, picks, streaming)
     end_streaming(streaming)

@@ -10,41 +10,61 @@ import numpy as np
 from ..._core import tables
 from ..._core.dtypes import INT64, DType, is_float, native
 from ..._core.jobs import Plan
+from ..._runtime.kernels import Kernel, Specialisation
+from ..._runtime.signatures import Elements
+from .addends import ScatterVariant
+from .cuts import balance
 from .describe import check_summable, explain_gather, explain_scatter
 from .gather import gather
-from .gather_planner import Gather, plan_gather
-from .indices import Indices, balance, locate, sort_picks
-from .scatter import scatter_by_destination, scatter_sorted
-from .scatter_planner import Adders, Scatter, plan_scatter
-from .terms import Recipe, built
+from .gather_planner import GatherTable, plan_gather
+from .indices import IndexKernels, locate
+from .picks import sort_picks
+from .scatter import scatter_by_destination
+from .scatter_planner import ScatterKernels, ScatterTable, plan_scatter
+from .scatter_sorted import scatter_sorted
+from .variants import specialised
 
-_BYTE = np.dtype("u1")
 # For rows of 2 to 8, where a loop would cost more than the sums.
-_TILES = ((4, 1), (4, 2), (1, 3))
+_SHORT_ROW_TILES = ((4, 1), (4, 2), (1, 3))
 
 
 def summed_word(dtype: DType) -> DType:
     """Complex numbers are pairs of floats, and unsigned sums wrap as signed ones do."""
-    return np.dtype({"c": f"f{dtype.itemsize // 2}", "u": f"i{dtype.itemsize}"}.get(dtype.kind, dtype.type))
+    if dtype.kind == "c":
+        return np.dtype(f"f{dtype.itemsize // 2}")
+    return np.dtype(f"i{dtype.itemsize}" if dtype.kind == "u" else dtype.type)
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
 
 
 def flat_dtype(index: DType) -> DType:
+    """What kernels read indices as."""
     return native(index) if native(index) == np.int32 else INT64
 
 
-def _indices(index: DType, can_flatten: bool) -> Any:
-    locator = locate.of(_BYTE, flat_dtype(index)) if can_flatten else None
-    return tables.table(Indices, scan=tables.scan(index, flat_dtype(index)), locate=locator)
+def for_indices(kernel: Kernel, flat: DType, **constants: int) -> Specialisation:
+    """For a kernel that reads indices, and no other elements."""
+    return kernel.of(Elements().dtype, flat, **constants)
+
+
+def _index_kernels(index: DType, can_flatten: bool) -> Any:
+    flat = flat_dtype(index)
+    locator = for_indices(locate, flat) if can_flatten else None
+    return tables.table(IndexKernels, scan=tables.scan(index, flat), locate=locator)
 
 
 @cache
 def gather_for(x: DType, index: DType, can_flatten: bool = True) -> Plan:
     word = tables.word_of(x)
-    kernels = {
-        "by_index": gather.of(word, flat_dtype(index)),
-        "by_offset": gather.of(word, INT64) if can_flatten else None,
-    }
-    table = tables.table(Gather, indices=_indices(index, can_flatten), words=tables.mover(x), **kernels)
+    table = tables.table(
+        GatherTable,
+        indices=_index_kernels(index, can_flatten),
+        words=tables.mover(x),
+        by_index=gather.of(word, flat_dtype(index)),
+        by_offset=gather.of(word, INT64) if can_flatten else None,
+    )
     return Plan(plan_gather.of(), {"table": table}, {"x": x, "index": index, "out": x}, explain_gather)
 
 
@@ -54,22 +74,24 @@ def scatter_for(g: DType, index: DType, can_flatten: bool = True, combiner: str 
     check_summable(g)
     word = summed_word(g) if combiner == "add" else native(g)
 
-    def adders(flat: DType) -> Any:
-        by_destination = built(
-            scatter_by_destination, Recipe(word, flat, word, combiner=combiner, tiles=_TILES)
+    def kernels_for(flat: DType) -> Any:
+        variant = ScatterVariant(word, flat, word, combiner=combiner, tiles=_SHORT_ROW_TILES)
+        return tables.table(
+            ScatterKernels,
+            by_destination=specialised(scatter_by_destination, variant),
+            sort=for_indices(sort_picks, flat),
+            balance=for_indices(balance, flat),
         )
-        return by_destination, sort_picks.of(_BYTE, flat), balance.of(_BYTE, flat)
 
     table = tables.table(
-        Scatter,
-        indices=_indices(index, can_flatten),
+        ScatterTable,
+        indices=_index_kernels(index, can_flatten),
         words=tables.mover(g),
-        by_index=Adders(*adders(flat_dtype(index))),
-        by_offset=Adders(*adders(INT64 if can_flatten else flat_dtype(index))),
-        sorted=built(scatter_sorted, Recipe(word, INT64, word, combiner=combiner)),
+        by_index=kernels_for(flat_dtype(index)),
+        by_offset=kernels_for(INT64 if can_flatten else flat_dtype(index)),
+        sorted=specialised(scatter_sorted, ScatterVariant(word, INT64, word, combiner=combiner)),
         word=word.itemsize,
-        is_narrow=word.itemsize == 2 and is_float(word),
+        is_narrow=is_narrow_float(word),
     )
-    return Plan(
-        plan_scatter.of(), {"table": table}, {"index": index, "out_grad": g, "out": g}, explain_scatter
-    )
+    arrays = {"index": index, "out_grad": g, "out": g}
+    return Plan(plan_scatter.of(), {"table": table}, arrays, explain_scatter)

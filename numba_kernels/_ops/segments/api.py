@@ -22,8 +22,9 @@ def segment_sum(
 ) -> Array:
     """Add ``weight[e] * x[index[e]]`` to row ``segments[e]`` of zeros, in the order of e.
 
-    No array with a row for each e is made. float32 and float64 results equal those of `numpy.add.at` bit for
-    bit. 16-bit floats are multiplied and summed in float32, and rounded once.
+    No array with a row for each e is made. A segment of up to 1,024 edges has the bits of `numpy.add.at`, in
+    float32 and float64. A longer one carries its rounding error, which therefore does not grow with its
+    length. 16-bit floats are multiplied and summed in float32, and rounded once.
 
     Parameters
     ----------
@@ -54,8 +55,10 @@ def segment_sum(
     array([[31., 42.],
            [-3., -4.]])
     """
-    x, segments = as_array(x, "x"), _as_rows(segments, "segments")
-    (index, index_dtype), (weight, weight_dtype) = _as_index(index), _as_weight(weight)
+    x = as_array(x, "x")
+    segments = _as_rows(segments, "segments")
+    index, index_dtype = _as_index(index)
+    weight, weight_dtype = _as_weight(weight)
     return plan.sum_for(x.dtype, segments.dtype, index_dtype, weight_dtype).run(
         x=x, segments=segments, count=_as_count(count), index=index, weight=weight, out=out
     )
@@ -81,7 +84,7 @@ def segment_sum_grad(
     Returns
     -------
     x_grad : ndarray
-        Of `x`'s shape: ``weight[e] * out_grad[segments[e]]``, added to row ``index[e]`` in the order of e.
+        Of `x`'s shape: the `segment_sum` of ``weight[e] * out_grad[segments[e]]`` into rows ``index[e]``.
     weight_grad : ndarray or None
         Of `weight`'s shape: ``x[index[e]] * out_grad[segments[e]]``, summed over the axes that `weight` is
         broadcast along. Both have the dtype that `x`, `out_grad` and `weight` promote to, or float64 for
@@ -92,8 +95,11 @@ def segment_sum_grad(
     >>> nk.segment_sum_grad([1.0, 2.0], [0, 0, 1], [1.0, 100.0], index=[0, 1, 1], weight=[3.0, 4.0, 5.0])
     (array([  3., 504.]), array([  1.,   2., 200.]))
     """
-    x, segments, g = as_array(x, "x"), _as_rows(segments, "segments"), as_array(out_grad, "out_grad")
-    (index, index_dtype), (weight, weight_dtype) = _as_index(index), _as_weight(weight)
+    x = as_array(x, "x")
+    segments = _as_rows(segments, "segments")
+    g = as_array(out_grad, "out_grad")
+    index, index_dtype = _as_index(index)
+    weight, weight_dtype = _as_weight(weight)
     grads = plan.sum_grad_for(x.dtype, segments.dtype, g.dtype, index_dtype, weight_dtype).run(
         x=x, segments=segments, out_grad=g, index=index, weight=weight
     )
@@ -127,7 +133,8 @@ def segment_softmax(
     >>> nk.segment_softmax([5.0, -1000.0, 5.0], [0, 1, 0])
     array([0.5, 1. , 0.5])
     """
-    x, segments = as_array(x, "x"), _as_rows(segments, "segments")
+    x = as_array(x, "x")
+    segments = _as_rows(segments, "segments")
     return plan.softmax_for(x.dtype, segments.dtype, None).run(
         x=x, segments=segments, out_grad=None, count=_as_count(count), out=out
     )
@@ -164,7 +171,9 @@ def segment_softmax_grad(
     >>> nk.segment_softmax_grad([0.5, 1.0, 0.5], [0, 1, 0], [1.0, 7.0, 0.0])
     array([ 0.25,  0.  , -0.25])
     """
-    y, segments, g = as_array(y, "y"), _as_rows(segments, "segments"), as_array(out_grad, "out_grad")
+    y = as_array(y, "y")
+    segments = _as_rows(segments, "segments")
+    g = as_array(out_grad, "out_grad")
     return plan.softmax_for(y.dtype, segments.dtype, g.dtype).run(
         x=y, segments=segments, out_grad=g, count=_as_count(count), out=out
     )
@@ -179,11 +188,19 @@ def _as_rows(values: ArrayLike, name: str) -> Array:
 
 
 def _as_index(index: Any) -> tuple[Any, Any]:
-    return (None, None) if index is None else (array := _as_rows(index, "index"), array.dtype)
+    """(the array, its dtype), or None for both"""
+    if index is None:
+        return None, None
+    array = _as_rows(index, "index")
+    return array, array.dtype
 
 
 def _as_weight(weight: Any) -> tuple[Any, Any]:
-    return (None, None) if weight is None else (array := as_array(weight, "weight"), array.dtype)
+    """(the array, its dtype), or None for both"""
+    if weight is None:
+        return None, None
+    array = as_array(weight, "weight")
+    return array, array.dtype
 
 
 def _as_count(count: Any) -> int | None:

@@ -73,7 +73,8 @@ def _sum_count(x: Array, segments: Array, count: int | None, index: Any, weight:
 
 def explain_sum(x: Array, segments: Array, count: int | None, index: Any, weight: Any, out: Any) -> None:
     dtype = sum_dtype(x.dtype, None if weight is None else weight.dtype)
-    check_out(out, Description((_sum_count(x, segments, count, index, weight), *x.shape[1:]), dtype))
+    count = _sum_count(x, segments, count, index, weight)
+    check_out(out, Description((count, *x.shape[1:]), dtype))
 
 
 def explain_sum_grad(x: Array, segments: Array, out_grad: Array, index: Any, weight: Any) -> None:
@@ -90,4 +91,5 @@ def explain_softmax(x: Array, segments: Array, out_grad: Any, count: int | None,
     if out_grad is not None:
         check_shape(out_grad, x.shape, "out_grad", "that of y")
     _count(segments, _rows(x, name), count, f"one for each row of {name}")
-    check_out(out, Description(x.shape, softmax_dtype(x.dtype, None if out_grad is None else out_grad.dtype)))
+    dtype = softmax_dtype(x.dtype, None if out_grad is None else out_grad.dtype)
+    check_out(out, Description(x.shape, dtype))

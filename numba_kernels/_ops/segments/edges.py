@@ -1,63 +1,77 @@
-"""Proving the edges' ends in range, noticing when they are sorted, and sorting them by counting."""
+"""Proving the edges' ends in range, and noticing when they are sorted."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from ..._compiler.control import Variable, choose, each, greater, lesser, when
+from ..._compiler.control import Variable, each, greater, lesser, when
 from ..._compiler.functions import inline, traced
 from ..._core.planning.operand import Mover, contiguous
 from ..._runtime.calls import Call
-from ..._runtime.faults import COUNT, INDEX, SEGMENT, SEGMENTS_SHAPE, TOO_LARGE, require
+from ..._runtime.faults import COUNT, INDEX, SEGMENT, SEGMENTS_SHAPE, require
 from ..._runtime.kernels import kernel
-from ..._runtime.signatures import Bytes, Constant, Int64s, Integers, Other, Slot, Strided
+from ..._runtime.signatures import Axes, Bytes, Int64s, Other, Slot, Strided
 from ..._simd.lanes import Lanes
 from ..._simd.loops import widths_for
 from ..._simd.memory import load
-from ..._simd.pointer import address_of, itemsize, prefetch, words_at
+from ..._simd.pointer import address_of, as_bytes, itemsize, words_at
 from ..._simd.vector import across_lanes, count_lanes, lane_max, maximum, minimum
-from ..index_select.picks import Order, first_at_least, shifted_up
-from ..index_select.selection import ROWS_AHEAD, wrapped
+from ..index_select.picks import Picks
+from ..index_select.scalars import widened
 
+#: One integer or None, which both hosts pass as they do `axis`.
+OptionalCount: TypeAlias = Axes
+
+# The values in one task of `count_descents`.
 _SURVEYED = 1 << 15
-# No memory holds a word for each, and sizes made of it stay within 64 bits.
-_MOST_SEGMENTS = 1 << 48
-#: The phases of `sort_edges`.
-_TALLY, _ADD_UP, _PLACE = range(3)
+# One more than a segment must fit in 64 bits.
+_MOST_SEGMENTS = (1 << 63) - 1
 
 
-class Ends(NamedTuple):
-    """One end of each edge, proved to be a row of `n`. Null, and sorted, if edge e has row e."""
+class EdgeEnds(NamedTuple):
+    """One end of each edge, proved to be a row of `n`."""
 
     flat: Bytes
     edges: int
     n: int
     is_sorted: bool
 
+    @traced
+    def is_identity(self) -> bool:
+        """Whether edge e has row e. Then `flat` is null."""
+        return address_of(self.flat) == 0
 
-class Sorters(NamedTuple):
-    find_runs: Slot
-    sort: Slot
+    @traced
+    def as_picks(self) -> Picks:
+        return Picks(self.flat, low=0, high=self.n, are_offsets=False)
+
+
+@inline
+def is_given(count: OptionalCount) -> bool:
+    return count.length >= 0
 
 
 @kernel
 @traced
 def count_descents(start: int, stop: int, values: Other, size: int, extremes: Int64s) -> int:
     """How many values exceed the next. A task puts the least and the greatest of its share in `extremes`."""
-    width, descents = widths_for(itemsize(values)).narrow, Variable(0)
+    width = widths_for(itemsize(values)).narrow
+    descents = Variable(0)
     for task in each(start, stop):
-        first, last = task * _SURVEYED, lesser((task + 1) * _SURVEYED, size - 1)
-        whole, seed = last - (last - first) % width, load(values, Lanes.at(last, 1)).first()
-        low, high = Variable(seed + 0), Variable(seed + 0)
+        first = task * _SURVEYED
+        last = lesser(first + _SURVEYED, size - 1)
+        whole = last - (last - first) % width
+        low, high = Variable(widened(values[last])), Variable(widened(values[last]))
         for begin, end, step in (first, whole, width), (whole, last, 1):
             with when(begin < end):
                 least, most = (Variable(load(values, Lanes.at(begin, step))) for _ in range(2))
                 for at in each(begin, end, step):
-                    own = load(values, Lanes.at(at, step))
-                    least.value, most.value = minimum(least.value, own), maximum(most.value, own)
-                    descents.value += count_lanes(own > load(values, Lanes.at(at + 1, step)))
-                low.value = lesser(low.value, across_lanes(least.value, minimum) + 0)
-                high.value = greater(high.value, lane_max(most.value) + 0)
+                    current = load(values, Lanes.at(at, step))
+                    least.value = minimum(least.value, current)
+                    most.value = maximum(most.value, current)
+                    descents.value += count_lanes(current > load(values, Lanes.at(at + 1, step)))
+                low.value = lesser(low.value, widened(across_lanes(least.value, minimum)))
+                high.value = greater(high.value, widened(lane_max(most.value)))
         extremes[2 * task], extremes[2 * task + 1] = low.value, high.value
     return descents.value
 
@@ -66,132 +80,37 @@ def count_descents(start: int, stop: int, values: Other, size: int, extremes: In
 def _survey(call: Call, flat: Bytes, size: int, surveyor: Slot) -> tuple[int, int, bool]:
     """(the least value or 0, the greatest or -1, whether they are sorted and none is negative)"""
     tasks = (size + _SURVEYED - 1) // _SURVEYED
-    extremes, low, high = call.take(2 * tasks), 0, -1
+    extremes = call.take(2 * tasks)
     descents = count_descents(call, surveyor, tasks, 8 * size, values=flat, size=size, extremes=extremes)
+    low, high = 0, -1
     for task in range(tasks):
-        low, high = min(low, extremes[2 * task]), max(high, extremes[2 * task + 1])
+        low = min(low, extremes[2 * task])
+        high = max(high, extremes[2 * task + 1])
     return low, high, descents == 0 and low == 0
 
 
 @inline
 def checked_segments(
-    call: Call, segments: Strided, edges: int, count: Integers, mover: Mover, surveyor: Slot
-) -> Ends:
+    call: Call, segments: Strided, edges: int, count: OptionalCount, mover: Mover, surveyor: Slot
+) -> EdgeEnds:
     """Its `n` is one more than the largest."""
     require(segments.ndim == 1 and segments.shape[0] == edges, SEGMENTS_SHAPE)
-    require(count.length < 0 or count.values[0] >= 0, COUNT)
+    require(not is_given(count) or count.values[0] >= 0, COUNT)
     flat = contiguous(call, segments, mover)
     low, high, is_sorted = _survey(call, flat, edges, surveyor)
-    require(low == 0 and (count.length < 0 or high < count.values[0]), SEGMENT)
-    require(high < _MOST_SEGMENTS, TOO_LARGE)
-    return Ends(flat, edges, high + 1, is_sorted)
+    require(low == 0 and (not is_given(count) or high < count.values[0]), SEGMENT)
+    require(high < _MOST_SEGMENTS, SEGMENT)
+    return EdgeEnds(flat, edges, high + 1, is_sorted)
 
 
 @inline
-def checked_index(call: Call, index: Strided, n: int, mover: Mover, surveyor: Slot) -> Ends:
+def checked_index(call: Call, index: Strided, n: int, mover: Mover, surveyor: Slot) -> EdgeEnds:
     """`index` may be None."""
     if not index.exists():
-        return Ends(index.data, n, n, True)
+        identity = as_bytes(words_at(0))
+        return EdgeEnds(identity, n, n, True)
     require(index.ndim == 1, SEGMENTS_SHAPE)
     flat = contiguous(call, index, mover)
     low, high, is_sorted = _survey(call, flat, index.shape[0], surveyor)
     require(-n <= low and high < n, INDEX)
-    return Ends(flat, index.shape[0], n, is_sorted)
-
-
-@kernel
-@traced
-def find_runs(start: int, stop: int, ends: Int64s, rows: Other, edges: int) -> None:
-    """The `ends` of an `Order`, for sorted rows. A task is a destination."""
-    first = first_at_least(rows, edges, start)
-    for destination in each(start, stop):
-        ends[destination] = 0
-    for edge in each(first, first_at_least(rows, edges, stop)):
-        ends[rows[edge]] = edge + 1
-    end = Variable(first)
-    for destination in each(start, stop):
-        ends[destination] = end.value = greater(end.value, ends[destination])
-
-
-class Sorting(NamedTuple):
-    keys: Int64s
-    bits: int
-    #: (shares, n): for each share of the edges and each destination, a count, and then the next place.
-    places: Int64s
-    shares: int
-    edges: int
-
-
-@kernel
-@traced
-def sort_edges(
-    start: int,
-    stop: int,
-    sorting: Sorting,
-    rows: Other,
-    n: int,
-    sources: Other,
-    source_n: int,
-    phase: int,
-    gathers: Constant,
-) -> None:
-    """A counting sort, which keeps a destination's edges in order. A task is a share of the edges."""
-    keys, bits, places, shares, edges = sorting
-    with when(phase == _ADD_UP):
-        total = Variable(0)
-        for destination in each(0, n):
-            for at in each(destination, shares * n, n):
-                places[at], total.value = total.value, total.value + places[at]
-    for share in each(start, choose(phase == _ADD_UP, start, stop)):
-        own, first, last = places + share * n, share * edges // shares, (share + 1) * edges // shares
-
-        def place_of(edge: int) -> Int64s:
-            return own + wrapped(rows[lesser(edge, edges - 1)], n)  # noqa: B023
-
-        with when(phase == _TALLY):
-            for destination in each(0, n):
-                own[destination] = 0
-            for edge in each(first, last):
-                (own + wrapped(rows[edge], n))[0] += 1
-        for edge in each(first, choose(phase == _PLACE, last, first)):
-            prefetch(place_of(edge + 3 * ROWS_AHEAD))
-            prefetch(keys + place_of(edge + ROWS_AHEAD)[0])
-            place, source = own + wrapped(rows[edge], n), Variable(0)
-            with when(gathers):
-                source.value = wrapped(sources[edge], source_n)
-            keys[at := place[0]] = shifted_up(source.value, bits) | edge
-            place[0] = at + 1
-
-
-@inline
-def in_order(call: Call, own: Sorters, goals: Ends, sources: Ends) -> Order:
-    """The edges by their `goals`, of which there is at least one."""
-    edges, n, nothing = goals.edges, goals.n, words_at(0)
-    if goals.is_sorted:
-        ends = call.take(n) if address_of(goals.flat) or not edges else nothing
-        find_runs(
-            call, own.find_runs, n if ends else 0, 16 * (edges + n), ends=ends, rows=goals.flat, edges=edges
-        )
-        return Order(nothing, 0, ends)
-    bits = 1
-    while edges >> bits:
-        bits += 1
-    require(sources.n >> 63 - bits == 0 or address_of(sources.flat) == 0, TOO_LARGE)
-    # Each share has a count for every destination.
-    shares = min(call.threads(32 * edges), call.settings().cores, edges // (2 * n) + 1)
-    sorting = Sorting(call.take(edges), bits, call.take(shares * n), shares, edges)
-    for phase in range(3):
-        sort_edges(
-            call,
-            own.sort,
-            1 if phase == _ADD_UP else shares,
-            32 * edges,
-            sorting=sorting,
-            rows=goals.flat,
-            n=n,
-            sources=sources.flat,
-            source_n=sources.n,
-            phase=phase,
-            gathers=0,
-        )
-    return Order(sorting.keys, bits, sorting.places + (shares - 1) * n)
+    return EdgeEnds(flat, index.shape[0], n, is_sorted)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._core.overloads import INTEGER_KINDS, NUMBER_KINDS, Argument, Invocation, Returned, overloads
+from ..index_select.overloads import by_name
 from . import api, plan
 
 
@@ -16,7 +17,7 @@ def _(
         index.dtype_or_none(INTEGER_KINDS),
         weight.dtype_or_none(),
     )
-    given = {own.name: own for own in (x, segments, count, index, weight, out)}
+    given = by_name(x, segments, count, index, weight, out)
     return Invocation(chosen, Returned(chosen.arrays["out"], x.ndim, out), given)
 
 
@@ -26,7 +27,7 @@ def _(x: Argument, segments: Argument, g: Argument, index: Argument, weight: Arg
     chosen = plan.sum_grad_for(x.dtype(), segments.dtype(INTEGER_KINDS), g.dtype(), *optional)
     dtype = plan.grad_dtype(x.dtype(), g.dtype(), weight.dtype_or_none())
     results = Returned(dtype, x.ndim), Returned(dtype, weight.ndim, is_absent=weight.is_none)
-    return Invocation(chosen, results, {own.name: own for own in (x, segments, g, index, weight)})
+    return Invocation(chosen, results, by_name(x, segments, g, index, weight))
 
 
 def _softmax(

@@ -6,24 +6,29 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from ..._core import tables
 from ..._core.dtypes import INT64, DType, is_float, working_dtype
 from ..._core.jobs import Plan
+from ..._runtime.kernels import Kernel
 from ..._simd.loops import widths_for
-from ..index_select.indices import balance
-from ..index_select.plan import flat_dtype, summed_word
-from ..index_select.scatter import scatter_by_destination, scatter_sorted
-from ..index_select.terms import Recipe, built
+from ..index_select.addends import ScatterVariant
+from ..index_select.cuts import balance
+from ..index_select.picks import sort_picks
+from ..index_select.plan import flat_dtype, for_indices, is_narrow_float, summed_word
+from ..index_select.scatter import scatter_by_destination
+from ..index_select.scatter_sorted import scatter_sorted
+from ..index_select.variants import specialised
 from . import describe
-from .edges import Sorters, count_descents, find_runs, sort_edges
-from .softmax import GRADIENT_CELL, SOFTMAX_CELL, Operands, normalise_edges, total_segments
-from .softmax_planner import Softmax, plan_softmax
-from .sum_planner import Sums, plan_sum, plan_sum_grad
-from .weights import Factors, multiply_rows
-
-_BYTE = np.dtype("u1")
+from .add_edges import EdgeAdders, SumKernels
+from .edges import count_descents
+from .long_segments import count_samples
+from .renumbering import renumber
+from .softmax import normalise_edges, total_segments
+from .softmax_planner import SegmentSoftmaxTable, plan_segment_softmax
+from .softmax_rows import GRADIENT_FLOATS, SOFTMAX_FLOATS, SegmentSoftmaxVariant
+from .sorting import EdgeSorters, find_runs, sort_edges
+from .sum_planner import SegmentSumTable, plan_segment_sum, plan_segment_sum_grad
+from .weights import WeightGradVariant, multiply_rows
 
 
 def _tiles(word: DType) -> tuple[tuple[int, int], ...]:
@@ -33,41 +38,67 @@ def _tiles(word: DType) -> tuple[tuple[int, int], ...]:
     return tuple(dict.fromkeys(tiles))
 
 
-def _flat(segments: DType, index: DType | None) -> DType:
+def _common_flat(segments: DType, index: DType | None) -> DType:
     return flat_dtype(segments) if index is None or flat_dtype(index) == flat_dtype(segments) else INT64
 
 
-def _sums(
-    result: DType, terms: DType, segments: DType, index: Any, weight: Any, gathers: bool, multiply: Any
-) -> Any:
-    word, flat = summed_word(result), _flat(segments, index)
-    picked = word.newbyteorder(terms.byteorder) if terms.kind == "c" else terms
-    recipe = Recipe(word, flat, picked, weight, gathers, tiles=_tiles(word))
-    is_narrow = word.itemsize == 2 and is_float(word)
-    sorters = find_runs.of(_BYTE, flat), sort_edges.of(_BYTE, flat, gathers=gathers)
+def _adders(result: DType, picked: DType, flat: DType, weight: DType | None, gathers: bool) -> Any:
+    word = summed_word(result)
+    rounds = is_float(word)
+    picked_word = word.newbyteorder(picked.byteorder) if picked.kind == "c" else picked
+    untiled = ScatterVariant(word, flat, picked_word, weight, gathers)
+
+    def kernels(kernel: Kernel, is_counted: bool) -> Any:
+        plain = replace(untiled, is_counted=is_counted, tiles=_tiles(word))
+        carrying = replace(plain, carries=rounds)
+        return tables.table(
+            SumKernels, plain=specialised(kernel, plain), carrying=specialised(kernel, carrying)
+        )
+
+    sorters = tables.table(
+        EdgeSorters,
+        find_runs=for_indices(find_runs, flat),
+        sort=for_indices(sort_edges, flat, gathers=gathers),
+    )
+    no_kernels = tables.table(SumKernels, plain=None, carrying=None)
     return tables.table(
-        Sums,
+        EdgeAdders,
+        sorters=sorters,
+        sort_keys=for_indices(sort_picks, flat),
+        balance=for_indices(balance, flat),
+        sample=for_indices(count_samples, flat),
+        by_destination=no_kernels
+        if is_narrow_float(word)
+        else kernels(scatter_by_destination, is_counted=False),
+        counted=kernels(scatter_sorted, is_counted=True),
+        keyed=specialised(scatter_sorted, replace(untiled, carries=rounds)),
+        words=result.itemsize // word.itemsize,
+        rounds=rounds,
+        is_narrow=is_narrow_float(word),
+    )
+
+
+def _sum_table(result: DType, segments: DType, index: DType | None, adders: Any, multiply: Any) -> Any:
+    flat = _common_flat(segments, index)
+    return tables.table(
+        SegmentSumTable,
         segments=tables.mover(segments, flat),
         sources=tables.NO_MOVER if index is None else tables.mover(index, flat),
-        survey=count_descents.of(_BYTE, flat),
-        sorters=Sorters._make(sorters),
-        balance=balance.of(_BYTE, flat),
-        by_destination=None if is_narrow else built(scatter_by_destination, recipe),
-        sorted=built(scatter_sorted, replace(recipe, is_counted=True)),
+        survey=for_indices(count_descents, flat),
+        adders=adders,
         multiply=multiply,
         item=tables.item(result),
         mover=tables.mover(result),
-        words=result.itemsize // word.itemsize,
-        is_narrow=is_narrow,
     )
 
 
 @cache
 def sum_for(x: DType, segments: DType, index: DType | None, weight: DType | None) -> Plan:
     dtype = describe.sum_dtype(x, weight)
-    table = _sums(dtype, x, segments, index, weight, index is not None, None)
+    adders = _adders(dtype, x, _common_flat(segments, index), weight, gathers=index is not None)
+    table = _sum_table(dtype, segments, index, adders, multiply=None)
     arrays = {"x": x, "segments": segments, "index": index, "weight": weight, "out": dtype}
-    return Plan(plan_sum.of(), {"table": table}, arrays, describe.explain_sum)
+    return Plan(plan_segment_sum.of(), {"table": table}, arrays, describe.explain_sum)
 
 
 def grad_dtype(x: DType, g: DType, weight: DType | None) -> DType:
@@ -77,29 +108,33 @@ def grad_dtype(x: DType, g: DType, weight: DType | None) -> DType:
 @cache
 def sum_grad_for(x: DType, segments: DType, g: DType, index: DType | None, weight: DType | None) -> Plan:
     dtype = grad_dtype(x, g, weight)
-    factors = Factors(dtype, _flat(segments, index), x, g, index is not None)
-    multiply = None if weight is None else built(multiply_rows, factors)
-    table = _sums(dtype, g, segments, index, weight, True, multiply)
+    flat = _common_flat(segments, index)
+    variant = WeightGradVariant(dtype, flat, x, g, gathers=index is not None)
+    multiply = None if weight is None else specialised(multiply_rows, variant)
+    table = _sum_table(dtype, segments, index, _adders(dtype, g, flat, weight, gathers=True), multiply)
     arrays = {"x": x, "segments": segments, "out_grad": g, "index": index, "weight": weight}
-    return Plan(plan_sum_grad.of(), {"table": table}, arrays, describe.explain_sum_grad)
+    return Plan(plan_segment_sum_grad.of(), {"table": table}, arrays, describe.explain_sum_grad)
 
 
 @cache
 def softmax_for(x: DType, segments: DType, g: DType | None) -> Plan:
-    dtype, flat = describe.softmax_dtype(x, g), flat_dtype(segments)
-    operands, working = Operands(dtype, flat, x, g), working_dtype(dtype).itemsize
+    dtype = describe.softmax_dtype(x, g)
+    flat = flat_dtype(segments)
+    variant = SegmentSoftmaxVariant(dtype, flat, x, g)
+    float_bytes = working_dtype(dtype).itemsize
     table = tables.table(
-        Softmax,
+        SegmentSoftmaxTable,
         segments=tables.mover(segments, flat),
-        survey=count_descents.of(_BYTE, flat),
-        balance=balance.of(_BYTE, flat),
-        total=built(total_segments, operands),
-        normalise=built(normalise_edges, operands),
+        survey=for_indices(count_descents, flat),
+        renumber=for_indices(renumber, flat),
+        balance=for_indices(balance, flat),
+        total=specialised(total_segments, variant),
+        normalise=specialised(normalise_edges, variant),
         item=tables.item(dtype),
         mover=tables.mover(dtype),
-        register=widths_for(working).narrow,
-        cell=SOFTMAX_CELL if g is None else GRADIENT_CELL,
-        working=working,
+        register=widths_for(float_bytes).narrow,
+        floats=SOFTMAX_FLOATS if g is None else GRADIENT_FLOATS,
+        float_bytes=float_bytes,
     )
     arrays = {"x": x, "segments": segments, "out_grad": g, "out": dtype}
-    return Plan(plan_softmax.of(), {"table": table}, arrays, describe.explain_softmax)
+    return Plan(plan_segment_softmax.of(), {"table": table}, arrays, describe.explain_softmax)

@@ -9,11 +9,11 @@ from ..._core.planning.strided import view
 from ..._core.windows import ENDLESS
 from ..._runtime.calls import Call
 from ..._runtime.signatures import Int64s, Integers, Strided
-from ..index_select.selection import Selection, Side, Slab
+from ..index_select.selection import Selection, Slab, SlabArray
 
 
 class RowAxes(NamedTuple):
-    """For each array a table of (length, stride), fastest first, which an endless axis ends."""
+    """For each of three arrays a table of (length, stride), fastest first, which an endless axis ends."""
 
     ndim: int
     tables: Int64s
@@ -29,15 +29,25 @@ class RowAxes(NamedTuple):
     def stride(self, array: int, axis: int) -> int:
         return self.tables[array * self.pitch + 2 * axis + 1]
 
+    @traced
+    def put(self, axis: int, length: int, strides: tuple[int, int, int]) -> None:
+        for array, stride in enumerate(strides):
+            self.tables[array * self.pitch + 2 * axis] = length
+            self.tables[array * self.pitch + 2 * axis + 1] = stride
+
+    @traced
+    def strides(self, axis: int) -> tuple[int, int, int]:
+        return self.stride(0, axis), self.stride(1, axis), self.stride(2, axis)
+
     @inline
     def continues(self, array: int, axis: int, stride: int) -> bool:
         return stride == self.length(axis) * self.stride(array, axis)
 
     @traced
-    def side(self, number: int, array: Strided, element_step: int, inner: int) -> Side:
-        """With all but the `inner` first axes as its outers."""
-        slab = Slab(array.data, array.strides[0], element_step + 0)
-        return Side(slab, self.tables + (number * self.pitch + 2 * inner))
+    def slabs(self, number: int, array: Strided, element_step: int, inner: int) -> SlabArray:
+        """Array `number`, with all but the `inner` first axes as its outers."""
+        first = Slab(array.data, array.strides[0], element_step)
+        return SlabArray(first, self.tables + (number * self.pitch + 2 * inner))
 
     @inline
     def selection(self, n: int, edges: int, inner: int, width: int, part: int) -> Selection:
@@ -49,31 +59,32 @@ class RowAxes(NamedTuple):
 
 @inline
 def row_axes(call: Call, order: Int64s, a: Strided, b: Strided, c: Strided, words: int) -> RowAxes:
-    """Of `a`'s lengths, in `order`. The items of `a` and `b` may be several `words`."""
+    """Of `a`'s lengths, in `order`. The items of `a` and `b` may be several `words`, the first axis."""
     pitch = 2 * a.ndim + 2
-    tables, count, is_inner, has_inner = call.take(3 * pitch), int(words > 1), True, words > 1
-    axes = RowAxes(0, tables, pitch, False)
-    for array in range(3):
-        tables[array * pitch], tables[array * pitch + 1] = words, a.itemsize // words if array < 2 else 0
+    axes = RowAxes(0, call.take(3 * pitch), pitch, False)
+    word = a.itemsize // words
+    axes.put(0, words, (word, word, 0))
+    has_inner = words > 1
+    count = int(has_inner)
+    is_inner = True
     for place in range(a.ndim - 1, -1, -1):
         axis = order[place]
         is_inner &= axis != 0 or a.shape[0] == 1
         if axis == 0 or a.shape[axis] == 1:
             continue
-        strides, has_inner, merges = (
-            (a.strides[axis], b.strides[axis], c.strides[axis]),
-            has_inner or is_inner,
-            count > 0,
-        )
+        has_inner |= is_inner
+        strides = (a.strides[axis], b.strides[axis], c.strides[axis])
+        last = count - 1
+        merges = count > 0
         for array in range(3):
-            merges = merges and axes.continues(array, count - 1, strides[array])
-        count += not merges
-        for array in range(3):
-            own = tables + (array * pitch + 2 * count - 2)
-            own[0], own[1] = (own[0] * a.shape[axis], own[1]) if merges else (a.shape[axis], strides[array])
-    for array in range(3):
-        tables[array * pitch + 2 * count], tables[array * pitch + 2 * count + 1] = ENDLESS, 0
-    return RowAxes(count, tables, pitch, has_inner)
+            merges = merges and axes.continues(array, last, strides[array])
+        if merges:
+            axes.put(last, axes.length(last) * a.shape[axis], axes.strides(last))
+        else:
+            axes.put(count, a.shape[axis], strides)
+            count += 1
+    axes.put(count, ENDLESS, (0, 0, 0))
+    return RowAxes(count, axes.tables, pitch, has_inner)
 
 
 @inline
@@ -86,7 +97,7 @@ def with_rows(call: Call, x: Strided, rows: int) -> Integers:
 
 
 @inline
-def spread(call: Call, weight: Strided, x: Strided) -> Strided:
+def broadcast_like(call: Call, weight: Strided, x: Strided) -> Strided:
     """`weight` or None with `x`'s rank, and no stride along the axes that it is broadcast to."""
     strides = call.take(x.ndim)
     for axis in range(x.ndim):

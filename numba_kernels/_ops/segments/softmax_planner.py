@@ -11,33 +11,42 @@ from ..._core.planning.strided import has_shape, may_overlap, memory_order, size
 from ..._runtime.calls import UNFILLED, Call
 from ..._runtime.faults import GRADIENT_SHAPE, SEGMENTS_SHAPE, require
 from ..._runtime.kernels import planner
-from ..._runtime.signatures import Axes, Int64s, Out, Slot, Strided
+from ..._runtime.signatures import Bytes, Int64s, Out, Slot, Strided
 from ..._simd.pointer import LINE_BYTES, address_of, as_bytes, words_at
-from ..index_select.scatter_planner import Picks, plan_cuts
-from .edges import Ends, checked_segments
+from ..index_select.cuts import balanced_bounds
+from ..index_select.scatter_launch import SORTED_RANGES_EACH
+from .edges import EdgeEnds, OptionalCount, checked_segments
+from .renumbering import RENUMBERING_BYTES, renumbered
 from .rows import row_axes
-from .softmax import NARROW, Cells, Inputs, normalise_edges, total_segments
+from .softmax import normalise_edges, total_segments
+from .softmax_rows import NARROW_ROWS, Accumulators, EdgeRows
 
+# The arrays, in the order of their axes' tables.
+_OF_RESULT, _OF_X, _OF_G = range(3)
 # The most elements of a row that are done together.
-_PART = 128
+_SOFTMAX_PART = 128
 # Sorted edges are totalled about this many elements at a time, so that the second pass finds them in cache.
-_CACHED_ELEMENTS, _MOST_RANGES = 1 << 16, 64
-# Cells of this size are near enough that asking for them early costs more than it saves.
-_CACHED_BYTES = 1 << 20
+_CACHED_ELEMENTS = 1 << 16
+_MOST_RANGES = 64
+# Accumulators of this size are near enough that asking for them early costs more than it saves.
+_NEAR_BYTES = 1 << 20
+# Groups take turns, so that their accumulators take no more than this fraction of the bytes of `x`.
+_BYTES_OF_X_FOR_EACH = 32
 
 
-class Softmax(NamedTuple):
+class SegmentSoftmaxTable(NamedTuple):
     segments: Mover
     survey: Slot
+    renumber: Slot
     balance: Slot
     total: Slot
     normalise: Slot
     item: Item
     mover: Mover
-    #: The floats in a register and in a cell's lane, and the bytes in each.
+    #: The floats in a register and in an accumulator's lane, and the bytes in each.
     register: int
-    cell: int
-    working: int
+    floats: int
+    float_bytes: int
 
 
 @inline
@@ -52,61 +61,104 @@ def _spoils(out: Strided, operand: Strided) -> bool:
 @inline
 def _lanes(part: int, register: int) -> int:
     """In the vectors that hold a row."""
-    for length in NARROW:
+    for length in NARROW_ROWS:
         if part <= length:
             return length
-    return part + register - 1 & -register
+    return (part + register - 1) & -register
+
+
+@inline
+def _take_lines(call: Call, size: int) -> Bytes:
+    address = address_of(call.take((size + LINE_BYTES) >> 3))
+    return as_bytes(words_at((address + LINE_BYTES - 1) & -LINE_BYTES))
+
+
+@inline
+def _without_gaps(call: Call, slot: Slot, ends: EdgeEnds, segment_bytes: int) -> EdgeEnds:
+    """The segments renumbered, if that takes less memory than accumulators for the empty ones."""
+    surely_empty = ends.n - ends.edges
+    if surely_empty > RENUMBERING_BYTES * ends.edges // segment_bytes:
+        return renumbered(call, slot, ends)
+    return ends
+
+
+@inline
+def _ranges(call: Call, ends: EdgeEnds, part: int, groups: int, work: int) -> int:
+    """How many ranges of segments each of the `groups` that go together is cut into."""
+    threads = call.threads(work)
+    if not ends.is_sorted:  # each range reads every edge
+        return (min(threads, call.settings().cores) + groups - 1) // groups
+    for_cache = min(ends.edges * part // _CACHED_ELEMENTS, _MOST_RANGES)
+    return max(for_cache, SORTED_RANGES_EACH * threads if threads > 1 else 1)
 
 
 @inline
 def _normalise(
-    call: Call, own: Softmax, result: Strided, x: Strided, g: Strided, order: Int64s, ends: Ends
+    call: Call,
+    table: SegmentSoftmaxTable,
+    result: Strided,
+    x: Strided,
+    g: Strided,
+    order: Int64s,
+    ends: EdgeEnds,
 ) -> None:
-    axes, n, edges = row_axes(call, order, result, x, g, 1), ends.n, ends.edges
-    is_packed = axes.stride(0, 0) == result.itemsize and axes.stride(1, 0) == x.itemsize
-    inner = int(is_packed and axes.stride(2, 0) == g.itemsize)
-    width = axes.length(0) if inner else 1
-    selection = axes.selection(n, edges, inner, width, min(width, _PART))
-    part = selection.part
-    lanes = _lanes(part, own.register)
-    inputs = Inputs(
-        axes.side(1, x, x.itemsize, inner), axes.side(2, g, g.itemsize, inner), ends.flat, selection
-    )
-    # Groups take turns, so that the cells are small beside the result.
-    cell_bytes = n * lanes * own.cell * own.working
-    wave = min(max(size_of(x.lengths()) * x.itemsize // 32 // cell_bytes, 1), selection.groups)
-    memory = address_of(call.take((wave * cell_bytes + LINE_BYTES) >> 3))
-    table = as_bytes(words_at(memory + LINE_BYTES - 1 & -LINE_BYTES))
-    work = wave * edges * (16 * part + 32)
-    threads = call.threads(work)
-    if ends.is_sorted:
-        ranges = max(min(edges * part // _CACHED_ELEMENTS, _MOST_RANGES), 8 * threads if threads > 1 else 1)
-    else:  # each range reads every edge
-        ranges = (min(threads, call.settings().cores) + wave - 1) // wave
-    cuts = plan_cuts(call, own.balance, Picks(ends.flat, 0, n, False), 1, ranges, True, selection)
-    for first in range(0, selection.groups, wave):
-        cells = Cells(table, lanes * own.cell, first, cell_bytes > _CACHED_BYTES and not ends.is_sorted)
-        groups = min(wave, selection.groups - first)
+    axes = row_axes(call, order, result, x, g, 1)
+    is_packed = axes.strides(0) == (result.itemsize, x.itemsize, g.itemsize)
+    inner = int(is_packed)
+    width = axes.length(0) if is_packed else 1
+    part = min(width, _SOFTMAX_PART)
+    pitch = _lanes(part, table.register) * table.floats
+    ends = _without_gaps(call, table.renumber, ends, pitch * table.float_bytes)
+    selection = axes.selection(ends.n, ends.edges, inner, width, part)
+    goal = axes.slabs(_OF_RESULT, result, result.itemsize, inner)
+    x_slabs = axes.slabs(_OF_X, x, x.itemsize, inner)
+    g_slabs = axes.slabs(_OF_G, g, g.itemsize, inner)
+    rows = EdgeRows(x_slabs, g_slabs, ends.flat, selection)
+
+    group_bytes = ends.n * pitch * table.float_bytes
+    allowed_bytes = size_of(x.lengths()) * x.itemsize // _BYTES_OF_X_FOR_EACH
+    groups_at_once = min(max(allowed_bytes // group_bytes, 1), selection.groups)
+    memory = _take_lines(call, groups_at_once * group_bytes)
+    are_far = group_bytes > _NEAR_BYTES and not ends.is_sorted
+    work = groups_at_once * ends.edges * (16 * part + 32)
+    ranges = _ranges(call, ends, part, groups_at_once, work)
+    bounds = balanced_bounds(call, table.balance, ends.as_picks(), ranges, True, selection)
+
+    for first in range(0, selection.groups, groups_at_once):
+        accumulators = Accumulators(memory, pitch, first, are_far)
+        groups = min(groups_at_once, selection.groups - first)
         total_segments(
             call,
-            own.total,
+            table.total,
             groups * ranges,
             work,
-            inputs=inputs,
-            cells=cells,
+            rows=rows,
+            accumulators=accumulators,
             ranges=ranges,
-            bounds=cuts.bounds,
+            bounds=bounds,
             is_sorted=ends.is_sorted,
         )
-        goal = axes.side(0, result, result.itemsize, inner)
         normalise_edges(
-            call, own.normalise, edges, work, result=goal, inputs=inputs, cells=cells, groups=groups
+            call,
+            table.normalise,
+            ends.edges,
+            work,
+            result=goal,
+            rows=rows,
+            accumulators=accumulators,
+            groups=groups,
         )
 
 
 @planner
-def plan_softmax(
-    call: Call, table: Softmax, x: Strided, segments: Strided, out_grad: Strided, count: Axes, out: Out
+def plan_segment_softmax(
+    call: Call,
+    table: SegmentSoftmaxTable,
+    x: Strided,
+    segments: Strided,
+    out_grad: Strided,
+    count: OptionalCount,
+    out: Out,
 ) -> None:
     """With an `out_grad`, `x` is the softmax."""
     g = out_grad if out_grad.exists() else x
@@ -114,9 +166,9 @@ def plan_softmax(
     require(has_shape(g, x.lengths()), GRADIENT_SHAPE)
     ends = checked_segments(call, segments, x.shape[0], count, table.segments, table.survey)
     require_out(call, out, x.lengths())
-    order, result = memory_order(call, x), out
-    if not out.exists() or _spoils(out, x) or _spoils(out, g) or may_overlap(out, segments):
-        result = new_array(call, out, x.lengths(), order, table.item, UNFILLED)
+    order = memory_order(call, x)
+    uses_out = out.exists() and not (_spoils(out, x) or _spoils(out, g) or may_overlap(out, segments))
+    result = out if uses_out else new_array(call, out, x.lengths(), order, table.item, UNFILLED)
     if size_of(x.lengths()):
         _normalise(call, table, result, x, g, order, ends)
     call.give(copy_to_out(call, result, out, order, table.mover), False)
