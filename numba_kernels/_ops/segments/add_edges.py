@@ -43,7 +43,6 @@ class EdgeAdders(NamedTuple):
     sorters: EdgeSorters
     sort_keys: Slot
     balance: Slot
-    sample: Slot
     by_destination: SumKernels
     counted: SumKernels
     keyed: Slot
@@ -197,7 +196,7 @@ def add_edges(
     sorting_pays = part_bytes >= _SORTED_ROW_BYTES and goals.n * part_bytes > _CACHED_SUMS_BYTES
     is_sparse = goals.n > max(_SPARSE_RATIO * goals.edges, _FEW_SEGMENTS)
     if not (goals.is_sorted or adders.is_narrow or sorting_pays):
-        carries = adders.rounds != 0 and seems_to_have_long_segment(call, adders.sample, goals)
+        carries = adders.rounds != 0 and seems_to_have_long_segment(call, goals)
         if not (carries and is_sparse):
             _add_as_they_come(call, adders, scatter, goals, word, carries)
             return

@@ -1,4 +1,4 @@
-"""Proving the edges' ends in range, and noticing when they are sorted."""
+"""Proving the edges' ends in range, noticing when they are sorted, and sampling them."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ from ..._simd.memory import load
 from ..._simd.pointer import address_of, as_bytes, itemsize, words_at
 from ..._simd.vector import across_lanes, count_lanes, lane_max, maximum, minimum
 from ..index_select.picks import Picks
-from ..index_select.scalars import widened
+from ..index_select.scalars import scrambled, widened
 
 #: One integer or None, which both hosts pass as they do `axis`.
 OptionalCount: TypeAlias = Axes
 
+_STRATUM_BITS = 5
+#: The edges that one sample stands for.
+STRATUM = 1 << _STRATUM_BITS
 # The values in one task of `count_descents`.
 _SURVEYED = 1 << 15
 # One more than a segment must fit in 64 bits.
@@ -35,6 +38,14 @@ class EdgeEnds(NamedTuple):
     edges: int
     n: int
     is_sorted: bool
+    #: How many edges have a later row than the next edge has.
+    descents: int
+    #: Null, or the end of one edge in each whole `STRATUM`, as it was given.
+    samples: Int64s
+
+    @traced
+    def with_rows(self, flat: Bytes, n: int) -> EdgeEnds:
+        return self._replace(flat=flat, n=n)
 
     @traced
     def is_identity(self) -> bool:
@@ -53,8 +64,12 @@ def is_given(count: OptionalCount) -> bool:
 
 @kernel
 @traced
-def count_descents(start: int, stop: int, values: Other, size: int, extremes: Int64s) -> int:
-    """How many values exceed the next. A task puts the least and the greatest of its share in `extremes`."""
+def count_descents(start: int, stop: int, values: Other, size: int, extremes: Int64s, samples: Int64s) -> int:
+    """How many values exceed the next. A task puts the least and the greatest of its share in `extremes`.
+
+    It also takes any `samples`, while its share is in cache. Their places are scrambled, so that no period in
+    the values can avoid them.
+    """
     width = widths_for(itemsize(values)).narrow
     descents = Variable(0)
     for task in each(start, stop):
@@ -73,44 +88,60 @@ def count_descents(start: int, stop: int, values: Other, size: int, extremes: In
                 low.value = lesser(low.value, widened(across_lanes(least.value, minimum)))
                 high.value = greater(high.value, widened(lane_max(most.value)))
         extremes[2 * task], extremes[2 * task + 1] = low.value, high.value
+        with when(address_of(samples) != 0):
+            for stratum in each(first // STRATUM, lesser(first + _SURVEYED, size) // STRATUM):
+                samples[stratum] = values[stratum * STRATUM + scrambled(stratum, _STRATUM_BITS)]
     return descents.value
 
 
 @inline
-def _survey(call: Call, flat: Bytes, size: int, surveyor: Slot) -> tuple[int, int, bool]:
-    """(the least value or 0, the greatest or -1, whether they are sorted and none is negative)"""
+def _survey(
+    call: Call, array: Strided, mover: Mover, surveyor: Slot, is_sampled: bool
+) -> tuple[EdgeEnds, int, int]:
+    """(unchecked ends of no rows, the least value or 0, the greatest or -1)"""
+    flat = contiguous(call, array, mover)
+    size = array.shape[0]
     tasks = (size + _SURVEYED - 1) // _SURVEYED
     extremes = call.take(2 * tasks)
-    descents = count_descents(call, surveyor, tasks, 8 * size, values=flat, size=size, extremes=extremes)
+    samples = call.take(size // STRATUM) if is_sampled else words_at(0)
+    descents = count_descents(
+        call, surveyor, tasks, 8 * size, values=flat, size=size, extremes=extremes, samples=samples
+    )
     low, high = 0, -1
     for task in range(tasks):
         low = min(low, extremes[2 * task])
         high = max(high, extremes[2 * task + 1])
-    return low, high, descents == 0 and low == 0
+    is_sorted = descents == 0 and low == 0
+    return EdgeEnds(flat, size, 0, is_sorted, descents, samples), low, high
 
 
 @inline
 def checked_segments(
-    call: Call, segments: Strided, edges: int, count: OptionalCount, mover: Mover, surveyor: Slot
+    call: Call,
+    segments: Strided,
+    edges: int,
+    count: OptionalCount,
+    mover: Mover,
+    surveyor: Slot,
+    is_sampled: bool,
 ) -> EdgeEnds:
     """Its `n` is one more than the largest."""
     require(segments.ndim == 1 and segments.shape[0] == edges, SEGMENTS_SHAPE)
     require(not is_given(count) or count.values[0] >= 0, COUNT)
-    flat = contiguous(call, segments, mover)
-    low, high, is_sorted = _survey(call, flat, edges, surveyor)
-    require(low == 0 and (not is_given(count) or high < count.values[0]), SEGMENT)
-    require(high < _MOST_SEGMENTS, SEGMENT)
-    return EdgeEnds(flat, edges, high + 1, is_sorted)
+    ends, low, high = _survey(call, segments, mover, surveyor, is_sampled)
+    require(low == 0 and high < (count.values[0] if is_given(count) else _MOST_SEGMENTS), SEGMENT)
+    return ends.with_rows(ends.flat, high + 1)
 
 
 @inline
-def checked_index(call: Call, index: Strided, n: int, mover: Mover, surveyor: Slot) -> EdgeEnds:
+def checked_index(
+    call: Call, index: Strided, n: int, mover: Mover, surveyor: Slot, is_sampled: bool
+) -> EdgeEnds:
     """`index` may be None."""
     if not index.exists():
-        identity = as_bytes(words_at(0))
-        return EdgeEnds(identity, n, n, True)
+        null = words_at(0)
+        return EdgeEnds(as_bytes(null), n, n, True, 0, null)
     require(index.ndim == 1, SEGMENTS_SHAPE)
-    flat = contiguous(call, index, mover)
-    low, high, is_sorted = _survey(call, flat, index.shape[0], surveyor)
+    ends, low, high = _survey(call, index, mover, surveyor, is_sampled)
     require(-n <= low and high < n, INDEX)
-    return EdgeEnds(flat, index.shape[0], n, is_sorted)
+    return ends.with_rows(ends.flat, n)

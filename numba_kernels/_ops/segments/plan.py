@@ -21,7 +21,6 @@ from ..index_select.variants import specialised
 from . import describe
 from .add_edges import EdgeAdders, SumKernels
 from .edges import count_descents
-from .long_segments import count_samples
 from .renumbering import renumber
 from .softmax import normalise_edges, total_segments
 from .softmax_planner import SegmentSoftmaxTable, plan_segment_softmax
@@ -66,7 +65,6 @@ def _adders(result: DType, picked: DType, flat: DType, weight: DType | None, gat
         sorters=sorters,
         sort_keys=for_indices(sort_picks, flat),
         balance=for_indices(balance, flat),
-        sample=for_indices(count_samples, flat),
         by_destination=no_kernels
         if is_narrow_float(word)
         else kernels(scatter_by_destination, is_counted=False),

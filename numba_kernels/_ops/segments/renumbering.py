@@ -9,21 +9,13 @@ from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s, Other, Slot
 from ..._simd.pointer import as_bytes, prefetch
 from ..index_select.picks import bit_length
-from ..index_select.scalars import shifted_down, shifted_up, top_bits
+from ..index_select.scalars import scrambled, shifted_up
 from ..index_select.selection import ROWS_AHEAD
 from .edges import EdgeEnds
 
 #: The most that renumbering takes for each edge: its new number, and four buckets.
 RENUMBERING_BYTES = 40
 _VACANT = -1
-# 2^64 over the golden ratio, as an int64.
-_GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
-
-
-def _hashed(segment: int, bits: int) -> int:
-    """In two rounds, since one product leaves the multiples of some steps in few buckets."""
-    product = segment * _GOLDEN
-    return top_bits((product + shifted_down(product, 32)) * _GOLDEN, bits)
 
 
 @kernel
@@ -39,7 +31,7 @@ def renumber(
     count = Variable(0)
 
     def bucket_of(segment: int) -> int:
-        bucket = Variable(_hashed(segment, bits))
+        bucket = Variable(scrambled(segment, bits))
 
         def holds_another() -> int:
             edge = first_edges[bucket.value]
@@ -65,7 +57,7 @@ def renumber(
     for bucket in each(0, buckets):
         first_edges[bucket] = _VACANT
     for edge in each(0, edges):
-        prefetch(first_edges + _hashed(segments[lesser(edge + ROWS_AHEAD, edges - 1)], bits))
+        prefetch(first_edges + scrambled(segments[lesser(edge + ROWS_AHEAD, edges - 1)], bits))
         number_edge(edge)
     return count.value
 
@@ -87,4 +79,4 @@ def renumbered(call: Call, slot: Slot, ends: EdgeEnds) -> EdgeEnds:
         first_edges=first_edges,
         bits=bits,
     )
-    return EdgeEnds(numbers, ends.edges, count, ends.is_sorted)
+    return ends.with_rows(numbers, count)

@@ -164,7 +164,7 @@ def plan_segment_softmax(
     g = out_grad if out_grad.exists() else x
     require(x.ndim > 0, SEGMENTS_SHAPE)
     require(has_shape(g, x.lengths()), GRADIENT_SHAPE)
-    ends = checked_segments(call, segments, x.shape[0], count, table.segments, table.survey)
+    ends = checked_segments(call, segments, x.shape[0], count, table.segments, table.survey, False)
     require_out(call, out, x.lengths())
     order = memory_order(call, x)
     uses_out = out.exists() and not (_spoils(out, x) or _spoils(out, g) or may_overlap(out, segments))

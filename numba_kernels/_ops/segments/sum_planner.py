@@ -40,11 +40,11 @@ class SegmentSumTable(NamedTuple):
 
 @inline
 def _checked_rows(
-    call: Call, table: SegmentSumTable, x: Strided, index: Strided, weight: Strided
+    call: Call, table: SegmentSumTable, x: Strided, index: Strided, weight: Strided, are_goals: bool
 ) -> EdgeEnds:
     """Each edge's row of `x`."""
     require(x.ndim > 0, SEGMENTS_SHAPE)
-    rows = checked_index(call, index, x.shape[0], table.sources, table.survey)
+    rows = checked_index(call, index, x.shape[0], table.sources, table.survey, are_goals)
     if weight.exists():
         is_flat = weight.ndim == 1 and weight.shape[0] == rows.edges
         broadcasts = weight.ndim == x.ndim and broadcasts_to(weight, with_rows(call, x, rows.edges))
@@ -73,9 +73,9 @@ def plan_segment_sum(
     weight: Strided,
     out: Out,
 ) -> None:
-    sources = _checked_rows(call, table, x, index, weight)
-    used = checked_segments(call, segments, sources.edges, count, table.segments, table.survey)
-    goals = EdgeEnds(used.flat, used.edges, count.values[0] if is_given(count) else used.n, used.is_sorted)
+    sources = _checked_rows(call, table, x, index, weight, False)
+    used = checked_segments(call, segments, sources.edges, count, table.segments, table.survey, True)
+    goals = used.with_rows(used.flat, count.values[0]) if is_given(count) else used
     shape = with_rows(call, x, goals.n)
     require_out(call, out, shape)
     uses_out = out.exists()
@@ -101,10 +101,10 @@ def plan_segment_sum_grad(
     weight: Strided,
 ) -> None:
     """The gradient of `x` is the same sum along the edges reversed."""
-    goals = _checked_rows(call, table, x, index, weight)
+    goals = _checked_rows(call, table, x, index, weight, True)
     require(out_grad.ndim > 0 and has_shape(out_grad, with_rows(call, x, out_grad.shape[0])), GRADIENT_SHAPE)
     count = Integers(1, out_grad.shape)
-    sources = checked_segments(call, segments, goals.edges, count, table.segments, table.survey)
+    sources = checked_segments(call, segments, goals.edges, count, table.segments, table.survey, False)
     order = memory_order(call, out_grad)
     filling = _wanted_filling(call, out_grad, goals, order)
     x_grad = new_array(call, absent(), x.lengths(), order, table.item, filling)
