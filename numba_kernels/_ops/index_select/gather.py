@@ -5,20 +5,24 @@ from __future__ import annotations
 from functools import partial
 from typing import NamedTuple
 
-from ..._compiler.control import branch, each
+from ..._compiler.control import Variable, branch, each
 from ..._compiler.functions import inline, traced
 from ..._core.spans import copy_run
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Other
-from ..._simd.lanes import aligned_vectors
+from ..._simd.lanes import Lanes, aligned_vectors
+from ..._simd.loops import widths_for
 from ..._simd.memory import copy_pieces, end_streaming, load, store_result
-from ..._simd.pointer import Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
+from ..._simd.pointer import LINE_BYTES, Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
+from ..._simd.vector import count_lanes, to_64_bits
 from .selection import ROWS_AHEAD, Selection, Slab, SlabArray, wrapped
 
 #: Asking early for the short rows of a table this small costs more than it saves.
 CACHED_TABLE_BYTES = 8 << 20
 # Long rows are asked for no further ahead than this, and one row more.
 _GATHER_BYTES_AHEAD = 4096
+# The indices that are checked at a time, and then used from the nearest cache.
+_CHECKED_PICKS = 512
 
 
 class _GatherGroup(NamedTuple):
@@ -89,17 +93,16 @@ def _gather_rows(group: _GatherGroup, width: int, ahead: int, picks: int, stream
             copy_run(goal, group.goal.element_step, row, group.source.element_step, width)
 
 
-@kernel
-def gather(
+@inline
+def _gather_tasks(
     start: int,
     stop: int,
     picked: SlabArray,
     streaming: bool,
     table: SlabArray,
-    index: Other,
+    index: Pointer,
     selection: Selection,
 ) -> None:
-    """picked[i] = table[index[i]]. A task is one (group, i)."""
     n = selection.n
     picks = selection.picks
     word = itemsize(table.first.data)
@@ -121,4 +124,47 @@ def gather(
             _gather_short(group, width * word)
         else:
             _gather_rows(group, width, ahead, picks, streaming)
+
+
+@traced
+def _are_in_range(index: Pointer, start: int, stop: int, n: int) -> bool:
+    """Whether some indices are in [-n, n). It asks for those that will be checked next."""
+    width = widths_for(8).wide
+    whole = stop - (stop - start) % width
+    wrong = Variable(0)
+    for first, last, step in (start, whole, width), (whole, stop, 1):
+        for pick in each(first, last, step):
+            for offset in range(0, step * itemsize(index), LINE_BYTES):
+                prefetch(skip_bytes(index + (pick + _CHECKED_PICKS), offset))
+            values = to_64_bits(load(index, Lanes.at(pick, step)))
+            # One of these is negative for any other index, even where they wrap.
+            wrong.value |= count_lanes(((values + n) | ((n - 1) - values)) < 0)
+    return wrong.value == 0
+
+
+@kernel
+def gather(
+    start: int,
+    stop: int,
+    picked: SlabArray,
+    streaming: bool,
+    table: SlabArray,
+    index: Other,
+    selection: Selection,
+    checks: bool,
+) -> int:
+    """picked[i] = table[index[i]]. A task is one (group, i).
+
+    If it `checks`, there is one group, and it stops with 1 before a block that has an index out of range.
+    Later indices are only turned into addresses to prefetch.
+    """
+    block = _CHECKED_PICKS if checks else stop - start
+    is_valid = True
+    while start < stop and is_valid:
+        end = min(start + block, stop)
+        is_valid = not checks or _are_in_range(index, start, end, selection.n)
+        if is_valid:
+            _gather_tasks(start, end, picked, streaming, table, index, selection)
+        start = end
     end_streaming(streaming)
+    return int(not is_valid)

@@ -8,9 +8,10 @@ from ..._compiler.functions import inline
 from ..._core.planning.destination import copy_to_out, new_array, require_out, streams
 from ..._core.planning.operand import Item, Mover
 from ..._core.planning.strided import may_overlap, memory_order, size_of, spliced, view, wrapped_axis
-from ..._runtime.calls import UNFILLED, Call, numbers
+from ..._runtime.calls import UNFILLED, Call, absent, numbers
+from ..._runtime.faults import INDEX, require
 from ..._runtime.kernels import planner
-from ..._runtime.signatures import Bytes, Integers, Out, Slot, Strided
+from ..._runtime.signatures import Integers, Out, Slot, Strided
 from .gather import gather
 from .indices import IndexKernels, flattened, located, require_in_range
 from .selection import plan_selection, selected_order, with_one_axis
@@ -34,19 +35,34 @@ def _gather(
     picked: Strided,
     source: Strided,
     axis: int,
-    flat: Bytes,
-    are_offsets: bool,
-    streaming: bool,
+    index: Strided,
+    scattered: Strided,
+    is_out: bool,
 ) -> None:
-    """For a `picked` that is not empty."""
-    n = 0 if are_offsets else source.shape[axis]
+    """For a `picked` that is not empty. If `scattered` exists, `source` stands for it, flattened."""
+    n = 0 if scattered.exists() else source.shape[axis]
     rows, goal, selection = plan_selection(call, source, picked, axis, n, table.words.itemsize, _GATHER_PART)
-    slot = table.by_offset if are_offsets else table.by_index
+    flat = flattened(call, index, table.indices)
+    # A new array loses nothing on an error, so indices that are used once need no pass beforehand.
+    checks_in_kernel = selection.groups == 1 and not (is_out or scattered.exists())
+    if not checks_in_kernel:
+        require_in_range(call, flat, index, table.indices, source.shape[axis])
+    if scattered.exists():
+        flat = located(call, flat, selection.picks, table.indices, scattered)
     tasks = selection.groups * selection.picks
-    work = 2 * size_of(picked.lengths()) * picked.itemsize + 32 * tasks
-    gather(
-        call, slot, tasks, work, picked=goal, streaming=streaming, table=rows, index=flat, selection=selection
+    failures = gather(
+        call,
+        table.by_offset if scattered.exists() else table.by_index,
+        tasks,
+        2 * size_of(picked.lengths()) * picked.itemsize + 32 * tasks,
+        picked=goal,
+        streaming=streams(call, picked, is_out),
+        table=rows,
+        index=flat,
+        selection=selection,
+        checks=checks_in_kernel,
     )
+    require(failures == 0, INDEX)
 
 
 @planner
@@ -63,14 +79,13 @@ def plan_gather(
     is_apart = out.exists() and not (may_overlap(out, x) or may_overlap(out, index))
     uses_out = is_apart and with_one_axis(call, out, along, index.ndim).exists()
 
-    flat = flattened(call, index, table.indices)
-    require_in_range(call, flat, index, table.indices, source.shape[along])
-
     order = selected_order(call, Integers(source.ndim, memory_order(call, source)), along, index.ndim)
     result = out if uses_out else new_array(call, out, shape, order, Item(x.dtype, x.itemsize), UNFILLED)
     if size_of(shape):
-        if needs_offsets:
-            flat = located(call, flat, size_of(index.lengths()), table.indices, x)
         picked = with_one_axis(call, result, along, index.ndim)
-        _gather(call, table, picked, source, along, flat, needs_offsets, streams(call, result, uses_out))
+        _gather(call, table, picked, source, along, index, x if needs_offsets else absent(), uses_out)
+    else:
+        require_in_range(
+            call, flattened(call, index, table.indices), index, table.indices, source.shape[along]
+        )
     call.give(copy_to_out(call, result, out, order, table.words), False)
