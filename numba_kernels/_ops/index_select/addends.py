@@ -17,6 +17,7 @@ from ..._simd.memory import load, store
 from ..._simd.pointer import LINE_BYTES, Pointer, itemsize, pointer_like, prefetch, skip_bytes, working_type
 from ..._simd.vector import Vector, select
 from .selection import Selection, Slab, SlabArray, wrapped
+from .strided_loop import each_strided
 from .variants import KernelVariant, holding, widths_of
 
 #: (the result so far, an addend) -> the result. As in NumPy, the first NaN stays, and a tie goes to the new.
@@ -141,14 +142,20 @@ class AddendReader:
                 self.add(skip_bytes(goal, at * step), element, Lanes.at(0, 1))
 
         def by_runs(add_run: Callable[[int, int, int], None]) -> None:
-            for run in each(0, self.width // self.run) if self.is_weighted else [0]:
+            for run in each(0, self.width // self.run):
                 add_run(run * self.run, run, self.run)
 
         def in_runs() -> None:
             branch(is_packed & (self.run >= 4), lambda: by_runs(by_vectors), lambda: by_runs(by_elements))
 
+        def unweighted_elements() -> None:
+            for to, element in each_strided(self.width, goal, step, addend.row, self.rows.element_step):
+                self.add(to, addend._replace(row=element), Lanes.at(0, 1))
+
         if not self.is_weighted:
-            return in_runs()
+            return branch(
+                is_packed & (self.width >= 4), lambda: by_vectors(0, 0, self.width), unweighted_elements
+            )
         has_weight_for_each = is_packed & (self.run == 1) & self.weights.has_contiguous_rows()
         branch(has_weight_for_each, lambda: by_vectors(0, 0, self.width, True), in_runs, None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import NamedTuple
 
-from ..._compiler.control import Variable, branch, each
+from ..._compiler.control import Variable, branch, each, lesser
 from ..._compiler.functions import inline, traced
 from ..._core.spans import copy_run
 from ..._runtime.kernels import kernel
@@ -16,6 +16,7 @@ from ..._simd.memory import copy_pieces, end_streaming, load, store_result
 from ..._simd.pointer import LINE_BYTES, Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
 from ..._simd.vector import count_lanes, to_64_bits
 from .selection import ROWS_AHEAD, Selection, Slab, SlabArray, wrapped
+from .strided_loop import each_strided
 
 #: Asking early for the short rows of a table this small costs more than it saves.
 CACHED_TABLE_BYTES = 8 << 20
@@ -74,6 +75,20 @@ def _gather_short(group: _GatherGroup, size: int) -> None:
     in_pieces_up_to(16)
 
 
+@traced
+def _gather_strided(group: _GatherGroup, width: int, ahead: int, picks: int) -> None:
+    for pick in each(group.first, group.last):
+        prefetch(group.source_row(lesser(pick + ahead, picks - 1)))
+        for goal, source in each_strided(
+            width,
+            group.goal.row(pick),
+            group.goal.element_step,
+            group.source_row(pick),
+            group.source.element_step,
+        ):
+            goal[0] = source[0]
+
+
 @inline
 def _gather_rows(group: _GatherGroup, width: int, ahead: int, picks: int, streaming: bool) -> None:
     """Any rows. Each asks for the one that is `ahead` of it."""
@@ -122,6 +137,8 @@ def _gather_tasks(
             _gather_words(group, table.slab(selection, number + 1).data, next_slab_step)
         elif is_contiguous and is_cached and 2 <= width * word <= 32:
             _gather_short(group, width * word)
+        elif not is_contiguous and table.first.element_step != 0:  # a broadcast row is filled by vectors
+            _gather_strided(group, width, ahead, picks)
         else:
             _gather_rows(group, width, ahead, picks, streaming)
 
