@@ -271,7 +271,7 @@ def test_each_scatter_path_clears_out(shape, picks, dtype, kernel, rng, kernels_
 def test_a_scatter_is_cut_where_the_picks_lie(picks, ranges, rng):
     n, bounds = 10**6, np.full(ranges + 1, -1)
     index = (n * rng.random(picks) ** 3).astype(np.int64)
-    selection = Selection(n, picks, 1, 1, 1, 1)
+    selection = Selection(n, picks, 1, 1, 1, 1, 1)
     cut = partial(
         job(balance, index.dtype, index.dtype), tasks=1, work=0, bounds=bounds, index=index - n, ranges=ranges
     )

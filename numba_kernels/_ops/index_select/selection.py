@@ -23,6 +23,8 @@ ROWS_AHEAD = 16
 STRIDED_PART = 256
 # A shorter loop costs more to start than to run.
 _WORTHWHILE_LOOP = 16
+# A group with no more words than this, in both arrays, costs more to start than to do a word at a time.
+_TINY_GROUP_WORDS = 48
 
 
 class Slab(NamedTuple):
@@ -52,10 +54,16 @@ class Selection(NamedTuple):
     width: int
     part: int
     parts: int
+    #: The outers that share cache lines, and so take their turns at one part before the next part.
+    interleaved: int
 
     @traced
     def outer_and_part(self, group: int) -> tuple[int, int]:
-        return branch(self.parts == 1, lambda: (group, 0), lambda: (group // self.parts, group % self.parts))
+        def of_several_parts() -> tuple[int, int]:
+            slow, fast = group // self.interleaved, group % self.interleaved
+            return slow // self.parts * self.interleaved + fast, slow % self.parts
+
+        return branch(self.parts == 1, lambda: (group, 0), of_several_parts)
 
     @traced
     def width_of(self, group: int) -> int:
@@ -144,6 +152,12 @@ class _SharedAxes(NamedTuple):
         self.in_picked[2 * axis + 1] = picked_stride
 
     @traced
+    def swap_first_two(self) -> None:
+        axes = [(self.length(axis), self.table_stride(axis), self.picked_stride(axis)) for axis in (0, 1)]
+        self.put(0, *axes[1])
+        self.put(1, *axes[0])
+
+    @traced
     def is_continued(self, axis: int, table_stride: int, picked_stride: int) -> bool:
         in_table = table_stride == self.length(axis) * self.table_stride(axis)
         return in_table & (picked_stride == self.length(axis) * self.picked_stride(axis))
@@ -182,6 +196,12 @@ def plan_selection(
     """For non-empty arrays that differ only along `axis`. Rows and their parts are counted in words."""
     axes = _shared_axes(call, table, picked, axis, word)
     picks = picked.shape[axis]
+    interleaved = 1
+    is_tiny = table.shape[axis] + picks <= _TINY_GROUP_WORDS // axes.length(0)
+    if is_tiny and axes.has_inner and axes.ndim > 1 and axes.length(1) >= STRIDED_PART:
+        # Rows run across the tiny slabs.
+        interleaved = axes.length(0)
+        axes.swap_first_two()
     # With a few picks along the fastest axis, the next one makes a longer loop than they do.
     is_next_longer = picks < _WORTHWHILE_LOOP <= axes.length(0)
     has_row = axes.ndim > 0 and (axes.has_inner or is_next_longer)
@@ -196,5 +216,5 @@ def plan_selection(
     return (
         SlabArray(Slab(table.data, table.strides[axis], table_step), axes.in_table + 2 * first_outer),
         SlabArray(Slab(picked.data, picked.strides[axis], picked_step), axes.in_picked + 2 * first_outer),
-        Selection(n, picks, groups, width, part, parts),
+        Selection(n, picks, groups, width, part, parts, interleaved),
     )

@@ -54,7 +54,7 @@ class RowAxes(NamedTuple):
         groups = parts = (width + part - 1) // part
         for axis in range(inner, self.ndim):
             groups *= self.length(axis)
-        return Selection(n, edges, groups, width, part, parts)
+        return Selection(n, edges, groups, width, part, parts, 1)
 
 
 @inline
