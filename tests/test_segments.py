@@ -27,6 +27,7 @@ from .support.segment_sums import added_by_numpy
 #: Each fills a tile exactly, overlaps its vectors, repeats one, or is too long, on some processor.
 ROWS = [(), (2,), (3,), (4,), (7,), (8,), (16,), (19,), (32,), (50,), (64,), (100,), (128,), (129,), (4200,)]
 ROWS += [(4, 16), (8, 8), (3, 5), (3, 1), (2, 3), (2, 40), (9, 17), (70, 33), (2, 300), (2, 3, 4)]
+ROWS += [(2, 16), (2, 32), (4, 32), (4, 8)]
 every_order = pytest.mark.parametrize("order", ["shuffled", "sorted", "skewed"])
 
 

@@ -170,7 +170,16 @@ class AddendReader:
 
             places_can_spill = lanes == self.widths.narrow and vectors >= 4
             is_one_run = (self.run == lanes * vectors) if places_can_spill else False
-            branch(is_one_run, with_places(self._places_in_one_run), with_places(self._any_places), None)
+            has_whole_runs: int = False
+            if places_can_spill and self.is_weighted:
+                has_whole_runs = (self.width == lanes * vectors) & (self.run % (2 * lanes) == 0)
+
+            def of_several_runs() -> None:
+                branch(
+                    has_whole_runs, with_places(self._places_in_pairs), with_places(self._any_places), None
+                )
+
+            branch(is_one_run, with_places(self._places_in_one_run), of_several_runs, None)
 
         def first_of(shapes: Sequence[tuple[int, int]]) -> None:
             if not shapes:
@@ -186,6 +195,11 @@ class AddendReader:
         """For a row that just fills the tile, and has one weight. Constants take no registers."""
         return [(vector * lanes, 0) for vector in range(vectors)]
 
+    def _places_in_pairs(self, lanes: int, vectors: int) -> _TilePlaces:
+        """For a row that just fills the tile, where each pair of vectors shares a weight."""
+        weights = [vector * lanes // self.run * self.weights.element_step for vector in range(0, vectors, 2)]
+        return [(vector * lanes, weights[vector // 2]) for vector in range(vectors)]
+
     def _any_places(self, lanes: int, vectors: int) -> _TilePlaces:
         """A run's last vector overlaps the one before, and spare vectors repeat the row's last."""
         places = [(0, 0)]
@@ -195,10 +209,10 @@ class AddendReader:
             moves_on = (at + lanes == end) & (end < self.width) if self.is_weighted else False
             next_in_run = lesser(at + lanes, end - lanes)
             places.append((choose(moves_on, end, next_in_run), choose(moves_on, run + 1, run)))
-        return places
+        return [(at, run * self.weights.element_step) for at, run in places]
 
 
-#: Each vector's first element, and its run.
+#: Each vector's first element, and the bytes to its weight.
 _TilePlaces = list[tuple[int, int]]
 
 
@@ -219,10 +233,10 @@ class RowTile:
 
     def added(self, sums: Sequence[Vector], addend: Addend) -> list[Vector]:
         reader = self.reader
-        size = itemsize(addend.row)
+        vectors = [Addend(addend.row + at, skip_bytes(addend.weights, offset)) for at, offset in self.places]
         return [
-            reader.combine(so_far, reader.values(reader.moved(addend, at * size, run), self.lanes))
-            for so_far, (at, run) in zip(sums, self.places, strict=True)
+            reader.combine(so_far, reader.values(vector, self.lanes))
+            for so_far, vector in zip(sums, vectors, strict=True)
         ]
 
     def add_row(self, goal: Pointer, addend: Addend) -> None:
