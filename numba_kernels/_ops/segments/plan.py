@@ -23,6 +23,7 @@ from .add_edges import EdgeAdders, SumKernels
 from .edges import count_descents
 from .renumbering import renumber
 from .softmax import normalise_edges, total_segments
+from .softmax_column import ColumnKernels, column_exponentials, column_peaks, column_shares, column_totals
 from .softmax_planner import SegmentSoftmaxTable, plan_segment_softmax
 from .softmax_rows import GRADIENT_FLOATS, SOFTMAX_FLOATS, SegmentSoftmaxVariant
 from .sorting import EdgeSorters, find_runs, sort_edges
@@ -114,6 +115,14 @@ def sum_grad_for(x: DType, segments: DType, g: DType, index: DType | None, weigh
     return Plan(plan_segment_sum_grad.of(), {"table": table}, arrays, describe.explain_sum_grad)
 
 
+def _column_kernels(variant: SegmentSoftmaxVariant) -> Any:
+    is_used = variant.g is None and not is_narrow_float(variant.word)
+    kernels = column_peaks, column_exponentials, column_totals, column_shares
+    return tables.table(
+        ColumnKernels, *(specialised(kernel, variant) if is_used else None for kernel in kernels)
+    )
+
+
 @cache
 def softmax_for(x: DType, segments: DType, g: DType | None) -> Plan:
     dtype = describe.softmax_dtype(x, g)
@@ -128,6 +137,7 @@ def softmax_for(x: DType, segments: DType, g: DType | None) -> Plan:
         balance=for_indices(balance, flat),
         total=specialised(total_segments, variant),
         normalise=specialised(normalise_edges, variant),
+        column=_column_kernels(variant),
         item=tables.item(dtype),
         mover=tables.mover(dtype),
         register=widths_for(float_bytes).narrow,

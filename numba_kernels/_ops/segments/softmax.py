@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numba import types
 
@@ -50,7 +50,7 @@ def _results(group: SoftmaxGroup, bundle: EdgeBundle) -> Vector:
     return y * (group.load(group.g, bundle) - group.gathered(bundle.accumulators))
 
 
-class _Fold(NamedTuple):
+class SegmentFold(NamedTuple):
     """An accumulator's part in one reduction: the values for no edges, their places, and the next ones."""
 
     start: Sequence[Vector]
@@ -84,28 +84,32 @@ class _Fold(NamedTuple):
             self.write(accumulator, held.value)
 
 
-def _peaks(group: SoftmaxGroup) -> _Fold:
-    lowest = PEAK.start(group.working, group.lanes)
-    return _Fold([lowest], lambda first: [first], lambda held, new: [maximum(new, held[0])])
+def peak_fold(working: Any, lanes: int) -> SegmentFold:
+    lowest = PEAK.start(working, lanes)
+    return SegmentFold([lowest], lambda first: [first], lambda held, new: [maximum(new, held[0])])
 
 
-def _sums(group: SoftmaxGroup) -> _Fold:
-    zeros = SUM.start(types.float64, group.lanes)
-    if group.working == types.float32:
-        return _Fold(
+def sum_fold(working: Any, lanes: int) -> SegmentFold:
+    zeros = SUM.start(types.float64, lanes)
+    if working == types.float32:
+        return SegmentFold(
             [zeros], lambda first: [as_float64(first)], lambda held, new: [held[0] + to_64_bits(new)]
         )
-    return _Fold(
+    return SegmentFold(
         [zeros, zeros],
-        lambda first: [first, first + group.lanes],
+        lambda first: [first, first + lanes],
         lambda held, new: carry(held[0], held[1], new),
     )
 
 
+def finished_sum(working: Any, lanes: int, accumulator: Pointer) -> Vector:
+    total, *errors = sum_fold(working, lanes).read(accumulator)
+    return settle(total, *errors) if errors else total.converted(working)
+
+
 def _finish(group: SoftmaxGroup, accumulator: Pointer) -> None:
     """Leave the sum, or for softmax its reciprocal."""
-    total, *errors = _sums(group).read(accumulator)
-    total = settle(total, *errors) if errors else total.converted(group.working)
+    total = finished_sum(group.working, group.lanes, accumulator)
     store_whole(accumulator, group.whole, 1.0 / total if group.g is None else total)
 
 
@@ -121,7 +125,11 @@ class _SegmentRange(NamedTuple):
     has_all: int
 
     def reduce(
-        self, group: SoftmaxGroup, fold: _Fold, bundle_size: int, values_of: Callable[[EdgeBundle], Vector]
+        self,
+        group: SoftmaxGroup,
+        fold: SegmentFold,
+        bundle_size: int,
+        values_of: Callable[[EdgeBundle], Vector],
     ) -> None:
         segments, low, high, first, last, has_all = self
 
@@ -155,8 +163,8 @@ def _segment_range(rows: EdgeRows, low: int, high: int, is_sorted: int) -> _Segm
 
 
 def _total(group: SoftmaxGroup, span: _SegmentRange) -> None:
-    peaks = _peaks(group)
-    sums = _sums(group)
+    peaks = peak_fold(group.working, group.lanes)
+    sums = sum_fold(group.working, group.lanes)
     packed = group.packed(span.low)
     if group.g is None:
         for _, accumulator in packed.each_accumulator(span.low, span.high):

@@ -19,6 +19,7 @@ from .edges import EdgeEnds, OptionalCount, checked_segments
 from .renumbering import RENUMBERING_BYTES, renumbered
 from .rows import row_axes
 from .softmax import normalise_edges, total_segments
+from .softmax_column import ColumnKernels, is_shuffled_column, normalise_column
 from .softmax_rows import NARROW_ROWS, Accumulators, EdgeRows
 
 # The arrays, in the order of their axes' tables.
@@ -41,6 +42,8 @@ class SegmentSoftmaxTable(NamedTuple):
     balance: Slot
     total: Slot
     normalise: Slot
+    #: Null for the gradient, and for 16-bit floats.
+    column: ColumnKernels
     item: Item
     mover: Mover
     #: The floats in a register and in an accumulator's lane, and the bytes in each.
@@ -109,6 +112,10 @@ def _normalise(
     part = min(width, _SOFTMAX_PART)
     pitch = _lanes(part, table.register) * table.floats
     ends = _without_gaps(call, table.renumber, ends, pitch * table.float_bytes)
+    may_be_column = address_of(table.column.peaks) != 0 and size_of(x.lengths()) == ends.edges
+    if may_be_column and is_shuffled_column(result, x, ends):
+        normalise_column(call, table.column, result, x, ends)
+        return
     selection = axes.selection(ends.n, ends.edges, inner, width, part)
     goal = axes.slabs(_OF_RESULT, result, result.itemsize, inner)
     x_slabs = axes.slabs(_OF_X, x, x.itemsize, inner)

@@ -71,11 +71,11 @@ class EdgeBundle(NamedTuple):
     are_consecutive: bool
 
 
-def _joined(parts: Sequence[Vector]) -> Vector:
+def joined(parts: Sequence[Vector]) -> Vector:
     if len(parts) == 1:
         return parts[0]
     half = len(parts) // 2
-    low, high = _joined(parts[:half]), _joined(parts[half:])
+    low, high = joined(parts[:half]), joined(parts[half:])
     return low.holding(shuffle(low.builder, low.code, range(2 * low.kind.width), high.code))
 
 
@@ -175,7 +175,7 @@ class SoftmaxGroup:
         return branch(
             self._is_one_vector(rows, bundle),
             lambda: load(rows.row(bundle.edges[0]), Lanes.at(0, len(bundle.edges) * self.lanes)),
-            lambda: _joined([load(rows.row(edge), bundle.lanes) for edge in bundle.edges]),
+            lambda: joined([load(rows.row(edge), bundle.lanes) for edge in bundle.edges]),
         ).converted(self.working)
 
     def store(self, rows: Slab, bundle: EdgeBundle, values: Vector) -> None:
@@ -187,7 +187,7 @@ class SoftmaxGroup:
         branch(self._is_one_vector(rows, bundle), together, apart)
 
     def gathered(self, places: Iterable[Pointer]) -> Vector:
-        return _joined([load_whole(place, self.whole) for place in places])
+        return joined([load_whole(place, self.whole) for place in places])
 
 
 def for_group(
