@@ -15,6 +15,7 @@ from ..._runtime.signatures import Integers, Out, Slot, Strided
 from .gather import gather
 from .indices import IndexKernels, flattened, located, require_in_range
 from .selection import plan_selection, selected_order, with_one_axis
+from .shuffle import can_shuffle, gather_by_shuffles
 
 # The words of a row that one task moves, so that a few long rows use the threads too.
 _GATHER_PART = 1 << 14
@@ -26,6 +27,7 @@ class GatherTable(NamedTuple):
     #: For the indices as they are, and for offsets in bytes.
     by_index: Slot
     by_offset: Slot
+    shuffle: Slot
 
 
 @inline
@@ -43,10 +45,14 @@ def _gather(
     n = 0 if scattered.exists() else source.shape[axis]
     rows, goal, selection = plan_selection(call, source, picked, axis, n, table.words.itemsize, _GATHER_PART)
     flat = flattened(call, index, table.indices)
+    shuffles = can_shuffle(picked, source, axis)
     # A new array loses nothing on an error, so indices that are used once need no pass beforehand.
-    checks_in_kernel = selection.groups == 1 and not (is_out or scattered.exists())
+    checks_in_kernel = selection.groups == 1 and not (is_out or shuffles or scattered.exists())
     if not checks_in_kernel:
         require_in_range(call, flat, index, table.indices, source.shape[axis])
+    if shuffles:
+        gather_by_shuffles(call, table.shuffle, picked, source, axis, flat)
+        return
     if scattered.exists():
         flat = located(call, flat, selection.picks, table.indices, scattered)
     tasks = selection.groups * selection.picks

@@ -22,6 +22,7 @@ from .picks import sort_picks
 from .scatter import scatter_by_destination
 from .scatter_planner import ScatterKernels, ScatterTable, plan_scatter
 from .scatter_sorted import scatter_sorted
+from .shuffle import shuffle_slabs
 from .variants import specialised
 
 # For rows of 2 to 8, where a loop would cost more than the sums.
@@ -64,6 +65,7 @@ def gather_for(x: DType, index: DType, can_flatten: bool = True) -> Plan:
         words=tables.mover(x),
         by_index=gather.of(word, flat_dtype(index)),
         by_offset=gather.of(word, INT64) if can_flatten else None,
+        shuffle=for_indices(shuffle_slabs, flat_dtype(index)),
     )
     return Plan(plan_gather.of(), {"table": table}, {"x": x, "index": index, "out": x}, explain_gather)
 
