@@ -31,14 +31,14 @@ class _GatherGroup(NamedTuple):
 
     goal: Slab
     source: Slab
-    index: Pointer
+    indices: Pointer
     n: int
     first: int
     last: int
 
     @traced
     def source_row(self, pick: int) -> Pointer:
-        return self.source.row(wrapped(self.index[pick], self.n))
+        return self.source.row(wrapped(self.indices[pick], self.n))
 
 
 @traced

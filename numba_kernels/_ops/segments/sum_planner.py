@@ -42,7 +42,7 @@ class SegmentSumTable(NamedTuple):
 def _checked_rows(
     call: Call, table: SegmentSumTable, x: Strided, index: Strided, weight: Strided, are_goals: bool
 ) -> EdgeEnds:
-    """Each edge's row of `x`."""
+    """Each edge's row of `x`. They are sampled if they `are_goals`, which sums go to."""
     require(x.ndim > 0, SEGMENTS_SHAPE)
     rows = checked_index(call, index, x.shape[0], table.sources, table.survey, are_goals)
     if weight.exists():
