@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._simd.elementary import LOG2_E
-from .graph import PEAK, REST, SUM, TOTAL, Term, where
+from .graph import MAX, MIN, PEAK, REST, SUM, TOTAL, Term, where
+
+
+def total(x: Term, along: Sequence[int]) -> Term:
+    return x.reduce(SUM, along)
+
+
+def largest(x: Term, along: Sequence[int]) -> Term:
+    return x.reduce(MAX, along)
+
+
+def smallest(x: Term, along: Sequence[int]) -> Term:
+    return x.reduce(MIN, along)
 
 
 def mean(x: Term, along: Sequence[int]) -> Term:
@@ -20,12 +32,65 @@ def var(x: Term, along: Sequence[int], ddof: Term) -> Term:
     return (centred * centred).reduce(SUM, along) / np.maximum(x.count(along) - ddof, 0.0)
 
 
+def root_of_sum(squares: Term) -> Term:
+    """A square root whose gradient at 0 is 0. There the gradient of each square is 0 too."""
+    return squares.graph.apply("root_of_sum", squares)
+
+
+def peak_to_peak(x: Term, along: Sequence[int]) -> Term:
+    return largest(x, along) - smallest(x, along)
+
+
+def any_of(mask: Term, along: Sequence[int]) -> Term:
+    return total(mask.cast("float32"), along) > 0.0
+
+
+def all_of(mask: Term, along: Sequence[int]) -> Term:
+    return ~any_of(~mask, along)
+
+
+def nansum(x: Term, along: Sequence[int]) -> Term:
+    return total(where(np.isnan(x), 0.0, x), along)
+
+
+def _count_of_numbers(x: Term, along: Sequence[int]) -> Term:
+    return total((~np.isnan(x)).cast(x.dtype), along)
+
+
+def nanmean(x: Term, along: Sequence[int]) -> Term:
+    return nansum(x, along) / _count_of_numbers(x, along)
+
+
+def nanmax(x: Term, along: Sequence[int]) -> Term:
+    best = largest(where(np.isnan(x), -math.inf, x), along)
+    return where(_count_of_numbers(x, along) > 0.0, best, math.nan)
+
+
+def nanmin(x: Term, along: Sequence[int]) -> Term:
+    best = smallest(where(np.isnan(x), math.inf, x), along)
+    return where(_count_of_numbers(x, along) > 0.0, best, math.nan)
+
+
+def first_best(op: str, x: Term, positions: Term, along: Sequence[int]) -> Term:
+    """The least position of a NaN, or else of the `MAX` or `MIN`.
+
+    A float as wide as the positions must hold them exactly, as only floats have a minimum. No float converts
+    to an integer, so a sum picks the position out.
+    """
+    is_best = (x == x.reduce(op, along)) | np.isnan(x)
+    as_floats = positions.cast("float32" if positions.dtype == "int32" else "float64")
+    first = smallest(where(is_best, as_floats, math.inf), along)
+    return total(where(as_floats == first, positions, 0), along)
+
+
 def simple_power(x: Term, exponent: float) -> Term:
     """For a small whole exponent or half of one."""
     if exponent % 1:
         # Unlike a square root, a power of -0 or of -inf is that of +0 or of +inf.
         x = where(x == -math.inf, math.inf, x + 0.0)
-        return x.graph.apply("root_cubed", x) if exponent == 1.5 else simple_power(np.sqrt(x), 2 * exponent)
+        if exponent == 1.5:
+            return x.graph.apply("root_cubed", x)
+        return simple_power(np.sqrt(x), 2 * exponent)
     if exponent < 0:
         return simple_power(1.0 / x, -exponent)
     if exponent == 1:
@@ -66,6 +131,20 @@ def logsumexp(x: Term, along: Sequence[int], scale: Term) -> Term:
     return peak + _log_total(terms, along, -math.inf)
 
 
+#: By NumPy's names: those that take nothing but their axes.
+PLAIN_REDUCTIONS: dict[str, Callable[[Term, Sequence[int]], Term]] = {
+    "sum": total,
+    "mean": mean,
+    "max": largest,
+    "min": smallest,
+    "ptp": peak_to_peak,
+    "any": any_of,
+    "all": all_of,
+    "nansum": nansum,
+    "nanmean": nanmean,
+    "nanmax": nanmax,
+    "nanmin": nanmin,
+}
 #: With what a masked-out entry gets; None for those that reduce.
 SOFTMAX_FAMILY = {
     "softmax": (softmax, 0.0),

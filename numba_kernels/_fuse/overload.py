@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,70 +11,100 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import overload_attribute
 
+from .._core.dtypes import is_float
 from .._core.overloads import Argument, Invocation, Returned, invoking
-from .program import built
-from .reading import ARRAY, NUMBER
-from .trace import Tape, Traced
+from . import elementwise
+from .graph import ARRAY
+from .indexing import is_stand_in
+from .program import Built, built
+from .tape import Tape
 
 _OFFERED = (
-    "In @njit code a fused function takes arrays and scalars of float32, float64, integers and bool, returns "
-    "arrays or a tuple of them, and cannot slice or branch on a size or on an argument's value"
+    "In @njit code a fused function takes arrays and scalars of float32, float64, integers and bool, and "
+    "tuples of them, returns an array or a flat tuple, and cannot slice or branch on a size or on an "
+    "argument's value"
 )
 # Numba types a Python scalar as one of these, so these promote as Python's do.
-_WEAK = {"bool": bool, "int64": int, "float64": float}
+_PYTHON_TYPES = {"bool": bool, "int64": int, "float64": float}
 
 
-def _stand_in(tape: Tape, argument: Argument) -> Any:
-    if argument.is_none or isinstance(argument.kind, types.Literal | types.Omitted):
-        return getattr(argument.kind, "literal_value", getattr(argument.kind, "value", None))
-    if isinstance(argument.kind, types.BaseTuple) and all(
-        isinstance(own, types.Literal) for own in argument.kind
-    ):
-        return tuple(own.literal_value for own in argument.kind)
+def _stand_in(tape: Tape, argument: Argument, path: tuple[int, ...] = ()) -> Any:
+    """`path` leads to it through the tuples that it lies in."""
+    kind = argument.kind
+    if argument.is_none or isinstance(kind, types.Literal | types.Omitted):
+        return getattr(kind, "literal_value", getattr(kind, "value", None))
+    if isinstance(kind, types.BaseTuple):
+        items = []
+        for at, item_kind in enumerate(kind):
+            item_path: Any = (*path, at)
+            items.append(_stand_in(tape, Argument(argument.name, item_kind, item_path), item_path))
+        return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
     dtype = argument.dtype()
-    if not argument.is_array and dtype.name in _WEAK:
+    if not argument.is_array and dtype.name in _PYTHON_TYPES:
         (tape.floats if dtype.kind == "f" else tape.integers).append(argument)
-        return tape.note((NUMBER, _WEAK[dtype.name]))
+        return tape.record(((elementwise.unchanged,), _PYTHON_TYPES[dtype.name]))
     tape.arrays.append(argument)
-    traced = tape.note((ARRAY, dtype, argument.ndim, not argument.is_array))
-    traced.origin = True
-    return traced
+    return tape.record((ARRAY, dtype, argument.ndim, not argument.is_array))
+
+
+def _traced(tape: Tape, function: Callable[..., Any], given: Sequence[Argument]) -> Any:
+    args = []
+    keywords = {}
+    for parameter, argument in zip(inspect.signature(function).parameters.values(), given, strict=True):
+        if parameter.kind == parameter.KEYWORD_ONLY:
+            keywords[parameter.name] = _stand_in(tape, argument)
+        else:
+            args.append(_stand_in(tape, argument))
+    return tape.follow(function, args, keywords)
+
+
+def _built_for(tape: Tape, name: str, results: Sequence[Any]) -> Built:
+    if not all(map(is_stand_in, results)):
+        raise TypeError(f"{name} must return what it computes from its arguments")
+    program = built(tape.last.entries, (tuple(map(tape.operand, results)),), True)
+    dtypes = (*program.plan.arrays["arrays"], *program.plan.arrays["out"])
+    if any(is_float(dtype) and dtype.itemsize == 2 for dtype in dtypes):
+        raise TypeError("Numba has no 16-bit floats")
+    return program
+
+
+def _formula_lines(error: Exception) -> str:
+    """Numba shows a message and no traceback."""
+    frames = traceback.walk_tb(error.__traceback__)
+    outside = [(frame, line) for frame, line in frames if frame.f_globals.get("__package__") != __package__]
+    return "".join(traceback.StackSummary.extract(iter(outside)).format())
 
 
 def traced_invocation(
     function: Callable[..., Any], name: str, given: Sequence[Argument], out: Argument | None = None
 ) -> Invocation:
     """For an argument for each of the function's parameters."""
-    tape, parameters = Tape(is_frozen=True), inspect.signature(function).parameters.values()
+    tape = Tape()
+    tape.is_frozen = True
     try:
-        pairs = [(own, _stand_in(tape, argument)) for own, argument in zip(parameters, given, strict=True)]
-        keywords = {own.name: value for own, value in pairs if own.kind == own.KEYWORD_ONLY}
-        result = function(*(value for own, value in pairs if own.name not in keywords), **keywords)
-        parts = result if type(result) is tuple else (result,)
-        if not all(type(part) is Traced for part in parts):
-            raise TypeError(f"{name} must return what it computes from its arguments")
-        plan, results = built(tuple(tape.entries), (tuple(map(tape.operand, parts)),), True)
-        dtypes = (*plan.arrays["arrays"], *plan.arrays["out"])
-        if any(dtype.itemsize == 2 and dtype.kind not in "iu" for dtype in dtypes):
-            raise TypeError("Numba has no 16-bit floats")
+        result = _traced(tape, function, given)
+        plan, values = _built_for(tape, name, result if type(result) is tuple else (result,))
     except (TypeError, ValueError, IndexError) as error:
-        raise TypingError(f"{error}. {_OFFERED}") from None
+        raise TypingError(f"{error}. {_OFFERED}\n{_formula_lines(error)}") from None
     finally:
         tape.close()
-    goals: Sequence[Argument | None] = out.items(len(results)) if out else [None] * len(results)
+    goals: Sequence[Argument | None] = out.items(len(values)) if out else [None] * len(values)
     returned = tuple(
-        Returned(own.dtype, len(own.term.axes), goal, own.is_scalar)
-        for own, goal in zip(results, goals, strict=True)
+        Returned(value.dtype, value.ndim, goal, value.is_scalar)
+        for value, goal in zip(values, goals, strict=True)
     )
     lists = {"arrays": tape.arrays, "floats": tape.floats, "integers": tape.integers, "out": list(goals)}
     return Invocation(plan, returned if type(result) is tuple else returned[0], lists)
 
 
 def numba_type_of(fused: Any) -> Any:
-    function, name = fused.__wrapped__, getattr(fused, "__name__", "a fused function")
+    function = fused.__wrapped__
+    name = getattr(fused, "__name__", "a fused function")
     signature = inspect.signature(function)
-    parameters, count = list(signature.parameters.values()), len(signature.parameters)
-    if any(own.kind in (own.VAR_POSITIONAL, own.VAR_KEYWORD) for own in parameters):
+    parameters = list(signature.parameters.values())
+    count = len(parameters)
+    variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    if any(parameter.kind in variadic for parameter in parameters):
         raise TypingError(f"in @njit code, {name} must name each of its parameters")
     if "out" not in signature.parameters:
         parameters.append(inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NoReturn
 
 
+def refusal(what: str, advice: str) -> TypeError:
+    return TypeError(f"fuse does not offer {what}: {advice}")
+
+
 def refuse(what: str, advice: str) -> NoReturn:
-    raise TypeError(f"fuse does not offer {what}: {advice}")
-
-
-def refuse_function(name: str) -> NoReturn:
-    refuse(name, "call it outside the fused function, and pass its result in")
+    """Code that a formula calls uses its tape's `refuse`, which the formula cannot catch for good."""
+    raise refusal(what, advice)

@@ -1,0 +1,74 @@
+"""Tuples, lists and dicts, nested, as a formula's arguments and results. All else is a leaf."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+
+def is_container(value: Any) -> bool:
+    # `isinstance` would ask a stand-in what it stands for.
+    return issubclass(type(value), (tuple, list, dict))
+
+
+def items_of(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, dict) else container
+
+
+def are_identical(items: Sequence[Any], others: Sequence[Any]) -> bool:
+    return len(items) == len(others) and all(map(operator.is_, items, others))
+
+
+def contents_of(container: Any) -> list[Any]:
+    """All that a change would replace."""
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def with_items(container: Any, items: Sequence[Any]) -> Any:
+    """One of the same type and keys."""
+    if isinstance(container, tuple):
+        make = getattr(container, "_make", type(container))
+        return make(items)
+    twin = copy.copy(container)
+    keys = container if isinstance(container, dict) else range(len(container))
+    for key, item in zip(keys, items, strict=True):
+        twin[key] = item
+    return twin
+
+
+def leaves_of(value: Any) -> list[Any]:
+    if not is_container(value):
+        return [value]
+    return [leaf for item in items_of(value) for leaf in leaves_of(item)]
+
+
+def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if not is_container(value):
+        return convert(value)
+    return with_items(value, [mapped(item, convert) for item in items_of(value)])
+
+
+def _items_for(result: Any, given: Any, name: str) -> Iterable[Any]:
+    if isinstance(result, dict):
+        if not isinstance(given, dict) or given.keys() != result.keys():
+            raise ValueError(f"{name} must be a dict with the result's keys {list(result)}")
+        return [given[key] for key in result]
+    if isinstance(given, dict) or len(given) != len(result):
+        got = "a dict" if isinstance(given, dict) else len(given)
+        raise ValueError(f"{name} must have an item for each of the {len(result)} results, got {got}")
+    return given
+
+
+def for_each_leaf(result: Any, given: Any, name: str, may_share: bool) -> list[Any]:
+    """What `given` has for each leaf of `result`. None, or with `may_share` any leaf, may serve several."""
+    if not is_container(result):
+        return [given]
+    if is_container(given):
+        pairs = zip(items_of(result), _items_for(result, given, name), strict=True)
+        return [leaf for part, item in pairs for leaf in for_each_leaf(part, item, name, may_share)]
+    count = len(leaves_of(result))
+    if count != 1 and given is not None and not may_share:
+        raise ValueError(f"{name} must have an array for each of the {count} results, got 1")
+    return [given] * count
