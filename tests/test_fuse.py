@@ -32,9 +32,10 @@ UNARY = [
     *(getattr(np, name) for name in "abs sign square reciprocal negative positive floor ceil rint".split()),
     *(getattr(np, name) for name in "isnan isinf isfinite exp exp2 expm1 log log2 log10 log1p".split()),
     *(np.sqrt, np.tanh, np.sin, np.cos, scipy.special.erf, scipy.special.expit),
+    *(np.deg2rad, np.rad2deg, np.trunc, np.signbit, scipy.special.log1p, scipy.special.expm1),
 ]
 BINARY = [
-    *(getattr(operator, name) for name in "add sub mul truediv pow lt le gt ge eq ne".split()),
+    *(getattr(operator, name) for name in "add sub mul truediv pow mod floordiv lt le gt ge eq ne".split()),
     *(np.copysign, np.maximum, np.minimum, np.logaddexp, scipy.special.xlogy),
 ]
 

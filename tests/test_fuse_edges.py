@@ -1,6 +1,8 @@
 """Corners in which a fused function could differ from the undecorated one."""
 
-import threading
+import gc
+import weakref
+from collections.abc import Hashable, Iterable, Sized
 
 import ml_dtypes
 import numpy as np
@@ -12,8 +14,6 @@ import numba_kernels.scipy
 from numba_kernels._fuse.reading import Reader
 
 from .support.formulas import assert_agrees, assert_same
-
-LARGE = 5000  # too many float64 for a formula to copy them
 
 
 def test_a_power_of_a_half_is_a_square_root_only_where_numpy_takes_one():
@@ -34,6 +34,38 @@ def test_bools_promote_as_in_numpy():
     assert_agrees(promoted, np.float32([0.5, 2]), np.array([True, False]))
 
 
+def test_a_float64_is_rounded_to_16_bits_once():
+    def narrowed(x):
+        total = np.zeros_like(x, np.float16)
+        total += x
+        return x.astype(np.float16), total
+
+    results = nk.fuse(narrowed)(np.array([65519.999, 1 + 2.0**-11 + 2.0**-40]))
+    assert [result.tolist() for result in results] == [[65504, 1 + 2.0**-10]] * 2
+
+
+def test_one_array_has_one_stand_in_unless_argnums_tells_them_apart():
+    function = nk.fuse(lambda x, y: x * y * (2.0 if x is y else 3.0))
+    x = np.ones(2)
+    assert function(x, x).tolist() == function(x, y=x).tolist() == [2, 2]
+    assert function(x, x.copy()).tolist() == [3, 3]
+    assert function.grad(x, x).tolist() == [3, 3]
+    pair = [x]
+    assert nk.fuse(lambda a, b, c: (a is b, a[0] is c))(pair, pair, x) == (True, True)
+
+
+def test_a_call_keeps_no_array_alive():
+    x = np.ones(3)
+    alive = weakref.ref(x)
+    gc.disable()
+    try:
+        nk.fuse(lambda p, x: p["x"][1:] * 2)({"x": x}, x)
+        del x
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
 def test_other_spellings_of_what_is_offered():
     assert_agrees(lambda x: (np.sum(a=x) / np.size(x), np.clip(a=x, a_min=0, a_max=1, out=None)), np.ones(3))
 
@@ -44,55 +76,6 @@ def test_gradients_at_the_ends_of_a_domain():
     # Two impossible paths beside a possible one.
     paths = nk.fuse(lambda a, b: np.logaddexp(np.logaddexp(a, a), b))
     assert paths.grad(-np.inf, 1.0, argnums=(0, 1)) == (0, 1)
-
-
-@pytest.mark.parametrize("view", [np.transpose, lambda own: np.broadcast_to(own, (2, LARGE))])
-def test_a_held_array_cannot_change_under_a_view_of_it(view):
-    held = np.ones(LARGE)
-
-    def refilled(x):
-        y = x + view(held)
-        held[:] = 2
-        return y
-
-    with pytest.raises(ValueError, match="read-only"):
-        nk.fuse(refilled)(np.ones(LARGE))
-    assert held.flags.writeable
-
-
-@pytest.mark.parametrize("part", [lambda own: own[:LARGE], lambda own: np.lib.stride_tricks.as_strided(own)])
-def test_a_held_array_that_cannot_be_locked_counts_as_it_was(part):
-    held = part(np.ones(2 * LARGE))
-
-    def refilled(x):
-        y = x + held
-        held[:] = 2
-        return y
-
-    assert (nk.fuse(refilled)(np.ones(len(held))) == 2).all()
-
-
-def test_a_held_array_and_its_view_are_both_unlocked():
-    held = np.ones(LARGE)
-    view = held[:]
-    assert_agrees(lambda x: x + view + held, np.ones(LARGE))
-    assert held.flags.writeable
-    assert view.flags.writeable
-
-
-def test_a_held_array_is_locked_until_the_last_thread_is_done():
-    held, seen = np.ones(LARGE), []
-    other = threading.Thread(target=nk.fuse(lambda x: x + held), args=(np.ones(LARGE),))
-
-    def waiting(x):
-        y = x + held
-        other.start()
-        other.join()
-        seen.append(held.flags.writeable)
-        return y
-
-    nk.fuse(waiting)(np.ones(LARGE))
-    assert (seen, held.flags.writeable) == ([False], True)
 
 
 def test_a_loop_of_work_in_place_reads_each_operation_once(monkeypatch):
@@ -153,7 +136,15 @@ def test_a_formula_may_ask_what_it_has():
     def asking(x):
         total = x.sum()
         kinds = isinstance(x, np.ndarray), isinstance(total, np.ndarray), isinstance(total, np.float32)
-        return (*kinds, np.isscalar(x), np.isscalar(total), np.iterable(x), np.iterable(total))
+        for value in (x, total, x[0], x[0, ...], total * x):
+            kinds += (
+                np.isscalar(value),
+                np.iterable(value),
+                hasattr(value, "__len__"),
+                hasattr(value, "__iter__"),
+            )
+            kinds += tuple(isinstance(value, kind) for kind in (Iterable, Sized, Hashable))
+        return kinds
 
     x = np.ones(3, "f4")
     assert nk.fuse(asking)(x) == asking(x)

@@ -56,12 +56,45 @@ def test_lengths_of_1_broadcast_and_others_raise():
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: x if x.shape[0] > 2 else -x, lambda x: x[1:], lambda x: x.astype("f2"), np.sort]
+    "function",
+    [
+        lambda x: x if x.shape[0] > 2 else -x,
+        lambda x: x[1:],
+        lambda x: x.astype("f2"),
+        np.sort,
+        np.squeeze,
+        np.argmin,
+    ],
 )
 def test_what_is_not_offered_says_what_is(function):
     fused = nk.fuse(lambda x: function(x))
     with pytest.raises(TypingError, match="a fused function takes arrays and scalars of float32"):
         njit(lambda x: fused(x))(np.ones(3))
+
+
+def test_a_refusal_shows_the_line_of_the_formula():
+    fused = nk.fuse(lambda x: np.cumsum(x))
+    with pytest.raises(TypingError, match=r"nk.fuse\(lambda x: np.cumsum\(x\)\)"):
+        njit(lambda x: fused(x))(np.ones(3))
+
+
+def test_tuples_products_views_and_writes(rng):
+    @nk.fuse
+    def model(layer, x, column):
+        (weight, (shift, scale)), y = layer, np.zeros_like(x)
+        np.divide(x, shift, out=y, where=x > 0)
+        y[y > 1] = scale
+        spread = np.broadcast_to(np.squeeze(column, 1), (x.shape[1], x.shape[0])).swapaxes(0, 1)
+        return y @ weight + np.average(x % 0.5, 1, weight**2) + np.linalg.norm(x + spread, axis=1)
+
+    call = njit(lambda layer, x, column: model(layer, x, column))
+    x = rng.standard_normal((5, 3))
+    layer = rng.random(3), (0.5, np.float32(2))
+    assert_same(call(layer, x, x[:, :1].copy()), model.__wrapped__(layer, x, x[:, :1]))
+    # Neither a product nor `squeeze` may broadcast.
+    for arguments in [((layer[0][:1], layer[1]), x, x[:, :1].copy()), (layer, x, x)]:
+        with pytest.raises(ValueError, match="length 1"):
+            call(*arguments)
 
 
 def test_a_gradient_is_not_offered():

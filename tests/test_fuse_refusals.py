@@ -1,9 +1,13 @@
 """What `fuse` does not offer is an error, and the fused function is a good citizen."""
 
+import contextlib
 import gc
 import math
+import operator
 import pickle
 import threading
+import traceback
+import types
 
 import numpy as np
 import pytest
@@ -20,7 +24,7 @@ X = np.linspace(-1, 1, 12).reshape(3, 4)
 
 
 def write(x):
-    x[0] = 1
+    x[x > 0] = 1
     return x
 
 
@@ -29,41 +33,128 @@ def add_to(x):
     return x
 
 
-def add_to_a_view(x):
-    y = x * 2
-    view = y.T
-    y += 1
-    return view
+def with_a_write(view, change):
+    """A formula that changes a computed array or its view, as NumPy would both."""
+
+    def formula(x):
+        y = x * 2
+        seen = view(y)
+        change(y, seen)
+        return y, seen
+
+    return formula
+
+
+def assigning(index, value):
+    return lambda x: operator.setitem(x * 2, index(x), value(x))
+
+
+REFUSED = [
+    (lambda x: x @ x.T, "matrix product @ of two matrices: do that outside"),
+    (lambda x: np.sort(x), "np.sort: do that outside the fused function, before or after"),
+    (lambda x: np.cumsum(x), "np.cumsum"),
+    (lambda x: np.stack([x, x]), "np.stack: return the arrays as a tuple"),
+    (lambda x: np.linalg.det(x), "np.linalg.det"),
+    (lambda x: np.fmod(x, 2), "np.fmod"),
+    (lambda x: scipy.special.digamma(x), "scipy.special.digamma"),
+    (lambda x: scipy.special.cbrt(x), "scipy.special.cbrt"),
+    (lambda x: np.frompyfunc(abs, 1, 1)(x), "the ufunc abs"),
+    (lambda x: np.add.reduce(x), "np.add.reduce: use sum"),
+    (lambda x: scipy.special.softmax(x), "scipy.special.softmax: use nk.scipy's softmax"),
+    (lambda x: nk.cross_entropy(x, [0, 1, 2]), "nk.cross_entropy: do that outside"),
+    (lambda x: np.asarray(x), "np.asarray.*: leave a conversion out"),
+    (lambda x: x.reshape(-1), "reshape"),
+    (lambda x: x[[0, 1]], "an index that is an array"),
+    (lambda x: x[x > 0], "np.where for a mask"),
+    (lambda x: x if x.sum() > 0 else -x, "np.where"),
+    (lambda x: math.exp(x), "not those of math"),
+    (lambda x: x * 1j, "complex"),
+    (lambda x: x.astype(int), "astype"),
+    (lambda x: x.sum(where=x > 0), "np.where"),
+    (lambda x: x.argmax() & 1, "& on int64: it takes only bools"),
+    (lambda x: x.argmax() // 2, "// on int64: convert"),
+    (lambda x: x.argmax(0).argmax(), "argmax of int64"),
+    (lambda x: np.linalg.norm(x, 2), "np.linalg.norm of a matrix with ord=2"),
+    (lambda x: np.linalg.norm(x, 3, 0), "np.linalg.norm of a vector with ord=3"),
+    (lambda x: np.average(x, returned=True), "returned="),
+    (lambda x: np.diff(x, prepend=0), "np.diff with prepend="),
+    (lambda x: np.zeros_like(x, shape=3), "shape="),
+    (lambda x: np.zeros_like(x, object), "dtype object"),
+    (lambda x: np.full_like(x, x, int), "putting float64 into an array of int64"),
+    (lambda x: list(np.broadcast_to(x, (40, 3, 4))), "iterating over more than 32"),
+    (lambda x: np.exp(x, where=x > 0), "add out=np.zeros_like"),
+    (lambda x: np.exp(x, out=np.empty(x.shape)), "start from np.zeros_like"),
+    (lambda x: np.exp(x, out=x), "a write to an argument"),
+    (lambda x: np.nan_to_num(x[1:], copy=False), "a write to an argument"),
+    (write, "a write to an argument"),
+    (add_to, "write y = y \\+ z"),
+    (assigning(lambda x: 0, lambda x: 1), "a write to a part"),
+    (assigning(lambda x: np.array([0, 1, 1]), lambda x: 1), "an array of indices"),
+    (assigning(lambda x: x[:, 0] > 0, lambda x: x[0]), "y\\[mask\\] = an array"),
+    *(
+        (with_a_write(view, change), "a write to a view, or to an array that has one")
+        for view in (
+            np.transpose,
+            lambda y: y[1:],
+            lambda y: next(iter(y)),
+            lambda y: np.broadcast_to(y, (3, 4)),
+        )
+        for change in (lambda y, _: operator.iadd(y, 1), lambda _, seen: operator.setitem(seen, seen > 0, 0))
+    ),
+]
+
+
+@pytest.mark.parametrize(("function", "text"), REFUSED)
+def test_a_refusal_shows_the_line_and_names_the_operation_and_the_way_out(function, text):
+    with pytest.raises(TypeError, match=f"fuse does not offer .*{text}") as caught:
+        nk.fuse(function)(X)
+    assert len(str(caught.value)) < 200
+    assert function.__code__ in [frame.f_code for frame, _ in traceback.walk_tb(caught.tb)]
+
+
+def test_a_refusal_fails_the_call_even_if_it_is_caught():
+    for function, text in REFUSED:
+
+        @nk.fuse
+        def forgiving(x, function=function):
+            with contextlib.suppress(TypeError):
+                function(x)
+            return x
+
+        for call in (forgiving, forgiving.grad):
+            with pytest.raises(TypeError, match=text):
+                call(X)
+
+
+def test_a_refusal_is_raised_in_place_of_an_error_that_it_led_to():
+    def checked(x):
+        try:
+            return float(x.max())
+        except TypeError:
+            raise ValueError("not a number") from None
+
+    with pytest.raises(TypeError, match="an array's value in Python"):
+        nk.fuse(checked)(X)
+
+
+def test_a_result_that_could_hide_a_stand_in_is_refused():
+    with pytest.raises(TypeError, match="SimpleNamespace: return the arrays in a tuple, a list or a dict"):
+        nk.fuse(lambda x: [types.SimpleNamespace(x=x)])(X)
 
 
 @pytest.mark.parametrize(
-    ("function", "text"),
+    ("module", "make", "advice"),
     [
-        (lambda x: x @ x.T, "matrix product @: do that outside"),
-        (np.sort, "np.sort: call it outside"),
-        (np.arctan, "np.arctan"),
-        (scipy.special.gammaln, "gammaln"),
-        (lambda x: x.reshape(-1), "reshape"),
-        (lambda x: x[[0, 1]], "an index that is an array"),
-        (lambda x: x[x > 0], "np.where for a mask"),
-        (lambda x: (x + 1)[0], "slice the arrays"),
-        (np.asarray, "np.asarray"),
-        (lambda x: x if x.sum() > 0 else -x, "np.where"),
-        (math.exp, "not those of math"),
-        (write, "a write"),
-        (add_to, "write y = y \\+ z"),
-        (add_to_a_view, "write y = y \\+ z"),
-        (lambda x: x * 1j, "complex"),
-        (lambda x: x.astype(int), "astype"),
-        (lambda x: x.sum(where=x > 0), "np.where"),
-        (lambda x: {"x": x}, "tuple"),
-        (lambda x: [own * 2 for own in x], "iterating"),
+        ("pandas", "Series", "to_numpy"),
+        ("xarray", "DataArray", "xarray.apply_ufunc"),
+        ("dask.array", "from_array", "map_blocks"),
     ],
 )
-def test_an_error_names_the_operation_and_the_way_out(function, text):
-    with pytest.raises(TypeError, match=text) as caught:
-        nk.fuse(function)(X)
-    assert len(str(caught.value)) < 200
+def test_another_librarys_array_gets_that_librarys_advice(module, make, advice):
+    foreign = getattr(pytest.importorskip(module), make)(X[0])
+    for call in (nk.fuse(gelu), nk.fuse(gelu).grad, lambda y: nk.fuse(lambda x: x + y)(X)):
+        with pytest.raises(TypeError, match=advice):
+            call(foreign)
 
 
 @pytest.mark.parametrize("x", [X + 0j, np.ma.array(X), X.astype(object)])
@@ -75,8 +166,9 @@ def test_arrays_that_would_lose_something_are_refused(x):
 def test_a_stand_in_that_escapes_raises_when_used():
     escaped = []
     nk.fuse(lambda x: escaped.append(x) or gelu(x))(X)
-    for use in (lambda x: x + 1, lambda x: x.shape, np.exp, lambda x: nk.fuse(lambda y: y + x)(X)):
-        with pytest.raises(TypeError, match="outlived its call"):
+    direct = lambda x: x + 1, lambda x: x.shape, np.exp, np.asarray, float, lambda x: x[0]
+    for use in (*direct, nk.fuse(gelu), lambda x: nk.fuse(lambda y: y + x)(X)):
+        with pytest.raises(TypeError, match="outlived its call: a formula must return its new state"):
             use(escaped[0])
 
 

@@ -18,7 +18,7 @@ from .advice import CONVERT_TO_FLOAT, DO_IT_OUTSIDE, OPERATORS, spelled
 from .graph import COMPARISONS, FLOAT_TESTS, Term, where
 from .primitives import ON_MASKS, PRIMITIVES, SCIPY_NAMES, SYNONYMS
 from .refusals import refuse
-from .values import Value, check_dtype, check_mask, computed_in, dtype_of, like_sample, rounded
+from .values import Value, check_dtype, check_mask, dtype_of, like_sample, rounded
 
 #: The exponents that become products and roots.
 SIMPLE_EXPONENTS = frozenset([*range(-4, 0), *range(1, 9), -1.5, -0.5, 0.5, 1.5])
@@ -72,7 +72,7 @@ def _compared(operands: Sequence[Value]) -> tuple[DType, list[Term]]:
         return INT64, [operand.to(INT64) for operand in operands]
     dtype = dtype_of(operator.add(*(operand.sample for operand in operands)))
     # NumPy rounds a Python number to a 16-bit array's dtype, which decides whether they are equal.
-    return dtype, [x.to(dtype) if x.weak is None else rounded(x.to(dtype), dtype) for x in operands]
+    return dtype, [x.to(dtype) if x.weak is None else x.rounded_to(dtype) for x in operands]
 
 
 def _inputs(name: str, result_dtype: DType, operands: Sequence[Value]) -> tuple[DType, list[Term]]:
@@ -82,10 +82,9 @@ def _inputs(name: str, result_dtype: DType, operands: Sequence[Value]) -> tuple[
     dtype = result_dtype
     if name in FLOAT_TESTS:
         dtype = operands[0].dtype if is_float(operands[0].dtype) else FLOAT64
-    terms = [operand.to(dtype) for operand in operands]
     if name in _DIVISIONS_WITH_REMAINDER:
-        terms = [rounded(term, dtype) for term in terms]
-    return dtype, terms
+        return dtype, [operand.rounded_to(dtype) for operand in operands]
+    return dtype, [operand.to(dtype) for operand in operands]
 
 
 def apply(function: Any, *operands: Value) -> Value:
@@ -157,15 +156,14 @@ def clip(x: Value, lowest: Value | None, highest: Value | None) -> Value:
 def astype(dtype: DType, x: Value) -> Value:
     if not dtype.isnative or not (is_float(dtype) or dtype in (x.dtype, BOOL)):
         refuse(f"astype({dtype})", "keep it a float, rounded with np.trunc, and convert the result outside")
-    term = x.term.cast(computed_in(dtype))
-    return Value(term if dtype == x.dtype else rounded(term, dtype), dtype, x.is_scalar)
+    return Value(x.term if dtype == x.dtype else x.rounded_to(dtype), dtype, x.is_scalar)
 
 
 def round_to(is_after_point: bool, x: Value, power_of_ten: Value) -> Value:
     """In NumPy's steps, each rounded to the dtype, since they decide which way a near tie goes."""
     dtype = x.dtype
     scale, unscale = (np.multiply, np.divide) if is_after_point else (np.divide, np.multiply)
-    factor = rounded(power_of_ten.to(dtype), dtype)
+    factor = power_of_ten.rounded_to(dtype)
     scaled = rounded(scale(rounded(x.term, dtype), factor), dtype)
     return Value(unscale(np.rint(scaled), factor), dtype, not x.ndim)
 
@@ -174,7 +172,8 @@ def _stored_in(goal_dtype: DType, goal: Value, new: Value, fault: str) -> Term:
     """`new`, as an array of the shape of `goal` would hold it."""
     if not np.can_cast(new.dtype, goal_dtype, "same_kind"):
         refuse(f"putting {new.dtype} into an array of {goal_dtype}", "write y = y + z, or use np.where")
-    return goal.term.graph.fit(new.to(goal_dtype), goal.term.axes, fault)
+    term = new.rounded_to(goal_dtype) if new.dtype == FLOAT64 else new.to(goal_dtype)
+    return goal.term.graph.fit(term, goal.term.axes, fault)
 
 
 def nan_to_num(x: Value, *replacements: Value) -> Value:

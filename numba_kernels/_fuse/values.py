@@ -43,6 +43,11 @@ class Value(NamedTuple):
             refuse(f"arithmetic on {dtype} with a Python integer", "use int64 or floats")
         return self.term.cast(computed_in(dtype))
 
+    def rounded_to(self, dtype: DType) -> Term:
+        """`to`, with the very value that `dtype` holds. A float64 is not rounded to float32 on its way."""
+        term = self.term if self.term.dtype == "float64" and is_float(dtype) else self.to(dtype)
+        return rounded(term, dtype).cast(computed_in(dtype))
+
 
 def computed_in(dtype: DType) -> str:
     return working_dtype(dtype).name if is_float(dtype) else dtype.name

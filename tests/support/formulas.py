@@ -41,6 +41,46 @@ _UNARY = [
     "{}.T",
     "{}[None]",
     "{}[..., None]",
+    "np.radians(40 * {})",
+    "(np.rad2deg({}) / 60)",
+    "np.tan(np.tanh({}))",
+    "np.arcsin(0.8 * np.sin({}))",
+    "np.arccos(0.8 * np.cos({}))",
+    "np.arctan({})",
+    "np.sinh(np.sin({}))",
+    "np.cosh(np.sin({}))",
+    "np.arcsinh({})",
+    "np.arccosh(2.5 + np.sin({}))",
+    "np.arctanh(0.7 * np.sin({}))",
+    "np.cbrt(2 + np.sin({}))",
+    "((np.sin({}) + 5) % 3.5)",
+    "({0} * ((np.sin({0}) + 5) // 3.5) * np.trunc(1.5 + 0.4 * np.cos({0})))",
+    "({0} * np.heaviside(2 + np.sin({0}), 0.5) + np.signbit(np.cos({0}) - 2))",
+    "special.erfc({})",
+    "special.ndtr({})",
+    "special.log_ndtr(np.tanh({}))",
+    "special.logit(0.5 + 0.3 * np.sin({}))",
+    "special.log_expit({})",
+    "special.gammaln(2 + np.sin({}))",
+    "special.expm1(special.log1p(np.square({})) / 4)",
+    "np.nan_to_num({})",
+    "({0} + np.full_like({0}, 0.25))",
+    "floored({})",
+]
+_VIEWS = [
+    "{}[1:]",
+    "{}[..., ::-2]",
+    "{}[-1]",
+    "{}[..., 0]",
+    "{}[:2, None, 1:4]",
+    "np.diff({})",
+    "np.diff({}, axis=0)",
+    "np.squeeze({})",
+    "np.expand_dims({}, 1)",
+    "np.moveaxis({}, 0, -1)",
+    "np.swapaxes({}, -1, -2)",
+    "np.atleast_1d({})",
+    "np.broadcast_to({0}, (2, *np.shape({0})))",
 ]
 _BINARY = [
     "({} + {})",
@@ -50,6 +90,14 @@ _BINARY = [
     "np.maximum({}, {} + 0.013)",
     "np.logaddexp({}, {})",
     "np.where({0} > 0.137, {1}, 0.3 * {0})",
+    "np.hypot({}, 1.5 + np.cos({}))",
+    "np.arctan2({}, 1.5 + np.cos({}))",
+    "np.fmax({}, {} + 0.013)",
+    "np.fmin({}, {} + 0.013)",
+    "special.xlog1py({}, 0.5 * np.sin({}))",
+    "np.select([{0} > 0.137, {1} < -0.29], [{1}, {0}], 0.5)",
+    "np.multiply({0}, {1}, out=np.ones_like({0} + {1}), where={1} > 0.137)",
+    "np.tanh({} @ {} / 64)",
 ]
 _REDUCTIONS = [
     "np.tanh({}.sum({}, keepdims={}) / 64)",
@@ -61,8 +109,25 @@ _REDUCTIONS = [
     "nk.softmax({}, {})",
     "nk.log_softmax({}, {}, scale=0.5)",
     "({0} - {0}.mean({1}, keepdims=True))",
+    "np.average({0}, {1}, 2 + np.sin({0}), keepdims={2})",
+    "np.tanh(np.linalg.norm(2 + np.sin({}), None, {}, {}) / 64)",
+    "np.ptp({}, {}, keepdims={})",
+    "np.nanmean({}, {}, keepdims={})",
+    "np.nanmax({}, {}, keepdims={})",
+    "np.nanmin({}, {}, keepdims={})",
+    "np.tanh(np.nansum({}, {}, keepdims={}) / 64)",
+    "({0} * np.any({0} > 0.137, {1}, keepdims=True))",
+    "({0} + np.all({0} > -0.29, {1}, keepdims=True))",
 ]
-_NAMES = {"np": np, "nk": nk, "special": scipy.special}
+
+
+def floored(x):
+    y = np.atleast_1d(x).copy()
+    y[y < -0.29] = -0.29
+    return y
+
+
+_NAMES = {"np": np, "nk": nk, "special": scipy.special, "floored": floored}
 
 
 def _laid_out(rng, values):
@@ -84,7 +149,9 @@ def random_arguments(rng, dtypes):
         [length if rng.random() < 0.7 else 1 for length in shape[rng.integers(len(shape) + 1) :]]
         for _ in range(rng.integers(3))
     ]
-    return [_laid_out(rng, np.asarray(rng.standard_normal(tuple(own)), rng.choice(dtypes))) for own in shapes]
+    return [
+        _laid_out(rng, np.asarray(rng.standard_normal(tuple(shape)), rng.choice(dtypes))) for shape in shapes
+    ]
 
 
 def random_formula(rng, arguments, steps=7):
@@ -95,7 +162,9 @@ def random_formula(rng, arguments, steps=7):
         names = list(values)
         x, y = names[-1] if rng.random() < 0.6 else rng.choice(names), rng.choice(names)
         kind, ndim = rng.random(), np.ndim(values[x])
-        if kind < 0.3:
+        if kind < 0.15:
+            text = rng.choice(_VIEWS).format(x)
+        elif kind < 0.4:
             text = rng.choice(_UNARY).format(x)
         elif kind < 0.7 or not ndim:
             text = rng.choice(_BINARY).format(x, y)
@@ -105,9 +174,13 @@ def random_formula(rng, arguments, steps=7):
         try:
             if np.broadcast(values[x], values[y]).size > 100_000:
                 continue
-            values[name := f"v{len(lines)}"] = eval(text, _NAMES | values)
-        except ValueError:  # shapes that do not broadcast
+            value = eval(text, _NAMES | values)
+        except (ValueError, IndexError, TypeError):  # shapes that do not fit
             continue
+        is_matrix_product = " @ " in text and min(ndim, np.ndim(values[y])) > 1
+        if is_matrix_product or not value.size:
+            continue
+        values[name := f"v{len(lines)}"] = value
         lines.append(f"    {name} = {text}")
     others = rng.choice(list(values)[len(arguments) :], rng.choice([0, 0, 1, 2]))
     source = "\n".join([*lines, f"    return {', '.join([name, *others])}"])
