@@ -19,6 +19,7 @@ from numba_kernels._core import tables
 from numba_kernels._fuse import program
 
 from .support.formulas import gelu
+from .support.peers import import_peer
 
 X = np.linspace(-1, 1, 12).reshape(3, 4)
 
@@ -137,6 +138,16 @@ def test_a_refusal_is_raised_in_place_of_an_error_that_it_led_to():
         nk.fuse(checked)(X)
 
 
+def test_an_error_halfway_through_an_operation_leaves_no_stray_number():
+    def forgiving(x):
+        with contextlib.suppress(OverflowError):
+            np.clip(x, 5.0, 10**400)
+        return x * 2.0
+
+    with pytest.raises(OverflowError):
+        nk.fuse(forgiving)(X)
+
+
 def test_a_result_that_could_hide_a_stand_in_is_refused():
     with pytest.raises(TypeError, match="SimpleNamespace: return the arrays in a tuple, a list or a dict"):
         nk.fuse(lambda x: [types.SimpleNamespace(x=x)])(X)
@@ -151,7 +162,7 @@ def test_a_result_that_could_hide_a_stand_in_is_refused():
     ],
 )
 def test_another_librarys_array_gets_that_librarys_advice(module, make, advice):
-    foreign = getattr(pytest.importorskip(module), make)(X[0])
+    foreign = getattr(import_peer(module), make)(X[0])
     for call in (nk.fuse(gelu), nk.fuse(gelu).grad, lambda y: nk.fuse(lambda x: x + y)(X)):
         with pytest.raises(TypeError, match=advice):
             call(foreign)

@@ -29,8 +29,11 @@ def contents_of(container: Any) -> list[Any]:
 def with_items(container: Any, items: Sequence[Any]) -> Any:
     """One of the same type and keys."""
     if isinstance(container, tuple):
-        make = getattr(container, "_make", type(container))
-        return make(items)
+        # A subclass may give its constructor any parameters.
+        new_tuple = tuple.__new__(type(container), items)
+        if hasattr(container, "__dict__"):
+            vars(new_tuple).update(vars(container))
+        return new_tuple
     twin = copy.copy(container)
     keys = container if isinstance(container, dict) else range(len(container))
     for key, item in zip(keys, items, strict=True):

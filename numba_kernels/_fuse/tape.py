@@ -84,6 +84,14 @@ class Tape:
         self.failure = refusal(what, advice)
         raise self.failure
 
+    def _vital(self, step: Callable[..., Any], *args: Any) -> Any:
+        """A step in making an entry. If it raises, numbers may be left over, so the call must fail."""
+        try:
+            return step(*args)
+        except Exception as error:
+            self.failure = error
+            raise
+
     def record(self, entry: Entry) -> Any:
         """A stand-in for the result of the next entry."""
         self.last = note = self.last.following.get(entry) or self._read(entry)
@@ -110,21 +118,17 @@ class Tape:
             advice = "fuse the body of a loop, and call that in the loop"
             self.refuse(f"more than {MOST_ENTRIES} operations", advice)
         reader = self._caught_up()
-        try:
-            reader.read([entry])
-        except Exception as error:
-            # The entry's numbers are in their lists already, so the tape cannot go on.
-            self.failure = error
-            self._reader = None
-            raise
+        self._reader = None  # one that has raised is of no more use
+        self._vital(reader.read, [entry])
+        self._reader = reader
         return self.last.add(entry, reader.values[-1])
 
-    def array(self, array: Array) -> Any:
+    def array(self, array: Array, is_scalar: bool = False) -> Any:
         """A stand-in for an array that will not change before the kernels run."""
         self.arrays.append(array)
         if self.is_frozen:
-            return self.record((ARRAY, array.dtype, array.ndim, False))
-        return self.record(array_entry(array))
+            return self.record((ARRAY, array.dtype, array.ndim, is_scalar))
+        return self.record(array_entry(array, is_scalar))
 
     def slice_of(self, number: int, index: Any, is_scalar: bool = False) -> Any:
         """A stand-in for a basic slice of one of the arrays."""
@@ -154,7 +158,7 @@ class Tape:
                 self._refuse_foreign(value)
             return value.note.place
         elif kind is int and not -(1 << 63) <= value < (1 << 63):
-            self.floats.append(float(value))
+            self.floats.append(self._vital(float, value))
             return HugeInt
         elif kind is int or kind is bool:
             self.integers.append(int(value))
@@ -165,18 +169,15 @@ class Tape:
         return kind
 
     def _refuse_foreign(self, stand_in: Traced) -> NoReturn:
-        try:
-            stand_in.tape.check_open()
-        except TypeError as error:
-            self.failure = error
-            raise
+        self._vital(stand_in.tape.check_open)
         self.refuse("a stand-in of another call", "pass it as an argument")
 
     def _closed_over(self, value: Any) -> Any:
         if type(value) not in PLAIN_ARRAYS and not isinstance(value, np.generic | list | tuple | int | float):
             self.refuse(f"an operand of type {type(value).__name__}", for_foreign_value(value))
-        array = np.asarray(value)
-        return self.array(array.copy("C") if self.is_frozen else snapshot(array))
+        array = self._vital(np.asarray, value)
+        kept = array.copy("C") if self.is_frozen else snapshot(array)
+        return self.array(kept, is_scalar=isinstance(value, np.generic))
 
     def stand_in(self, value: Any) -> Any:
         """For anything that may be an operand."""
