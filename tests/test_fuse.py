@@ -53,10 +53,10 @@ def test_every_function_on_awkward_values(dtype):
     with np.errstate(all="ignore"):
         expected = everything(x, y)
     assert_same(actual := nk.fuse(everything)(x, y), expected)
-    for function, own, other in zip(UNARY + BINARY, actual, expected, strict=True):
+    for function, part, other in zip(UNARY + BINARY, actual, expected, strict=True):
         # NumPy's choice between two zeros depends on the processor.
         if function not in (np.maximum, np.minimum):
-            assert np.array_equal(np.signbit(own[other == 0]), np.signbit(other[other == 0])), function
+            assert np.array_equal(np.signbit(part[other == 0]), np.signbit(other[other == 0])), function
 
 
 def test_simple_powers_keep_the_edge_cases_of_power():
@@ -127,7 +127,7 @@ def test_a_layer_norm_on_every_strategy_has_the_same_bits_with_threads(
         results.append(nk.fuse(layer_norm)(*arguments, axis=axis))
     assert kernel in kernels_run
     assert np.array_equal(*results)
-    assert_same(results[0], layer_norm(*(own.astype("f8") for own in arguments), axis=axis).astype("f4"))
+    assert_same(results[0], layer_norm(*(part.astype("f8") for part in arguments), axis=axis).astype("f4"))
 
 
 def test_reductions_over_different_axes(rng):
@@ -225,7 +225,7 @@ def test_out_may_overlap_the_inputs(rng):
         (lambda x: (x - x.sum(0), x.sum(1)), (x, np.empty(6, "f4"))),
     ]:
         expected, result = function(x), nk.fuse(function)(x, out=out)
-        assert all(own is goal for own, goal in zip(parts(result), parts(out), strict=True))
+        assert all(part is goal for part, goal in zip(parts(result), parts(out), strict=True))
         assert_same(result, expected)
 
 
@@ -246,5 +246,5 @@ def test_random_formulas(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_formulas_against_protected_pages(seed, guard_pages):
     rng = np.random.default_rng(seed)
-    arguments = [protected_view(own, guard_pages) for own in random_arguments(rng, ["f4", "f4", "f8"])]
+    arguments = [protected_view(part, guard_pages) for part in random_arguments(rng, ["f4", "f4", "f8"])]
     check_values(random_formula(rng, arguments), arguments)

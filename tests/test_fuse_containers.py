@@ -88,7 +88,7 @@ def test_a_formula_that_changes_a_container_is_refused(change):
     p = parameters()
     changing = nk.fuse(lambda p, x: change(p) or x)
     for call in (changing, changing.grad):
-        with pytest.raises(TypeError, match="changing a (dict|list) of arrays"):
+        with pytest.raises(TypeError, match=r"changing a (dict|list) of arrays"):
             call(p, X)
     assert repr(p) == repr(parameters())
 

@@ -23,8 +23,8 @@ def test_a_power_of_a_half_is_a_square_root_only_where_numpy_takes_one():
     arrays = [np.array([-np.inf, -0.0, 4], dtype) for dtype in ("f4", "f2", ml_dtypes.bfloat16)]
     with np.errstate(all="ignore"):
         expected = roots(*arrays)
-    for own, other in zip(nk.fuse(roots)(*arrays), expected, strict=True):
-        assert repr(own) == repr(other)
+    for part, other in zip(nk.fuse(roots)(*arrays), expected, strict=True):
+        assert repr(part) == repr(other)
 
 
 def test_bools_promote_as_in_numpy():
@@ -80,7 +80,7 @@ def test_gradients_at_the_ends_of_a_domain():
 
 def test_a_loop_of_work_in_place_reads_each_operation_once(monkeypatch):
     counts, read = [], Reader.read
-    monkeypatch.setattr(Reader, "read", lambda self, own: counts.append(len(own)) or read(self, own))
+    monkeypatch.setattr(Reader, "read", lambda self, part: counts.append(len(part)) or read(self, part))
 
     @nk.fuse
     def loop(x):

@@ -88,9 +88,9 @@ def test_they_equal_the_hand_written_kernels(rng):
     actual = nk.fuse(lambda x: nk.softmax(x, where=keep, scale=0.5)).grad(x, out_grad=g)
     assert_same(actual, nk.softmax_grad(nk.softmax(x, where=keep, scale=0.5), g, where=keep, scale=0.5), 2)
     x[0, :4] = 0, -0.0, np.inf, np.nan
-    for own in (x, x[:1]):
+    for part in (x, x[:1]):
         assert_same(
-            nk.fuse(nk.copysign).grad(own, y, out_grad=g, argnums=(0, 1))[0], nk.copysign_grad(own, y, g)[0]
+            nk.fuse(nk.copysign).grad(part, y, out_grad=g, argnums=(0, 1))[0], nk.copysign_grad(part, y, g)[0]
         )
 
 

@@ -216,7 +216,7 @@ def test_shapes_and_axes_fail_as_in_numpy_and_before_any_write():
     out = np.ones(4), np.ones((3, 4))
     with pytest.raises(ValueError, match=r"shapes \(3, 4\) \(5,\)"):
         nk.fuse(lambda x, y: (x.sum(0), x + y))(X, np.ones(5), out=out)
-    assert all((own == 1).all() for own in out)
+    assert all((item == 1).all() for item in out)
     with pytest.raises(np.exceptions.AxisError):
         nk.fuse(lambda x: x.sum(2))(X)
 
@@ -227,13 +227,13 @@ def test_a_formula_that_leaves_the_bounded_caches_frees_its_machine_code():
             assert cached.cache_info().maxsize <= 256
             cached.cache_clear()
         gc.collect()
-        return sum(type(own) is Compiled for own in gc.get_objects())
+        return sum(type(item) is Compiled for item in gc.get_objects())
 
     nk.fuse(gelu)(X)
     before = kernels()
     for exponent in (2, 3, 4):
         nk.fuse(lambda x, exponent: x**exponent - x)(X, exponent)
-    assert sum(type(own) is Compiled for own in gc.get_objects()) == before + 3
+    assert sum(type(item) is Compiled for item in gc.get_objects()) == before + 3
     assert kernels() == before
 
 
@@ -267,4 +267,4 @@ def test_many_threads_may_make_the_first_call():
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert len(results) == 6
-    assert all(np.array_equal(own, (X - k) * X.max(0)) for k, found in results.items() for own in found)
+    assert all(np.array_equal(item, (X - k) * X.max(0)) for k, found in results.items() for item in found)

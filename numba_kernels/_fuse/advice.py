@@ -43,7 +43,7 @@ _FOR_ARRAYS_OF = {
     "xarray": "call the fused function through xarray.apply_ufunc",
     "dask": "call the fused function through map_blocks",
 }
-_PACKAGE = __name__.partition(".")[0]
+_PACKAGE_NAME = __name__.partition(".")[0]
 
 
 def spelled(function: Any) -> str:
@@ -90,6 +90,6 @@ def for_its_caller(what: str, advice: str) -> tuple[str, str]:
         name = frame.f_code.co_name
         if module == "scipy.special._logsumexp" and name in ("softmax", "log_softmax", "logsumexp"):
             return f"scipy.special.{name}", f"use nk.scipy's {name}"
-        if module.startswith(f"{_PACKAGE}.") and hasattr(sys.modules[_PACKAGE], name):
+        if module.startswith(f"{_PACKAGE_NAME}.") and hasattr(sys.modules[_PACKAGE_NAME], name):
             what, advice = f"nk.{name}", DO_IT_OUTSIDE
     return what, advice

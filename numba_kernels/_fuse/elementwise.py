@@ -123,7 +123,7 @@ def copysign(*operands: Value) -> Value:
     dtype = copysign_dtype(*(x.dtype if x.weak is None else type(x.weak).__name__ for x in operands))
     if not is_float(dtype):
         refuse(f"nk.copysign on {dtype}", CONVERT_TO_FLOAT)
-    term = np.copysign(*(operand.to(dtype) for operand in operands))
+    term = _primitive(np.copysign, dtype, [operand.to(dtype) for operand in operands])
     return Value(term, dtype, not term.axes)
 
 
@@ -162,7 +162,7 @@ def astype(dtype: DType, x: Value) -> Value:
 def round_to(is_after_point: bool, x: Value, power_of_ten: Value) -> Value:
     """In NumPy's steps, each rounded to the dtype, since they decide which way a near tie goes."""
     dtype = x.dtype
-    scale, unscale = (np.multiply, np.divide) if is_after_point else (np.divide, np.multiply)
+    scale, unscale = (operator.mul, operator.truediv) if is_after_point else (operator.truediv, operator.mul)
     factor = power_of_ten.rounded_to(dtype)
     scaled = rounded(scale(rounded(x.term, dtype), factor), dtype)
     return Value(unscale(np.rint(scaled), factor), dtype, not x.ndim)

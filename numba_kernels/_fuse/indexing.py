@@ -59,7 +59,7 @@ def broadcast(x: Traced, shape: Sequence[Any]) -> Traced:
 
 
 def _kinds_of(tape: Tape, parts: tuple[Any, ...]) -> tuple[Any, ...]:
-    kinds = []
+    kinds: list[Any] = []
     for part in parts:
         if part is None or part is ...:
             kinds.append(part)

@@ -12,8 +12,8 @@ import numpy as np
 
 from .._core.dtypes import DType
 from .graph import ARRAY, Axis
-from .reading import Entry, Value
-from .slicing import Cuts
+from .reading import TapeEntry, Value
+from .slicing import AxisCuts
 
 # A formula may change on every call. After so many notes, the tree starts afresh.
 _MOST_NOTES = 20_000
@@ -23,7 +23,7 @@ _serials = itertools.count(1)
 class Note:
     """An entry after those that came before it, and what it stands for. The root has none."""
 
-    entry: Entry
+    entry: TapeEntry
     axes: tuple[Axis, ...]
     dtype: DType
     is_scalar: bool
@@ -35,11 +35,11 @@ class Note:
     def __init__(self, previous: Note | None = None) -> None:
         self.previous = previous
         self.place: int = previous.place + 1 if previous else -1
-        self.following: dict[Entry, Note] = {}
+        self.following: dict[TapeEntry, Note] = {}
         #: What `slicing.arrays_to_slice` has said.
-        self.arrays_to_slice: dict[Cuts, list[tuple[int, Cuts]]] = {}
+        self.arrays_to_slice: dict[AxisCuts, list[tuple[int, AxisCuts]]] = {}
 
-    def add(self, entry: Entry, value: Value) -> Note:
+    def add(self, entry: TapeEntry, value: Value) -> Note:
         note = Note(self)
         note.entry = entry
         note.axes = value.term.axes
@@ -53,7 +53,7 @@ class Note:
         self.following[entry] = note
         return note
 
-    def entries_from(self, first_place: int) -> list[Entry]:
+    def entries_from(self, first_place: int) -> list[TapeEntry]:
         entries = []
         note = self
         while note.previous and note.place >= first_place:
@@ -62,7 +62,7 @@ class Note:
         return entries[::-1]
 
     @cached_property
-    def entries(self) -> tuple[Entry, ...]:
+    def entries(self) -> tuple[TapeEntry, ...]:
         """Of a tape that ends here."""
         return tuple(self.entries_from(0))
 

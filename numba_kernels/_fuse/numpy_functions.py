@@ -125,13 +125,13 @@ def copy(x: Traced, order: str = "K") -> Traced:
 def round_(x: Traced, decimals: Any = 0, out: Any = None) -> Traced:
     decimals = as_integer(decimals, "decimals")
     if x.dtype.kind in "iu" and decimals >= 0 and out is None:
-        return indexing.as_view_of(x, np.positive(x))  # some versions of NumPy return the array itself
+        return indexing.as_view_of(x, copy(x))  # some versions of NumPy return the array itself
     if not is_float(x.dtype) or is_bfloat16(x.dtype):
         x.tape.refuse(f"this round of {x.dtype}", CONVERT_TO_FLOAT)
     if abs(decimals) > _MOST_DECIMALS:
         x.tape.refuse(f"round to more than {_MOST_DECIMALS} decimals", "scale it yourself, and use np.rint")
     if decimals == 0:
-        return _delivered(np.rint(x), out)
+        return _delivered(call_ufunc(x, np.rint, "__call__", x), out)
     if out is not None and not (is_stand_in(out) and (out.dtype, out.ndim) == (x.dtype, x.ndim)):
         x.tape.refuse("round with such an out=", "write y = np.round(x, decimals)")
     return _delivered(x.tape.apply((elementwise.round_to, decimals > 0), x, 10.0 ** abs(decimals)), out)
@@ -337,7 +337,7 @@ def _diff(x: Traced, n: Any = 1, axis: Any = -1, prepend: Any = None, append: An
     if n < 0:
         raise ValueError(f"n must not be negative, got {n}")
     earlier_axes = (slice(None),) * normalize_axis_index(axis, x.ndim)
-    difference = np.not_equal if x.dtype == BOOL else np.subtract
+    difference = operator.ne if x.dtype == BOOL else operator.sub
     shared = x.tape.shared
     for _ in range(n):
         x = difference(x[(*earlier_axes, slice(1, None))], x[(*earlier_axes, slice(None, -1))])

@@ -22,23 +22,23 @@ from . import elementwise
 from .graph import ARRAY, FLOAT, INTEGER, UNIT, Axis, Graph
 from .values import Value, check_dtype, computed_in
 
-__all__ = ["Entry", "HugeInt", "Reader", "Value", "array_entry", "shape_of"]
+__all__ = ["HugeInt", "Reader", "TapeEntry", "Value", "array_entry", "shape_of"]
 
-Entry: TypeAlias = tuple[Any, ...]
+TapeEntry: TypeAlias = tuple[Any, ...]
 
 
 class HugeInt:
     """The type of a Python integer beyond 64 bits, which travels as a float."""
 
 
-def array_entry(array: Array, is_scalar: bool = False) -> Entry:
+def array_entry(array: Array, is_scalar: bool = False) -> TapeEntry:
     shape = array.shape
     ones = tuple([length == 1 for length in shape]) if 1 in shape else len(shape)
     return ARRAY, array.dtype, ones, is_scalar
 
 
 class Reader:
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[TapeEntry]) -> None:
         self.graph = Graph()
         #: By their entries' places.
         self.values: list[Value] = []
@@ -48,7 +48,7 @@ class Reader:
         self.counts = {FLOAT: 0, INTEGER: 0}
         self.read(entries)
 
-    def read(self, entries: Sequence[Entry]) -> None:
+    def read(self, entries: Sequence[TapeEntry]) -> None:
         with np.errstate(all="ignore"):
             for entry in entries:
                 self.values.append(self._value_of(*entry))

@@ -13,12 +13,12 @@ from .graph import Term, walk
 from .values import Value
 
 #: For each axis of a term, the axis of the sliced value whose slice it takes, or None if it stays whole.
-Cuts: TypeAlias = tuple[int | None, ...]
+AxisCuts: TypeAlias = tuple[int | None, ...]
 
 
 class CutTerm(NamedTuple):
     term: Term
-    cuts: Cuts
+    cuts: AxisCuts
 
     @property
     def is_whole(self) -> bool:
@@ -59,7 +59,7 @@ def _is_array_to_slice(part: CutTerm) -> bool:
     return part.term.op == graph.ARRAY and not part.is_whole
 
 
-def arrays_to_slice(x: Value, cuts: Cuts) -> list[tuple[int, Cuts]]:
+def arrays_to_slice(x: Value, cuts: AxisCuts) -> list[tuple[int, AxisCuts]]:
     """(an array's number, its cuts), in the order in which `sliced` takes their slices."""
     parts = walk([CutTerm(x.term, cuts)], _sources, _key)
     return [(part.term.detail, part.cuts) for part in parts if _is_array_to_slice(part)]
@@ -87,7 +87,7 @@ def _rebuilt(part: CutTerm, sources: list[Term]) -> Term:
     return term.graph.apply(term.op, *sources)
 
 
-def sliced(cuts: Cuts, x: Value, *slices: Value) -> Value:
+def sliced(cuts: AxisCuts, x: Value, *slices: Value) -> Value:
     whole = CutTerm(x.term, cuts)
     remaining = iter(slices)
     terms: dict[Any, Term] = {}

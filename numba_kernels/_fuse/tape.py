@@ -13,13 +13,13 @@ from .advice import for_foreign_value
 from .graph import ARRAY
 from .notes import ROOT_NOTE, Note
 from .program import built
-from .reading import Entry, HugeInt, Reader, array_entry
+from .reading import HugeInt, Reader, TapeEntry, array_entry
 from .refusals import refusal
 from .snapshots import snapshot
 from .stand_ins import STAND_IN_TYPES, Traced, TracedArray, TracedScalar
 
 #: The most entries on a tape: one for each operation, and for each array.
-MOST_ENTRIES = 1000
+MOST_TAPE_ENTRIES = 1000
 PLAIN_ARRAYS = (np.ndarray, np.memmap)
 # Arguments that hold no array.
 _PLAIN_OPTIONS = frozenset([float, int, bool, str, type(None)])
@@ -92,7 +92,7 @@ class Tape:
             self.failure = error
             raise
 
-    def record(self, entry: Entry) -> Any:
+    def record(self, entry: TapeEntry) -> Any:
         """A stand-in for the result of the next entry."""
         self.last = note = self.last.following.get(entry) or self._read(entry)
         stand_in = _new(TracedScalar if note.is_scalar else TracedArray)
@@ -112,11 +112,11 @@ class Tape:
         reader.read(self.last.entries_from(len(reader.values)))
         return reader
 
-    def _read(self, entry: Entry) -> Note:
+    def _read(self, entry: TapeEntry) -> Note:
         self.check_open()
-        if self.last.place + 1 >= MOST_ENTRIES:
+        if self.last.place + 1 >= MOST_TAPE_ENTRIES:
             advice = "fuse the body of a loop, and call that in the loop"
-            self.refuse(f"more than {MOST_ENTRIES} operations", advice)
+            self.refuse(f"more than {MOST_TAPE_ENTRIES} operations", advice)
         reader = self._caught_up()
         self._reader = None  # one that has raised is of no more use
         self._vital(reader.read, [entry])
@@ -143,7 +143,7 @@ class Tape:
         self.slices = {**self.slices, note.array_number: part}
         return stand_in
 
-    def arrays_to_slice(self, note: Note, cuts: slicing.Cuts) -> list[tuple[int, slicing.Cuts]]:
+    def arrays_to_slice(self, note: Note, cuts: slicing.AxisCuts) -> list[tuple[int, slicing.AxisCuts]]:
         if cuts not in note.arrays_to_slice:
             note.arrays_to_slice[cuts] = slicing.arrays_to_slice(self._caught_up().values[note.place], cuts)
         return note.arrays_to_slice[cuts]

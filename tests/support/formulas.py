@@ -196,10 +196,10 @@ def parts(result):
 def assert_same(actual, expected, roundings=16, message=""):
     """In type, dtype and shape, and in values to so many roundings of their own or of 1."""
     assert type(actual) is type(expected), message
-    for own, other in zip(parts(actual), parts(expected), strict=True):
-        assert (type(own), own.dtype, own.shape) == (type(other), other.dtype, other.shape), message
-        error = roundings * float(np.finfo(own.dtype).eps) if own.dtype.kind == "f" else 0
-        np.testing.assert_allclose(own, other, rtol=error, atol=error, err_msg=message)
+    for part, other in zip(parts(actual), parts(expected), strict=True):
+        assert (type(part), part.dtype, part.shape) == (type(other), other.dtype, other.shape), message
+        error = roundings * float(np.finfo(part.dtype).eps) if part.dtype.kind == "f" else 0
+        np.testing.assert_allclose(part, other, rtol=error, atol=error, err_msg=message)
 
 
 def assert_agrees(function, *args, **keywords):
@@ -208,20 +208,37 @@ def assert_agrees(function, *args, **keywords):
     assert_same(nk.fuse(function)(*args, **keywords), expected)
 
 
+def is_offered(function, *args):
+    """This compiles nothing, as no stand-in is returned."""
+
+    def tried(*args):
+        function(*args)
+
+    try:
+        nk.fuse(tried)(*args)
+    except TypeError as error:
+        if "fuse does not offer" not in str(error):
+            raise
+        return False
+    return True
+
+
 def check_values(formula, arguments):
-    """NumPy's own float32 sums are the less accurate side, so the values are those of float64 arguments."""
+    """NumPy's part float32 sums are the less accurate side, so the values are those of float64 arguments."""
     actual, like = nk.fuse(formula)(*arguments), formula(*arguments)
     exact = formula(*(array.astype(np.float64) for array in arguments))
     error = 200 * max(np.finfo(array.dtype).eps for array in arguments)
     assert type(actual) is type(like), formula.__doc__
-    for own, typed, values in zip(parts(actual), parts(like), parts(exact), strict=True):
-        assert (type(own), own.dtype, own.shape) == (type(typed), typed.dtype, typed.shape), formula.__doc__
-        np.testing.assert_allclose(own, values, rtol=error, atol=error, err_msg=formula.__doc__)
+    for part, typed, values in zip(parts(actual), parts(like), parts(exact), strict=True):
+        assert (type(part), part.dtype, part.shape) == (type(typed), typed.dtype, typed.shape), (
+            formula.__doc__
+        )
+        np.testing.assert_allclose(part, values, rtol=error, atol=error, err_msg=formula.__doc__)
 
 
 def check_gradients(rng, formula, arguments):
     """Against central differences along a random direction, for float64 arguments."""
-    cotangents = tuple(rng.standard_normal(np.shape(own)) for own in parts(formula(*arguments)))
+    cotangents = tuple(rng.standard_normal(np.shape(part)) for part in parts(formula(*arguments)))
     grads = nk.fuse(formula).grad(
         *arguments,
         out_grad=cotangents if len(cotangents) > 1 else cotangents[0],
@@ -237,5 +254,5 @@ def check_gradients(rng, formula, arguments):
         slope = sum(((a - b) * g).sum() for a, b, g in zip(above, below, cotangents, strict=True)) / (
             2 * step
         )
-        noise = 1e-6 * math.sqrt(sum(own.size for own in cotangents))
+        noise = 1e-6 * math.sqrt(sum(part.size for part in cotangents))
         np.testing.assert_allclose((grad * direction).sum(), slope, 1e-5, noise, err_msg=formula.__doc__)
