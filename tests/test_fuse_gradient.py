@@ -17,25 +17,41 @@ UFUNCS = [
     for name, primitive in PRIMITIVES.items()
     if "f" in primitive.kinds and (name in SCIPY_NAMES or isinstance(getattr(np, name, None), np.ufunc))
 ] + [np.square, np.reciprocal]
+DOMAINS = {"arccosh": (1.1, 3), "logit": (0.1, 0.9)} | dict.fromkeys(
+    ["arcsin", "arccos", "arctanh"], (-0.9, 0.9)
+)
+
+
+def arguments_for(rng, ufunc):
+    """Within its domain."""
+    lowest, highest = DOMAINS.get(ufunc.__name__, (0.1, 3))
+    return list(rng.uniform(lowest, highest, (ufunc.nin, 40)))
 
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
 def test_each_primitive_against_differences(rng, ufunc):
-    check_gradients(rng, lambda *x: ufunc(*x) * 1.0, list(rng.uniform(0.1, 3, (ufunc.nin, 40))))
+    check_gradients(rng, lambda *x: ufunc(*x) * 1.0, arguments_for(rng, ufunc))
 
 
 def test_each_primitive_against_jax(rng):
     jax = pytest.importorskip("jax")
-    x = rng.uniform(0.1, 3, (2, 40))
+
+    def peer_of(name):
+        if name == "log_expit":
+            return jax.nn.log_sigmoid
+        return getattr(jax.scipy.special if name in SCIPY_NAMES else jax.numpy, name)
+
+    def total_of(functions):
+        return lambda arguments: sum((f(*x) * 1.0).sum() for f, x in zip(functions, arguments, strict=True))
+
+    arguments = [arguments_for(rng, ufunc) for ufunc in UFUNCS]
     with jax.enable_x64():
-        for ufunc in UFUNCS:
-            peer = getattr(jax.scipy.special if ufunc.__name__ in SCIPY_NAMES else jax.numpy, ufunc.__name__)
-            argnums = tuple(range(ufunc.nin))
-            expected = jax.jit(jax.grad(lambda *x, peer=peer: (peer(*x) * 1.0).sum(), argnums))(
-                *x[: ufunc.nin]
-            )
-            actual = nk.fuse(lambda *x, ufunc=ufunc: ufunc(*x) * 1.0).grad(*x[: ufunc.nin], argnums=argnums)
-            np.testing.assert_allclose(actual, expected, 1e-12, err_msg=ufunc.__name__)
+        expected = jax.jit(jax.grad(total_of([peer_of(ufunc.__name__) for ufunc in UFUNCS])))(arguments)
+    for ufunc, x, reference in zip(UFUNCS, arguments, expected, strict=True):
+        # With an array for `out_grad`, these are the kernels of the test above.
+        function = nk.fuse(lambda *x, ufunc=ufunc: ufunc(*x) * 1.0)
+        actual = function.grad(*x, out_grad=np.ones(40), argnums=tuple(range(ufunc.nin)))
+        np.testing.assert_allclose(actual, reference, 1e-12, err_msg=ufunc.__name__)
 
 
 @pytest.mark.parametrize("seed", range(200, 225))
