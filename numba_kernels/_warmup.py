@@ -106,7 +106,6 @@ def _rnnt(dtype: DType) -> None:
 def _ctc(dtype: DType) -> None:
     nk.ctc_loss_and_grad(np.ones((1, 2, 2), dtype), [[1]], [2], [1])
     nk.ctc_align(np.ones((1, 99, 2), dtype), [[1]], [99], [1])
-    nk.ctc_align(np.ones((1, 99, 2), dtype), [[1] * 999], [99], [999], optional=[[1] * 999])
 
 
 def _with_threads(warm_up: Callable[[DType], None], dtype: DType) -> None:

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._ops.ctc import alignment
-from numba_kernels._ops.ctc.viterbi import BLOCK, STRIP
 
 from .support.numerics import assert_close, assert_same_bits, peak_bytes, working
 from .support.processes import run_code
 from .test_ctc import alone, batch, either_input, every_float, tiny_cases
+
+#: The search cuts a sample at multiples of these frames and, unless it is huge, of these labels.
+BLOCK, PANEL = 64, 512
 
 
 def check_with_twin(*arguments, **options):
@@ -63,28 +64,38 @@ def test_ragged_batches(dtype, from_logits, rng):
 
 
 @pytest.mark.parametrize("frames", [BLOCK, BLOCK + 1, 2 * BLOCK, 2 * BLOCK + 1])
-def test_only_a_sample_of_several_segments_needs_the_way_forward(frames, rng, kernels_run):
+def test_only_a_long_sample_needs_the_way_forward(frames, rng, kernels_run):
     check_with_twin(*batch(rng, frames, 30, 50))
-    assert kernels_run.count("advance_strips") == (frames - 1) // BLOCK
+    assert kernels_run.count("advance_panels") == (frames - 1) // BLOCK
 
 
-@pytest.mark.parametrize(("frames", "classes"), [(2 * STRIP + 120, 50), (2600, 3), (4000, 9)])
-def test_many_strips_and_segments(frames, classes, rng, either_path):
-    x, *rest = batch(rng, frames, classes, 2 * STRIP + 40, "float32", 2)
-    assert alignment.segment_length(frames, 2 * STRIP) >= (2 * BLOCK if frames > 2000 else BLOCK)
+@pytest.mark.parametrize(("frames", "classes"), [(2 * PANEL + 120, 50), (2600, 3), (4000, 9)])
+def test_many_frames_and_labels(frames, classes, rng, either_path, kernels_run):
+    x, *rest = batch(rng, frames, classes, 2 * PANEL + 40, "float32", 2)
     assert np.isfinite(check_with_twin(x.round(), *rest, from_logits=False).log_prob).all()
+    assert 3 < kernels_run.count("trace_tiles") <= frames // BLOCK
 
 
-def test_a_path_along_either_edge_of_the_band():
-    labels = [1, 2] * (STRIP + 9)
+def test_the_earliest_and_the_latest_possible_path():
+    labels = [1, 2] * (PANEL + 9)
     for path in (labels + [0] * 300, [0] * 300 + labels):
         assert nk.ctc_align(*alone(np.eye(3)[path], labels)).path[0].tolist() == path
 
 
-def test_a_large_batch_goes_in_groups(rng, monkeypatch, kernels_run):
-    monkeypatch.setattr(alignment, "_GROUP_BYTES", 150_000)
-    check_with_twin(*batch(rng, BLOCK, 5, 30))
-    assert kernels_run.count("trace_segment") == 2
+def check_that_a_large_batch_goes_in_groups(arguments, **options):
+    """Many copies of a batch get its results, in little more memory than those take."""
+    copies = 300
+    expected = check_with_twin(*arguments, **options)
+    arguments = [np.concatenate([array] * copies) for array in arguments]
+    if "optional" in options:
+        options["optional"] = np.concatenate([options["optional"]] * copies)
+    for found, wanted in zip(nk.ctc_align(*arguments, **options), expected, strict=True):
+        assert_same_bits(found, np.concatenate([wanted] * copies))
+    assert peak_bytes(lambda: nk.ctc_align(*arguments, **options)) < 24 << 20
+
+
+def test_a_large_batch_goes_in_groups(rng):
+    check_that_a_large_batch_goes_in_groups(batch(rng, BLOCK, 5, 30))
 
 
 @either_input
@@ -124,11 +135,11 @@ def test_ten_minutes_take_little_memory(rng):
     path[2 * np.sort(rng.choice(15_000, 8_000, replace=False))] = labels = rng.integers(1, 32, 8_000)
     arguments = alone(rng.random((30_000, 32), "f4") + np.eye(32, dtype="f4")[path], labels)
     assert_same_bits(nk.ctc_align(*arguments).path[0], path)
-    assert peak_bytes(lambda: nk.ctc_align(*arguments)) < 16 << 20
+    assert peak_bytes(lambda: nk.ctc_align(*arguments)) < 20 << 20
 
 
 def test_no_kernel_leaves_its_arrays(guard_pages, rng):
-    for frames, count in [(7, 7), (8, 15), (130, 71), (200, 79), (700, STRIP + 7)]:
+    for frames, count in [(7, 7), (8, 15), (130, 71), (200, 79), (700, PANEL + 7)]:
         arguments = batch(rng, frames, 40, count)
         check_with_twin(*arguments)
         assert np.isfinite(nk.ctc_loss_and_grad(*arguments)[1]).all()
@@ -139,16 +150,16 @@ def test_no_kernel_leaves_its_arrays(guard_pages, rng):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 def test_ctrl_c_stops_a_long_alignment():
-    """The signal is sent only if Python gets a turn midway, so no time is asserted."""
+    """The signal is sent only if Python gets a turn after the kernels have begun, so no time is asserted."""
     output = run_code("""
-        import signal, traceback
+        import signal
         import numpy as np, numba_kernels as nk
+        from numba_kernels._runtime import settings
         def align(frames):
             x = np.broadcast_to(np.float32(0), (1, frames, 3))
             return nk.ctc_align(x, np.tile([1, 2], (1, frames // 8)), [frames], [frames // 4])
         def interrupt(number, frame):
-            if any(f.f_locals.get("segment", 0) and f.f_locals["segment"] < f.f_locals["last"] - 9
-                   and "row" in f.f_locals for f, _ in traceback.walk_stack(frame)):
+            if "advance_panels" in settings.reported:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 signal.raise_signal(signal.SIGINT)
         before = align(4000).path
@@ -156,8 +167,9 @@ def test_ctrl_c_stops_a_long_alignment():
         signal.signal(signal.SIGALRM, interrupt)
         signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
         try:
-            align(400_000)
+            with settings.changed(reports=True):
+                align(400_000)
         except KeyboardInterrupt:
-            print("stopped", (align(4000).path == before).all())
+            print("midway", "trace_tiles" not in settings.reported, (align(4000).path == before).all())
     """)
-    assert output == "stopped True"
+    assert output == "midway True True"

@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 
 import numba_kernels as nk
-from numba_kernels._ops.ctc import alignment
-from numba_kernels._ops.ctc.viterbi import STRIP
 
 from .support.numerics import assert_close, assert_same_bits
 from .test_ctc import alone, batch, either_input, every_float
-from .test_ctc_align import check_with_twin
+from .test_ctc_align import PANEL, check_that_a_large_batch_goes_in_groups, check_with_twin
 
 both_modules = pytest.mark.parametrize("module", [nk, nk.reference], ids=["kernels", "twin"])
 
@@ -70,9 +68,15 @@ def test_against_every_path(module, mask, rng):
         assert found.path[0].tolist() == path
         assert_close(found.log_prob[0], float(score), "sum", max(1, abs(float(score))))
         for u, label in enumerate(labels):
-            own = [t for t, state in enumerate(states) if state == 2 * u + 1]
-            assert found.spans[0, u].tolist() == ([own[0], own[-1] + 1] if own else [-1, -1])
-            mean = np.take(values, own).mean() - costs["wildcard_penalty"] * (label == 9) if own else np.nan
+            frames_of_label = [t for t, state in enumerate(states) if state == 2 * u + 1]
+            assert found.spans[0, u].tolist() == (
+                [frames_of_label[0], frames_of_label[-1] + 1] if frames_of_label else [-1, -1]
+            )
+            mean = (
+                np.take(values, frames_of_label).mean() - costs["wildcard_penalty"] * (label == 9)
+                if frames_of_label
+                else np.nan
+            )
             assert_close(found.scores[0, u], mean, "sum")
         skipped, wild = skipped + (found.spans < 0).any(), wild + (9 in path)
     assert min(skipped, wild) > 40
@@ -98,38 +102,43 @@ def test_ragged_batches(dtype, from_logits, classes, rng):
 
 
 @pytest.mark.parametrize(("frames", "longest_group"), [(300, 30), (1400, 4), (1500, 200), (2600, 2500)])
-def test_many_panels_and_segments(frames, longest_group, rng, either_path, kernels_run):
-    (x, *rest), options = inexact_batch(rng, frames, 9, 3 * STRIP + 40, longest_group)
+def test_many_frames_labels_and_groups(frames, longest_group, rng, either_path, kernels_run):
+    (x, *rest), options = inexact_batch(rng, frames, 9, 3 * PANEL + 40, longest_group)
     found = check_with_twin(x.round(), *rest, from_logits=False, **options)
     assert np.isfinite(found.log_prob[0])
     assert kernels_run.count("trace_tiles") > 3
     assert "advance_panels" in kernels_run
 
 
-@pytest.mark.parametrize("start", [0, 1, STRIP - 1, STRIP, STRIP + 1])
-@pytest.mark.parametrize("end", [STRIP + 2, 2 * STRIP - 1, 2 * STRIP, 3 * STRIP + 1])
-def test_a_skip_from_and_to_either_side_of_a_border(start, end):
-    labels, groups = np.tile([1, 2], 2 * STRIP)[: 3 * STRIP + 1], np.zeros(3 * STRIP + 1, int)
+@pytest.mark.parametrize("start", [0, 1, PANEL - 1, PANEL, PANEL + 1])
+@pytest.mark.parametrize("end", [PANEL + 2, 2 * PANEL - 1, 2 * PANEL, 3 * PANEL + 1])
+def test_a_skip_from_and_to_either_side_of_a_border(start, end, kernels_run):
+    labels, groups = np.tile([1, 2], 2 * PANEL)[: 3 * PANEL + 1], np.zeros(3 * PANEL + 1, int)
     labels[start:end], groups[start:end] = 3, 1
     path = [*labels[:start], 0, 0, *labels[end:]]
-    assert alignment.tile_shape(len(path), len(labels))[1] == STRIP
     found = nk.ctc_align(*alone(9 * np.eye(4)[path] - 9, labels), from_logits=False, optional=[groups])
     assert found.path[0].tolist() == path
     assert found.log_prob[0] == -5
+    assert kernels_run.count("advance_panels") >= 4
+
+
+@pytest.mark.parametrize("count", [PANEL - 1, PANEL])
+def test_where_the_first_border_lies(count, kernels_run):
+    """A sample of few frames needs the way forward only for what crosses a border."""
+    nk.ctc_align(*alone(np.zeros((2, 2)), [1] * count), optional=[[1] * count])
+    assert ("advance_panels" in kernels_run) == (count == PANEL)
 
 
 def test_without_groups_it_is_the_plain_alignment(rng):
-    arguments = batch(rng, 1500, 6, STRIP + 99)
+    arguments = batch(rng, 1500, 6, PANEL + 99)
     found = nk.ctc_align(*arguments, optional=np.zeros_like(arguments[1]), wildcard=-2)
     for got, wanted in zip(found, nk.ctc_align(*arguments), strict=True):
         assert_close(got, wanted, "sum") if got.dtype.kind == "f" else assert_same_bits(got, wanted)
 
 
-def test_a_large_batch_goes_in_groups(rng, monkeypatch, kernels_run):
-    monkeypatch.setattr(alignment, "_GROUP_BYTES", 150_000)
+def test_a_large_batch_goes_in_groups(rng):
     arguments, options = inexact_batch(rng, 64, 5, 30, 6)
-    check_with_twin(*arguments, **options)
-    assert kernels_run.count("trace_tiles") == 2
+    check_that_a_large_batch_goes_in_groups(arguments, **options)
 
 
 @either_input
@@ -151,7 +160,7 @@ def test_a_skip_needs_a_frame_on_each_side(module):
 
 
 def test_the_same_bits_at_any_thread_count(rng):
-    (arguments, options), outcomes = inexact_batch(rng, 2000, 30, 4 * STRIP, 60), set()
+    (arguments, options), outcomes = inexact_batch(rng, 2000, 30, 4 * PANEL, 60), set()
     arguments[0][3, :, 1] = -1e20
     try:
         for threads in (1, 2, 5):
@@ -168,8 +177,8 @@ def test_no_kernel_leaves_its_arrays(mask, guard_pages, rng):
         (1, 2, 1),
         (7, 8, 7),
         (9, 7, 16),
-        (65, 16, 2 * STRIP - 1),
-        (130, 5, STRIP),
+        (65, 16, 2 * PANEL - 1),
+        (130, 5, PANEL),
     ]:
         arguments, options = inexact_batch(rng, frames, classes, count, 40)
         arguments[0][:, :, 1] += mask

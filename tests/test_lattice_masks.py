@@ -191,6 +191,6 @@ def test_only_a_mask_that_is_needed_costs_a_second_pass(rng, kernels_run):
         nk.ctc_loss_and_grad(*ctc), nk.ctc_align(*ctc), nk.rnnt_loss_and_grad(*rnnt), nk.rnnt_align(*rnnt)
         return [kernels_run.count(name) for name in ("sum_alignments", "trace_tiles", "cancel_masks")]
 
-    assert counts() == [1, 0, 0]
+    assert counts() == [1, 1, 0]
     ctc[0][0, :, 1:] = rnnt[0][..., 1:] = -1e20
-    assert counts() == [2, 1, 2]
+    assert counts() == [2, 2, 2]

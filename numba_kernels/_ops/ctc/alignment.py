@@ -15,12 +15,13 @@ from ..._core.lengths import BEYOND_ANY_LENGTH
 from ..._core.losses import units_for
 from ..._core.samples import within_int64
 from ..._runtime.memory import allocate, filled, scratch
-from .grid import Grid, Skips, advance_panels, find_skips, trace_tiles
+from .grid import BLOCK, Grid, Skips, advance_panels, find_skips, trace_tiles
 from .paths import PROGRESS, Group, Paths
 from .plan import Batch
 from .targets import PAD, Table, padded
-from .viterbi import BLOCK, STRIP, Scores, advance_strips, trace_segment
 
+# A narrower panel would spend too much of its time on its borders.
+_LEAST_PANEL_CELLS = 512
 # Samples go through their frames together for as long as they need less memory than this.
 _GROUP_BYTES = 16 << 20
 # The time that a cell takes, in the unit of a job's work.
@@ -36,19 +37,12 @@ class Alignment(NamedTuple):
     log_prob: Array
 
 
-def _in_blocks(length: float, frames: int) -> int:
-    return min(max(frames, 1), BLOCK * max(1, round(length / BLOCK)))
-
-
-def segment_length(frames: int, cells: int) -> int:
-    """Checkpoints take frames * cells / length and a cone length**2, which is least in sum at this length."""
-    return _in_blocks((frames * cells / 2) ** (1 / 3), frames)
-
-
 def tile_shape(frames: int, cells: int) -> tuple[int, int]:
     """(frames, cells). Checkpoints, borders and one tile take least in sum when they are equal."""
     side = (frames * cells) ** (1 / 3)
-    return _in_blocks(side, frames), min(cells, max(STRIP, padded(round(side))))
+    tile_frames = BLOCK * max(1, round(side / BLOCK))
+    tile_cells = max(_LEAST_PANEL_CELLS, padded(round(side)))
+    return min(max(frames, 1), tile_frames), min(cells, tile_cells)
 
 
 def _members(samples: int, size: int) -> int:
@@ -88,12 +82,12 @@ class Aligner:
 
     def run(self, optional: Any) -> Alignment:
         batch, samples = self.batch, self.batch.samples
-        skips = None if optional is None else self._skips(as_integer_array(optional, "optional"))
-        drowning = self._by_cones() if skips is None else self._by_tiles(skips, range(batch.size), None)
+        required = np.broadcast_to(0, (batch.size, batch.width))
+        skips = self._skips(required if optional is None else as_integer_array(optional, "optional"))
+        drowning = self._by_tiles(skips, range(batch.size), None)
         if drowning and (units := units_for(self.totals, batch.x.dtype)) is not None:
-            if skips is None:
+            if optional is None:
                 units[samples.counts > samples.frames] = 0.0
-                skips = self._skips(np.broadcast_to(0, (batch.size, batch.width)))
             for number in np.flatnonzero(units).tolist():
                 self._by_tiles(skips, range(number, number + 1), units[number:])
         return self.alignment
@@ -117,63 +111,6 @@ class Aligner:
         batch, frame = self.batch, segment * table.span
         batch.gather(table, first, frame, is_last_visit and batch.from_logits, self.wildcard_penalty)
         return tables.table(Group, batch.size, first, frame)
-
-    def _by_cones(self) -> int:
-        """Align every sample, with no skips. Returns how many are drowning."""
-        batch, frames, cells, drowning = (
-            self.batch,
-            self.batch.samples.most_frames,
-            self.batch.passable_cells,
-            0,
-        )
-        span, strips, lengths = (
-            segment_length(frames, cells),
-            -(-cells // STRIP),
-            batch.samples.frames.tolist(),
-        )
-        # A cone is a segment wide, two cells more, and then whole vectors at both ends.
-        pitch, cone_pitch = PAD + cells, PAD + min(cells, padded(span + 2) + PAD)
-        # The last two are for the blocks within a segment.
-        slots = max(1, -(-frames // span)) + 2
-        members = _members(batch.size, 2 * slots * pitch + span * (2 * cone_pitch + batch.columns))
-        table = batch.new_table(members, span)
-        memory, cones = scratch(FLOAT64, (slots, members, 2, pitch), (members, span + 1, 2, cone_pitch))
-        memory[0] = -math.inf
-        memory[0, :, 0, PAD] = 0.0
-        checkpoints = [tables.table(Scores, own, pitch) for own in memory]
-        targets, scores = batch.targets, tables.table(Scores, cones, cone_pitch)
-        advance, trace, work = job(advance_strips), job(trace_segment, batch.dtype), members * _CELL_WORK
-        for first in range(0, batch.size, members):
-            last = max(0, max(lengths[first : first + members]) - 1) // span
-            for segment in range(last):
-                group, before = self._segment(table, first, segment, False), checkpoints[segment]
-                for row in range(0, span, BLOCK):
-                    after = checkpoints[segment + 1 if row + BLOCK == span else -1 - row // BLOCK % 2]
-                    advance(
-                        tasks=members * strips,
-                        work=work * BLOCK * cells,
-                        targets=targets,
-                        table=table,
-                        group=group,
-                        after=after,
-                        before=before,
-                        first_row=row,
-                        strips=strips,
-                    )
-                    before = after
-            for segment in range(last, -1, -1):
-                group = self._segment(table, first, segment, True)
-                drowning += trace(
-                    tasks=members,
-                    work=work * span * min(cells, span),
-                    targets=targets,
-                    table=table,
-                    group=group,
-                    checkpoint=checkpoints[segment],
-                    cones=scores,
-                    paths=self.paths,
-                )
-        return drowning
 
     def _by_tiles(self, skips: Skips, numbers: range, units: Array | None) -> int:
         """Align every sample, or the one whose unit is first in `units`. Returns how many are drowning."""

@@ -1,9 +1,8 @@
-"""The best path, exactly, where it may skip groups of labels or is drowning in masks (`_core/masks.py`).
+"""The best path, exactly, from checkpoints. It may skip groups of labels.
 
-A skip crosses any number of cells in one frame, so no cone holds all that a state depends on. Instead the
-cells are cut into panels, and the way forward keeps a grid: every panel's scores at the start of each
-segment, and at each frame what crosses each border between panels. The way back computes again just the
-tiles of that grid which the path visits.
+Frames are cut into segments and cells into panels, and the way forward keeps a grid: every panel's scores at
+the start of each segment, and at each frame what crosses each border between panels. The way back computes
+again just the tiles of that grid which the path visits.
 
 Groups do not overlap, so only two scores cross a border: those of the label just before it, and of the blank
 before the group that straddles it. The panel after the border has them as its cell -1.
@@ -25,7 +24,10 @@ from ..._simd.pointer import Pointer, one_register
 from ..._simd.vector import Vector, fma, select
 from .paths import Group, Paths
 from .targets import PAD, Cells, Rows, Table, Targets, look_up
-from .viterbi import BLOCK, Scores, beats, step
+from .viterbi import Scores, beats, step
+
+#: A task of the way forward takes a panel through this many frames.
+BLOCK = 64
 
 
 class Skips(NamedTuple):
@@ -171,7 +173,7 @@ class _Panel(NamedTuple):
             _split_step(new, old, rows.fines(at), rows.wholes(at), cells, self.high - low)
             emitted, emitted_whole = rows.fines(at)[0], rows.wholes(at)[0]
         else:
-            step(new.scores, old.scores, rows.row(at), cells, 0, self.high - low)
+            step(new.scores, old.scores, rows.row(at), cells, self.high - low)
             emitted, emitted_whole = rows.row(at)[0], 0.0
         end = self.skips.ends[low] if t else self.high
         while end < self.high:
