@@ -9,7 +9,7 @@ from ._adapters.joiner import JOINER
 from ._adapters.loss import reduced
 from ._adapters.rnnt import RNNT
 from ._core.arguments import as_flag, check_integers, check_reduction
-from ._core.samples import NAMES
+from ._core.samples import SAMPLE_NAMES
 from ._extras import needs_extra
 from ._ops.ctc.plan import describe as describe_ctc
 from ._ops.joiner.plan import describe as describe_joiner
@@ -28,7 +28,7 @@ def _as_samples(*values: Any) -> tuple[Any, Any, Any]:
     labels, frames, counts = (
         array if array.size else array.astype("int32") for array in map(jnp.asarray, values)
     )
-    for name, array in zip(NAMES, (labels, frames, counts), strict=True):
+    for name, array in zip(SAMPLE_NAMES, (labels, frames, counts), strict=True):
         check_integers(array, name)
     return labels, frames, counts
 

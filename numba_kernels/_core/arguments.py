@@ -13,6 +13,8 @@ import numpy as np
 
 from .dtypes import FLOATS, INT64, Array, Described, DType, Shape, is_float, is_real
 
+LOSS_REDUCTIONS = ("none", "sum", "mean")
+
 
 class StandIn:
     """What a fused function has in place of an array. An op that a formula may use hands its call over."""
@@ -50,7 +52,8 @@ def as_array(value: Any, name: str) -> Array:
 def without_empty_chunks(array: Any) -> Any:
     """A filter leaves them in a Dask array, and Dask then broadcasts an axis of length 1 over them."""
     for axis, sizes in enumerate(array.chunks):
-        if len(kept := [block for block, size in enumerate(sizes) if size] or [0]) < len(sizes):
+        kept = [block for block, size in enumerate(sizes) if size] or [0]
+        if len(kept) < len(sizes):
             array = array.blocks[(slice(None),) * axis + (kept,)]
     return array
 
@@ -118,7 +121,8 @@ def as_number(value: Any, name: str) -> float:
 
 
 def as_finite(value: Any, name: str) -> float:
-    if not math.isfinite(number := as_number(value, name)):
+    number = as_number(value, name)
+    if not math.isfinite(number):
         raise ValueError(f"{name} must be finite, got {number}")
     return number
 
@@ -141,12 +145,14 @@ def as_any_axes(value: Any, name: str = "axis") -> Shape | None:
         raise TypeError(f"{name} must be an integer, a tuple of integers or None, got {reprlib.repr(value)}")
     if value is None:
         return None
-    return tuple([as_integer(axis, name) for axis in (value if isinstance(value, tuple) else (value,))])
+    axes = value if isinstance(value, tuple) else (value,)
+    return tuple([as_integer(axis, name) for axis in axes])
 
 
 def as_axes(value: Any, ndim: int) -> Shape:
     """The sorted axes for an integer, a tuple or None. A 0-d array accepts 0 and -1."""
-    if (given := as_any_axes(value)) is None:
+    given = as_any_axes(value)
+    if given is None:
         return tuple(range(ndim))
     if ndim == 0 and set(given) <= {0, -1}:
         return ()
@@ -173,12 +179,14 @@ def check_shape(array: Described, shape: Shape, name: str, because: str) -> None
 
 def broadcast_shape(a: Shape, b: Shape) -> Shape | None:
     """None if there is none. NumPy's own function refuses many axes and huge sizes."""
-    pairs = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
+    padded_a = (1,) * (len(b) - len(a)) + a
+    padded_b = (1,) * (len(a) - len(b)) + b
+    pairs = list(zip(padded_a, padded_b, strict=True))
     if any(m != n and 1 not in (m, n) for m, n in pairs):
         return None
     return tuple([n if m == 1 else m for m, n in pairs])
 
 
 def check_reduction(reduction: Any) -> None:
-    if not isinstance(reduction, str) or reduction not in ("none", "sum", "mean"):
+    if not isinstance(reduction, str) or reduction not in LOSS_REDUCTIONS:
         raise ValueError(f"reduction must be 'none', 'sum' or 'mean', got {reprlib.repr(reduction)}")

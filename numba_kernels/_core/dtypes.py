@@ -14,7 +14,11 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 BOOL, FLOAT32, FLOAT64, INT64 = map(np.dtype, ("?", "f4", "f8", "i8"))
+#: For messages.
 FLOATS = "float16, bfloat16, float32 or float64"
+#: Values of `dtype.char`. bfloat16 is not among them, as it is not NumPy's.
+FLOAT_CODES = "efd"
+INTEGER_CODES = "bBhHiIlLqQ"
 
 
 class Described(Protocol):
@@ -46,9 +50,9 @@ def is_real(dtype: DType) -> bool:
 
 def is_plain_data(dtype: DType) -> bool:
     """Whether a kernel may move values of this dtype as bytes, with all-zero bytes for zero."""
-    return (issubclass(dtype.type, np.bool_ | np.integer | np.inexact) and dtype.kind != "m") or is_bfloat16(
-        dtype
-    )
+    is_timedelta = dtype.kind == "m"  # which NumPy counts among the integers
+    is_number = issubclass(dtype.type, np.bool_ | np.integer | np.inexact) and not is_timedelta
+    return is_number or is_bfloat16(dtype)
 
 
 def is_movable(dtype: DType) -> bool:

@@ -37,7 +37,8 @@ class Exponentials(NamedTuple):
 
     def rest(self) -> Vector:
         is_peak = Apply(is_one, MASK, self.terms)
-        others, ones = row_sum(select(is_peak, 0.0, self.terms)), row_sum(select(is_peak, self.terms, 0.0))
+        others = row_sum(select(is_peak, 0.0, self.terms))
+        ones = row_sum(select(is_peak, self.terms, 0.0))
         if self.factor is not None:
             has_peak = Apply(is_one, MASK, self.factor)
             others.rebased = select(has_peak, others.part, (others.part + ones.part) * self.factor)
@@ -55,7 +56,9 @@ def below_peak(x: Vector, peak: Vector, rate: Vector | float) -> Vector:
 @costs(POLYNOMIAL)
 def below_any_peak(x: Vector, peak: Vector, rate: Vector | float) -> Vector:
     """`below_peak`, except that a term of +inf is 1 and not NaN."""
-    return decay(minimum(0.0, x - minimum(peak, -PEAK.identity(str(x.kind.element)))), rate)
+    largest_float = -PEAK.identity(str(x.kind.element))
+    finite_peak = minimum(peak, largest_float)
+    return decay(minimum(0.0, x - finite_peak), rate)
 
 
 def exponentials(x: Vector, rate: Vector | float, below: Callable[..., Vector] = below_peak) -> Exponentials:
@@ -68,7 +71,8 @@ def _widths(x: Pointer) -> Widths:
 
 
 def sum_along(x: Pointer, n: int, terms_at: Callable[[Lanes], Vector]) -> float:
-    return reduce_span(n, _widths(x), [(SUM, working_type(x.kind))], lambda lanes: [terms_at(lanes)])[0]
+    [total] = reduce_span(n, _widths(x), [(SUM, working_type(x.kind))], lambda lanes: [terms_at(lanes)])
+    return total
 
 
 def _in_one_vector_or(
@@ -86,7 +90,8 @@ def peak_of(x: Pointer, n: int) -> float:
         return across_lanes(maximum(PEAK.present(load(x, lanes), lanes), lowest), maximum)
 
     def long() -> float:
-        return reduce_span(n, _widths(x), [(PEAK, working_type(x.kind))], lambda lanes: [load(x, lanes)])[0]
+        [peak] = reduce_span(n, _widths(x), [(PEAK, working_type(x.kind))], lambda lanes: [load(x, lanes)])
+        return peak
 
     return _in_one_vector_or(x, n, short, long)
 

@@ -20,6 +20,8 @@ BEYOND_ANY_LENGTH = 1 << 62
 
 
 class Allowed(NamedTuple):
+    """The values that a batch's lengths and labels may have."""
+
     least_frames: int
     most_frames: int
     most_labels: int
@@ -46,8 +48,9 @@ def _copied(call: Call, array: Strided, mover: Mover, words: Item) -> Strided:
         source = in_c_order(call, array, mover)
         if source.mover:
             move_all(call, source, copy.data, size, READ, mover)
-        for at in range(0 if source.mover else size):
-            as_int64(copy.data)[at] = as_int64(array.data)[at]
+        else:
+            for at in range(size):
+                as_int64(copy.data)[at] = as_int64(array.data)[at]
     return copy
 
 
@@ -59,16 +62,17 @@ def plan_samples(
     require(labels.ndim == 2, BROADCAST)
     batch = Integers(1, labels.shape)
     require(has_shape(frames, batch) and has_shape(counts, batch), BROADCAST)
-    frames, counts = (
-        _copied(call, frames, table.frames, table.words),
-        _copied(call, counts, table.counts, table.words),
-    )
-    longest = pitch = 0
+    frames = _copied(call, frames, table.frames, table.words)
+    counts = _copied(call, counts, table.counts, table.words)
+    longest = 0
+    pitch = 0
     for sample in range(labels.shape[0]):
-        length, count = as_int64(frames.data)[sample], as_int64(counts.data)[sample]
+        length = as_int64(frames.data)[sample]
+        count = as_int64(counts.data)[sample]
         require(allowed.least_frames <= length <= allowed.most_frames, INDEX)
         require(0 <= count <= min(allowed.most_labels, labels.shape[1]), INDEX)
-        longest, pitch = max(longest, length), max(pitch, count)
+        longest = max(longest, length)
+        pitch = max(pitch, count)
     used = view(labels, labels.data, 2, numbers((labels.shape[0], pitch)), labels.strides)
     labels = _copied(call, used, table.labels, table.words)
     for sample in range(labels.shape[0]):
@@ -76,7 +80,8 @@ def plan_samples(
             label = as_int64(labels.data)[at]
             is_known = 0 <= label < allowed.classes or label == allowed.wildcard
             require(is_known and label != allowed.blank, INDEX)
-    most = new_array(call, absent(), Integers(0, labels.shape), labels.shape, table.words, UNFILLED)
-    as_int64(most.data)[0] = longest
-    for array in (labels, frames, counts, most):
+    no_axes = Integers(0, labels.shape)
+    most_frames = new_array(call, absent(), no_axes, labels.shape, table.words, UNFILLED)
+    as_int64(most_frames.data)[0] = longest
+    for array in (labels, frames, counts, most_frames):
         call.give(array, False)

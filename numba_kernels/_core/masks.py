@@ -28,8 +28,10 @@ def _split_term(term: float, unit: float) -> tuple[float, float]:
         return rest, whole
     if term == -math.inf:
         return term, term
+    if whole:
+        return 0.0, whole
     # A lesser mask counts as one unit, so that it is still avoided.
-    return 0.0, whole if whole else -1.0 if term < 0.0 else 1.0
+    return 0.0, (-1.0 if term < 0.0 else 1.0)
 
 
 @inline
@@ -40,6 +42,7 @@ def split_sum(a: float, b: float, c: float, unit: float) -> tuple[float, float]:
         return total, 0.0
     fine = whole = 0.0
     for term in (a, b, c):
-        own_fine, own_whole = _split_term(term, unit)
-        fine, whole = fine + own_fine, whole + own_whole
+        term_fine, term_whole = _split_term(term, unit)
+        fine += term_fine
+        whole += term_whole
     return fine, whole

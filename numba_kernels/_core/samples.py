@@ -14,7 +14,7 @@ from .dtypes import INT64, Array, Described, DType, Shape
 from .jobs import Plan
 from .lengths import BEYOND_ANY_LENGTH, Allowed, Copiers, plan_samples
 
-NAMES = ("labels", "input_lengths", "label_lengths")
+SAMPLE_NAMES = ("labels", "input_lengths", "label_lengths")
 
 
 class Samples(NamedTuple):
@@ -28,7 +28,9 @@ class Samples(NamedTuple):
 
 def as_samples(labels: Any, input_lengths: Any, label_lengths: Any) -> tuple[Array, Array, Array]:
     frames = as_integer_array(input_lengths, "input_lengths")
-    return as_integer_array(labels, "labels"), frames, as_integer_array(label_lengths, "label_lengths")
+    labels = as_integer_array(labels, "labels")
+    counts = as_integer_array(label_lengths, "label_lengths")
+    return labels, frames, counts
 
 
 def describe_samples(
@@ -47,14 +49,16 @@ def describe_samples(
     batch = shape[0]
     if len(labels.shape) != 2 or labels.shape[0] != batch:
         is_time_major = len(labels.shape) == 2 and labels.shape[0] == shape[1]
+        hint = ": if time comes first, pass its swapaxes(0, 1)" if is_time_major else ""
         raise ValueError(
             f"labels must have shape ({batch}, longest label length) for {source} = {tuple(shape)}, "
-            f"got {labels.shape}" + ": if time comes first, pass its swapaxes(0, 1)" * is_time_major
+            f"got {labels.shape}{hint}"
         )
     if not input_lengths.shape == label_lengths.shape == (batch,):
         check_shape(input_lengths, (batch,), "input_lengths", "one for each sample")
         check_shape(label_lengths, (batch,), "label_lengths", "one for each sample")
-    if not -classes <= (blank := as_integer(blank, "blank")) < classes:
+    blank = as_integer(blank, "blank")
+    if not -classes <= blank < classes:
         raise ValueError(f"blank must be in [{-classes}, {classes}) for {classes} classes, got {blank}")
     return int(blank % classes)
 
@@ -63,7 +67,8 @@ def within_int64(values: Array) -> Array:
     """Integers that int64 holds, of which whatever was out of range still is."""
     if values.dtype.kind == "O":
         return values.clip(-BEYOND_ANY_LENGTH, BEYOND_ANY_LENGTH)
-    return values.clip(0, BEYOND_ANY_LENGTH) if values.dtype.kind == "u" and values.itemsize == 8 else values
+    is_uint64 = values.dtype.kind == "u" and values.itemsize == 8
+    return values.clip(0, BEYOND_ANY_LENGTH) if is_uint64 else values
 
 
 def _refuse_lengths(frames: Array, counts: Array, allowed: Allowed, because: str) -> None:
@@ -79,9 +84,11 @@ def _refuse_lengths(frames: Array, counts: Array, allowed: Allowed, because: str
 
 
 def _refuse_labels(labels: Array, counts: Array, allowed: Allowed) -> NoReturn:
-    (*_, classes, blank, wildcard), labels = allowed, labels[:, : counts.max()]
-    wrong = (((labels < 0) | (labels >= classes)) & (labels != wildcard)) | (labels == blank)
-    sample, place = np.argwhere((np.arange(labels.shape[1]) < counts[:, None]) & wrong)[0]
+    classes, blank, wildcard = allowed.classes, allowed.blank, allowed.wildcard
+    labels = labels[:, : counts.max()]
+    is_used = np.arange(labels.shape[1]) < counts[:, None]
+    is_unknown = ((labels < 0) | (labels >= classes)) & (labels != wildcard)
+    sample, place = np.argwhere(is_used & (is_unknown | (labels == blank)))[0]
     otherwise = "" if wildcard == blank else f"or be the wildcard ({wildcard}), "
     raise ValueError(
         f"labels must be in [0, {classes}) and differ from blank ({blank}), {otherwise}"
@@ -89,18 +96,19 @@ def _refuse_labels(labels: Array, counts: Array, allowed: Allowed) -> NoReturn:
     )
 
 
+def _copy_python_integers(allowed: Allowed, **arrays: Array) -> Any:
+    arrays = {name: within_int64(array).astype(INT64) for name, array in arrays.items()}
+    return _copier(INT64, INT64, INT64)(**arrays, allowed=allowed)
+
+
 @cache
-def _copier(*dtypes: DType) -> Callable[..., Any]:
-    """An array of Python's integers is converted first."""
-    if any(dtype.kind == "O" for dtype in dtypes):
-
-        def run(allowed: Allowed, **arrays: Array) -> Any:
-            arrays = {name: within_int64(own).astype(INT64) for name, own in arrays.items()}
-            return _copier(INT64, INT64, INT64)(**arrays, allowed=allowed)
-
-        return run
-    table = tables.table(Copiers, *(tables.mover(dtype, INT64) for dtype in dtypes), tables.item(INT64))
-    return Plan(plan_samples.of(), {"table": table}, dict(zip(Samples._fields, dtypes, strict=False))).run
+def _copier(labels: DType, frames: DType, counts: DType) -> Callable[..., Any]:
+    dtypes = {"labels": labels, "frames": frames, "counts": counts}
+    if any(dtype.kind == "O" for dtype in dtypes.values()):
+        return _copy_python_integers
+    movers = [tables.mover(dtype, INT64) for dtype in dtypes.values()]
+    table = tables.table(Copiers, *movers, tables.item(INT64))
+    return Plan(plan_samples.of(), {"table": table}, dtypes).run
 
 
 def checked_samples(labels: Array, frames: Array, counts: Array, allowed: Allowed, because: str) -> Samples:
@@ -110,8 +118,8 @@ def checked_samples(labels: Array, frames: Array, counts: Array, allowed: Allowe
     """
     copier = _copier(labels.dtype, frames.dtype, counts.dtype)
     try:
-        labels, frames, counts, most = copier(labels=labels, frames=frames, counts=counts, allowed=allowed)
-        return tables.table(Samples, labels, frames, counts, most.item())
+        *copies, most_frames = copier(labels=labels, frames=frames, counts=counts, allowed=allowed)
+        return tables.table(Samples, *copies, most_frames.item())
     except IndexError:
         pass
     _refuse_lengths(frames, counts, allowed, because)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._runtime import memory, settings
 from . import tables
-from .dtypes import INT64, Array, DType, native
+from .dtypes import INT64, Array, DType, Shape, native
 from .jobs import Plan
 from .planning.operand import plan_operand
 from .strategies.rows import BLOCK_ROWS
@@ -35,16 +35,30 @@ def readable(logits: Array) -> Array:
 
 @cache
 def _operand_plan(dtype: DType) -> Plan:
-    return Plan(
-        plan_operand.of(), {"mover": tables.mover(dtype), "words": tables.item(INT64)}, {"array": dtype}
-    )
+    fixed = {"mover": tables.mover(dtype), "words": tables.item(INT64)}
+    return Plan(plan_operand.of(), fixed, {"array": dtype})
 
 
 def as_operand(array: Array) -> Any:
     if array.flags.c_contiguous:
-        return tables.table(Operand, array, 0, ENDLESS, None)
+        no_mover = 0
+        return tables.table(Operand, array, no_mover, ENDLESS, None)
     words = _operand_plan(array.dtype).run(array=array)
     return tables.table(Operand, data=array, mover=words.item(0), run=words.item(1), axes=words[2:])
+
+
+def _strides_like(logits: Array) -> Shape | None:
+    """Dense strides that keep the order of the logits' axes in memory. None for C order."""
+    if logits.flags.c_contiguous or 0 in logits.strides:
+        return None
+    inner_first = sorted(range(logits.ndim), key=lambda axis: (abs(logits.strides[axis]), -axis))
+    strides = [0] * logits.ndim
+    stride = logits.itemsize
+    for axis in inner_first:
+        strides[axis] = stride
+        stride *= logits.shape[axis]
+    rows_fit_windows = logits.shape[-1] <= WINDOW or strides[-1] == logits.itemsize
+    return tuple(strides) if rows_fit_windows else None
 
 
 def gradient_for(logits: Array, out: Any, is_usable: bool = True) -> tuple[Array, bool]:
@@ -52,13 +66,8 @@ def gradient_for(logits: Array, out: Any, is_usable: bool = True) -> tuple[Array
     if out is not None and is_usable:
         if not np.may_share_memory(out, logits):
             return out, settings.is_large(out.nbytes) and settings.bypasses()
-        if out.strides == logits.strides and out.ctypes.data == logits.ctypes.data:
+        is_in_place = out.strides == logits.strides and out.ctypes.data == logits.ctypes.data
+        if is_in_place:
             return out, False
-    strides = None
-    if not logits.flags.c_contiguous and 0 not in logits.strides:
-        steps, step = [0] * logits.ndim, logits.itemsize
-        for axis in sorted(range(logits.ndim), key=lambda axis: (abs(logits.strides[axis]), -axis)):
-            steps[axis], step = step, step * logits.shape[axis]
-        strides = tuple(steps) if logits.shape[-1] <= WINDOW or steps[-1] == logits.itemsize else None
-    grad, is_cold, _ = memory.obtain(logits.shape, logits.dtype, strides)
+    grad, is_cold, _ = memory.obtain(logits.shape, logits.dtype, _strides_like(logits))
     return grad, is_cold and settings.bypasses()

@@ -13,7 +13,7 @@ import numpy as np
 from ..._core.arguments import as_finite, check_reduction
 from ..._core.dtypes import FLOAT64, Array, DType, is_float
 from ..._core.losses import gradient_scale, reduce_losses
-from ..._core.samples import NAMES
+from ..._core.samples import SAMPLE_NAMES
 from ..._ops.cross_entropy import api as cross_entropy
 from ..._ops.cross_entropy.api import describe as describe_cross_entropy
 from .chunks import chunked_like, lazy, lazy_integers, map_chunks, summed, with_whole
@@ -57,7 +57,7 @@ def sequence_loss(
     **options: Any,
 ) -> tuple[Any, Any]:
     """`op` on (logits, labels, input lengths, label lengths). The gradient is of use only if `op` has one."""
-    logits, (labels, frames, counts) = lazy(inputs[0], "logits"), map(lazy_integers, inputs[1:], NAMES)
+    logits, (labels, frames, counts) = lazy(inputs[0], "logits"), map(lazy_integers, inputs[1:], SAMPLE_NAMES)
     check_reduction(reduction)
     losses, grad, _ = describe(logits, labels, frames, counts, options["blank"])
     if "grad_scale" in options:
