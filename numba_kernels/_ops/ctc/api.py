@@ -61,7 +61,7 @@ def ctc_loss(
     """
     check_reduction(reduction)
     batch = Batch(logits, (labels, input_lengths, label_lengths), blank, from_logits)
-    return reduce_losses(batch.sums(False)[0], reduction, batch.size, batch.dtype)
+    return reduce_losses(batch.losses(), reduction, batch.size, batch.dtype)
 
 
 def ctc_loss_and_grad(
@@ -120,7 +120,8 @@ def weighted_gradient(
 ) -> Array:
     """For the adapters: the losses. `out` gets the gradient of ``sum(weights * losses)``, rounded once."""
     batch = Batch(logits, samples, blank, from_logits, out)
-    return converted(batch.losses_and_gradient(filled((batch.size,), FLOAT64, weights), 1.0)[0], batch.dtype)
+    losses, _ = batch.losses_and_gradient(filled((batch.size,), FLOAT64, weights), scale=1.0)
+    return converted(losses, batch.dtype)
 
 
 def ctc_align(
@@ -185,5 +186,5 @@ def ctc_align(
     [[0, 2], [-1, -1], [4, 5]]
     """
     wildcard = None if wildcard is None else as_integer(wildcard, "wildcard")
-    batch = Batch(logits, (labels, input_lengths, label_lengths), blank, from_logits, None, wildcard)
-    return Aligner(batch, wildcard_penalty, skip_penalty).run(optional)
+    batch = Batch(logits, (labels, input_lengths, label_lengths), blank, from_logits, wildcard=wildcard)
+    return Aligner(batch, wildcard_penalty, skip_penalty, optional).run()

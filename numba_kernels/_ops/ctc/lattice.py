@@ -23,7 +23,7 @@ from ..._simd.pointer import Pointer, one_register, vector_width
 from ..._simd.system import atomic_swap, flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, lane_sum, select
 from .extended import FRAMES_IN_RANGE, LOG_BASE, add, add_logs, from_log, normalised, split
-from .targets import PAD, Rows, Sample, Table, Targets, look_up, round_up
+from .targets import BLANK_COLUMN, PAD, CellLabels, CtcSample, Table, TableRows, Targets, look_up, round_up
 
 #: The arrays of states in a workspace: two frames of (blank, label), each as (mantissa, exponent).
 STATE_ARRAYS = 8
@@ -51,6 +51,10 @@ class Workspaces(NamedTuple):
             number = (number + 1) % self.spaces
         return number
 
+    @inline
+    def give_back(self, number: int) -> None:
+        atomic_swap(self.taken + number, 0)
+
 
 @inline
 def _set(array: Pointer, count: int, value: float) -> None:
@@ -77,11 +81,21 @@ class _States(NamedTuple):
         store_whole(self.mantissas, lanes, mantissa)
         store_whole(self.mantissas + self.pitch, lanes, exponent)
 
+    @inline
+    def set_first(self, mantissa: float, exponent: float) -> None:
+        self.mantissas[0] = mantissa
+        self.mantissas[self.pitch] = exponent
+
+    @inline
+    def labels(self) -> _States:
+        """Those that follow a frame's blanks."""
+        return self.after(2 * self.pitch)
+
 
 class _Scaled(NamedTuple):
     """The arithmetic of `extended.py`, on the rows of the table."""
 
-    rows: Rows
+    rows: TableRows
 
     @inline
     def one(self) -> float:
@@ -92,8 +106,10 @@ class _Scaled(NamedTuple):
         return from_log(load_whole(self.rows.row(t), lanes))
 
     @inline
-    def add(self, a: Vector, a_power: Vector, b: Vector, b_power: Vector) -> tuple[Vector, Vector, Vector]:
-        return add(a, a_power, b, b_power)
+    def add(
+        self, a: Vector, a_exponent: Vector, b: Vector, b_exponent: Vector
+    ) -> tuple[Vector, Vector, Vector]:
+        return add(a, a_exponent, b, b_exponent)
 
     @inline
     def times(self, a: Vector, b: Vector) -> Vector:
@@ -115,7 +131,7 @@ class _Logs(NamedTuple):
     rounds away: there the unit is 1, and a row's values stand for its wholes.
     """
 
-    rows: Rows
+    rows: TableRows
 
     @inline
     def one(self) -> float:
@@ -146,72 +162,113 @@ class _Logs(NamedTuple):
 
 
 @inline
-def _forward(
-    numbers: _Scaled | _Logs, sample: Sample, space: Pointer, pitch: int, shares: Pointer, keeps: bool
-) -> tuple[float, Pointer]:
-    """(the log of the paths' sum without the offsets, the end of the shares if it `keeps` them)"""
-    rows = numbers.rows
-    for array in range(STATE_ARRAYS):
-        _set(space + array * pitch, PAD + round_up(space, sample.labels + 1), -math.inf if array % 2 else 1.0)
-    old, new = _States(space + PAD, pitch), _States(space + (PAD + 4 * pitch), pitch)
-    emitted = _States(space + STATE_ARRAYS * pitch, rows.pitch)
-    exponents = emitted.mantissas + rows.pitch
-    old.mantissas[0], old.mantissas[pitch] = numbers.one(), 0.0
-    for t in range(sample.frames + 1):
-        if t < sample.frames:
-            for lanes in vectors(space, rows.pitch):
-                mantissa, exponent = numbers.emitted(t, lanes)
-                emitted.write(lanes, mantissa, exponent)
-        else:
-            emitted.mantissas[0], exponents[0] = numbers.one(), 0.0
-        first, count = sample.band(space, t)
-        source, goal, cells = old.after(first), new.after(first), sample.cells.after(first)
-        blank_factor, blank_exponent = splat(space, emitted.mantissas[0]), splat(space, exponents[0])
-        for lanes in vectors(space, count):
-            blank, blank_power = source.read(lanes)
-            label, label_power = source.after(2 * pitch - 1).read(lanes)
-            before, before_power, first_shares = numbers.add(blank, blank_power, label, label_power)
-            goal.write(lanes, numbers.times(before, blank_factor), before_power + blank_exponent)
-            is_repeat = cells.is_repeat(lanes)
-            label, label_power = source.after(2 * pitch).read(lanes)
-            label, label_power, second_shares = numbers.add(
-                label,
-                label_power,
-                select(is_repeat, blank, before),
-                select(is_repeat, blank_power, before_power),
-            )
-            label = numbers.times(label, look_up(emitted.mantissas, cells.columns, lanes))
-            goal.after(2 * pitch).write(lanes, label, label_power + look_up(exponents, cells.columns, lanes))
-            if keeps:
-                store_whole(shares + lanes.start, lanes, first_shares)
-                store_whole(shares + (lanes.start + vector_width(space)), lanes, second_shares)
-        shares = shares + (2 * count if keeps else 0)
-        for state in range(2 if t % FRAMES_IN_RANGE == FRAMES_IN_RANGE - 1 else 0):
-            for lanes in vectors(space, count):
-                mantissa, exponent = goal.after(2 * pitch * state).read(lanes)
-                mantissa, exponent = numbers.tidied(mantissa, exponent)
-                goal.after(2 * pitch * state).write(lanes, mantissa, exponent)
-        old, new = new, old
-    last = old.mantissas + sample.labels
-    return numbers.log(last[0], last[pitch]), shares
+def _tidy(arithmetic: _Scaled | _Logs, states: _States, count: int) -> None:
+    for lanes in vectors(states.mantissas, count):
+        mantissa, exponent = states.read(lanes)
+        mantissa, exponent = arithmetic.tidied(mantissa, exponent)
+        states.write(lanes, mantissa, exponent)
 
 
 @inline
-def _backward(sample: Sample, rows: Rows, space: Pointer, pitch: int, shares: Pointer) -> None:
+def _advance(
+    arithmetic: _Scaled | _Logs,
+    new: _States,
+    old: _States,
+    emitted: _States,
+    cells: CellLabels,
+    count: int,
+    shares: Pointer,
+    keeps_shares: bool,
+) -> None:
+    """One frame, for `count` cells in whole vectors. `emitted` has a number for each column."""
+    like = new.mantissas
+    emitted_exponents = emitted.mantissas + emitted.pitch
+    emitted_blank = splat(like, emitted.mantissas[BLANK_COLUMN])
+    emitted_blank_exponent = splat(like, emitted_exponents[BLANK_COLUMN])
+    for lanes in vectors(like, count):
+        blank, blank_exponent = old.read(lanes)
+        previous, previous_exponent = old.labels().after(-1).read(lanes)
+        before, before_exponent, blank_shares = arithmetic.add(
+            blank, blank_exponent, previous, previous_exponent
+        )
+        new.write(lanes, arithmetic.times(before, emitted_blank), before_exponent + emitted_blank_exponent)
+
+        is_repeat = cells.is_repeat(lanes)
+        label, label_exponent = old.labels().read(lanes)
+        entering = select(is_repeat, blank, before)
+        entering_exponent = select(is_repeat, blank_exponent, before_exponent)
+        label, label_exponent, label_shares = arithmetic.add(
+            label, label_exponent, entering, entering_exponent
+        )
+        label = arithmetic.times(label, look_up(emitted.mantissas, cells.columns, lanes))
+        label_exponent += look_up(emitted_exponents, cells.columns, lanes)
+        new.labels().write(lanes, label, label_exponent)
+        if keeps_shares:
+            store_whole(shares + lanes.start, lanes, blank_shares)
+            store_whole(shares + (lanes.start + vector_width(like)), lanes, label_shares)
+
+
+@inline
+def _forward(
+    arithmetic: _Scaled | _Logs,
+    sample: CtcSample,
+    space: Pointer,
+    pitch: int,
+    shares: Pointer,
+    keeps_shares: bool,
+) -> tuple[float, Pointer]:
+    """(the log of the paths' sum without the offsets, the end of any shares that it kept)"""
+    for array in range(STATE_ARRAYS):
+        holds_exponents = array % 2 == 1
+        part_of_zero = -math.inf if holds_exponents else 1.0
+        _set(space + array * pitch, PAD + round_up(space, sample.labels + 1), part_of_zero)
+    old = _States(space + PAD, pitch)
+    new = old.after(4 * pitch)
+    emitted = _States(space + STATE_ARRAYS * pitch, arithmetic.rows.pitch)
+    old.set_first(arithmetic.one(), 0.0)
+    for t in range(sample.frames + 1):
+        if t < sample.frames:
+            for lanes in vectors(space, emitted.pitch):
+                mantissa, exponent = arithmetic.emitted(t, lanes)
+                emitted.write(lanes, mantissa, exponent)
+        else:
+            emitted.set_first(arithmetic.one(), 0.0)  # the imagined last frame is a certain blank
+        first, count = sample.band(space, t)
+        band = new.after(first)
+        cells = sample.cells.after(first)
+        _advance(arithmetic, band, old.after(first), emitted, cells, count, shares, keeps_shares)
+        if keeps_shares:
+            shares = shares + 2 * count
+        if t % FRAMES_IN_RANGE == FRAMES_IN_RANGE - 1:
+            _tidy(arithmetic, band, count)
+            _tidy(arithmetic, band.labels(), count)
+        old, new = new, old
+    last_blank = old.mantissas + sample.labels
+    return arithmetic.log(last_blank[0], last_blank[pitch]), shares
+
+
+@inline
+def _backward(sample: CtcSample, rows: TableRows, space: Pointer, pitch: int, shares: Pointer) -> None:
     """Replace each row by its flows: the probability that a path emits that class at that frame."""
     for array in range(3):
         _set(space + array * pitch, PAD + round_up(space, sample.labels + 1), 0.0)
+    blanks = space
     # A label's flow is what stays in it, and what the next cell takes from it.
-    blanks, stayed, taken, labels = space, space + pitch, space + 2 * pitch, space + 3 * pitch
+    stayed = space + pitch
+    taken = space + 2 * pitch
+    labels = space + 3 * pitch
     blanks[sample.labels] = 1.0
     for t in range(sample.frames, -1, -1):
         first, count = sample.band(space, t)
-        shares, cells, total = shares + -2 * count, sample.cells.after(first), splat(space, 0.0)
+        shares = shares + -2 * count
+        cells = sample.cells.after(first)
+        blank_flows = splat(space, 0.0)
         for lanes in vectors(space, count):
-            blank, is_repeat = load_whole(blanks + first, lanes), cells.is_repeat(lanes)
+            blank = load_whole(blanks + first, lanes)
+            is_repeat = cells.is_repeat(lanes)
             label = load_whole(stayed + first, lanes) + load_whole(taken + (first + 1), lanes)
             store_whole(labels, lanes, label)
-            total += blank
+            blank_flows += blank
             stays, enters = split(label, load_whole(shares + (lanes.start + vector_width(space)), lanes))
             before = blank + select(is_repeat, 0.0, enters)
             from_blank, from_label = split(before, load_whole(shares + lanes.start, lanes))
@@ -222,7 +279,7 @@ def _backward(sample: Sample, rows: Rows, space: Pointer, pitch: int, shares: Po
         if t < sample.frames:
             flows = rows.row(t)
             _set(flows, rows.pitch, 0.0)
-            flows[0] = lane_sum(total)
+            flows[BLANK_COLUMN] = lane_sum(blank_flows)
             for u in range(min(count, sample.labels - first)):
                 flows[cells.columns[u]] += labels[u]
 
@@ -233,7 +290,8 @@ def count_shares(start: int, stop: int, frames: Int64s, counts: Int64s, batch: i
     most = 0
     for number in range(batch):
         if counts[number] <= frames[number]:
-            most = max(most, 2 * (frames[number] + 1) * (counts[number] + PAD & -PAD))
+            padded_cells = (counts[number] + PAD) & -PAD
+            most = max(most, 2 * (frames[number] + 1) * padded_cells)
     return most
 
 
@@ -256,30 +314,39 @@ def sum_alignments(
     A total is the log of the paths' sum without the offsets. A sample with a unit keeps the loss that it had,
     which is as accurate as a number of its size can be. Returns how many samples are drowning.
     """
-    own, pitch, drowning = workspaces.take(), workspaces.pitch, 0
-    space = one_register(workspaces.memory) + own * workspaces.size
+    workspace = workspaces.take()
+    space = one_register(workspaces.memory) + workspace * workspaces.size
+    pitch = workspaces.pitch
     shares = space + (STATE_ARRAYS * pitch + 2 * table.most_columns)
     mode = swap_float_mode(-1, flushing_bits())
+    drowning = 0
     for number in range(start, stop):
-        sample, offset = targets.sample(number), 0.0
+        sample = targets.sample(number)
         rows = table.rows(number, sample)
+        offset = 0.0
         for t in range(sample.frames):
             offset += rows.offset(t)
-        if offset != offset or sample.labels > sample.frames:
-            losses[number] = math.inf if offset == offset else math.nan
+        has_nan = math.isnan(offset)
+        if has_nan or sample.labels > sample.frames:
+            losses[number] = math.nan if has_nan else math.inf
             totals[number] = -losses[number]
             continue
-        is_split, total, end = rows.unit != 0.0, 0.0, shares
+        is_split = rows.unit != 0.0
+        total = 0.0
+        shares_end = shares
         if not is_split:
-            total, end = _forward(_Scaled(rows), sample, space, pitch, shares, differentiate)
-        if is_split or abs(total + offset) < confident * sample.frames:
-            total, end = _forward(_Logs(rows), sample, space, pitch, end, differentiate and is_split)
+            total, shares_end = _forward(_Scaled(rows), sample, space, pitch, shares, differentiate)
+        is_confident = abs(total + offset) < confident * sample.frames
+        if is_split or is_confident:
+            keeps_shares = differentiate and is_split
+            total, shares_end = _forward(_Logs(rows), sample, space, pitch, shares_end, keeps_shares)
+        has_path = total > -math.inf
         if not is_split:
-            losses[number] = max(0.0 - (total + offset), least) if total > -math.inf else math.inf
+            losses[number] = max(0.0 - (total + offset), least) if has_path else math.inf
         totals[number] = total
         drowning += total < -DROWNING
-        if differentiate and total > -math.inf:
-            _backward(sample, rows, space, pitch, end)
+        if differentiate and has_path:
+            _backward(sample, rows, space, pitch, shares_end)
     swap_float_mode(0, mode)
-    atomic_swap(workspaces.taken + own, 0)
+    workspaces.give_back(workspace)
     return drowning

@@ -13,29 +13,38 @@ from ..._core.masks import DROWNING
 from ..._core.spans import fill
 from ..._runtime.signatures import Float64s, Int64s
 from ..._simd.pointer import Pointer
-from .targets import Rows, Sample
+from .targets import BLANK_COLUMN, CtcSample, TableRows
 
 # A span's scores are summed at this scale, which is exact, so that masks of the lowest float cannot overflow.
 _SHRINK = 2.0**-40
-_STATE, _LOG_PROB, _SCORE, PROGRESS = range(4)
+_STATE, _LOG_PROB, _SPAN_SUM = range(3)
+PROGRESS_FIELDS = 3
 
 
-class Group(NamedTuple):
-    """The samples that go through their frames together."""
+class Interval(NamedTuple):
+    """The frames that the table holds, of the samples that go through their frames together."""
 
     batch: int
     first_sample: int
-    #: The frame in the table's first row.
     first_frame: int
 
     @inline
-    def frames_of(self, sample: Sample, span: int) -> int:
-        """How many of the table's rows are the sample's, or -1 if it ended in an earlier segment."""
-        left = sample.frames - self.first_frame
-        return min(span, left) if left > 0 or self.first_frame == 0 else -1
+    def samples_left(self) -> int:
+        """The batch's last samples may not fill the table."""
+        return self.batch - self.first_sample
+
+    @inline
+    def is_after(self, sample: CtcSample) -> bool:
+        """Whether the sample ended in an earlier interval. One of no frames ends in the first."""
+        return self.first_frame > 0 and self.first_frame >= sample.frames
+
+    @inline
+    def frames_of(self, sample: CtcSample, table_frames: int) -> int:
+        """How many of the table's rows are the sample's. Not positive if it has ended."""
+        return min(table_frames, sample.frames - self.first_frame)
 
 
-class Paths(NamedTuple):
+class BestPaths(NamedTuple):
     """The four results for the batch, and float64 working space."""
 
     classes: Int64s
@@ -52,11 +61,16 @@ class Paths(NamedTuple):
     wildcard: int
 
     @inline
-    def begin(self, number: int, sample: Sample, state: int) -> None:
+    def progress_of(self, number: int) -> Pointer:
+        return self.progress + PROGRESS_FIELDS * number
+
+    @inline
+    def begin(self, number: int, sample: CtcSample) -> None:
         """Start after the last frame, with padding for results and the total of a sample of no frames."""
         self.clear(number)
-        own = self.progress + PROGRESS * number
-        own[_STATE], own[_LOG_PROB] = state, 0.0
+        progress = self.progress_of(number)
+        progress[_STATE] = 2 * sample.labels
+        progress[_LOG_PROB] = 0.0
         self.totals[number] = -math.inf if sample.labels else 0.0
 
     @inline
@@ -67,33 +81,50 @@ class Paths(NamedTuple):
 
     @inline
     def state(self, number: int) -> int:
-        return int(self.progress[PROGRESS * number + _STATE])
+        return int(self.progress_of(number)[_STATE])
 
     @inline
-    def visit(self, number: int, sample: Sample, rows: Rows, at: int, t: int, state: int) -> float:
+    def visit(self, number: int, sample: CtcSample, rows: TableRows, at: int, t: int, state: int) -> float:
         """Put frame `t`, in row `at`, in this state. Returns its log-probability."""
-        column = sample.cells.columns[state // 2] if state % 2 else 0
+        is_label = state % 2 == 1
+        column = sample.cells.columns[state // 2] if is_label else BLANK_COLUMN
         score = rows.row(at)[column] + rows.offset(at)
         shown = sample.classes[column] if column < sample.width else self.wildcard
         self.classes[number * self.most_frames + t] = shown
-        if state % 2:
-            u, own = number * self.most_labels + state // 2, self.progress + PROGRESS * number
-            if self.spans[2 * u] < 0:
-                self.spans[2 * u + 1], own[_SCORE] = t + 1, 0.0
-            self.spans[2 * u], own[_SCORE] = t, own[_SCORE] + score * _SHRINK
-            self.scores[u] = own[_SCORE] / ((self.spans[2 * u + 1] - t) * _SHRINK)
+        if is_label:
+            self.extend_span(number, state // 2, t, score)
         return score
 
     @inline
-    def pause(self, number: int, group: Group, state: int, log_prob: float) -> bool:
-        """End a segment. At frame 0, take back a path that is none, and return whether it is drowning."""
-        own = self.progress + PROGRESS * number
-        log_prob += own[_LOG_PROB]
-        own[_STATE], own[_LOG_PROB] = state, log_prob
-        if group.first_frame:
-            return False
-        total = self.totals[number] = math.nan if math.isnan(log_prob) else self.totals[number]
-        self.log_probs[number] = log_prob if total > -math.inf else total
-        if not total > -math.inf:
+    def extend_span(self, number: int, u: int, t: int, score: float) -> None:
+        """Make label `u` start at frame `t`."""
+        label = number * self.most_labels + u
+        span = self.spans + 2 * label
+        progress = self.progress_of(number)
+        is_first_visit = span[0] < 0
+        if is_first_visit:
+            span[1] = t + 1
+            progress[_SPAN_SUM] = 0.0
+        span[0] = t
+        progress[_SPAN_SUM] += score * _SHRINK
+        self.scores[label] = progress[_SPAN_SUM] / ((span[1] - t) * _SHRINK)
+
+    @inline
+    def pause(self, number: int, state: int, log_prob: float) -> float:
+        """End an interval whose frames have this `log_prob`. Returns that of all the frames so far."""
+        progress = self.progress_of(number)
+        progress[_STATE] = state
+        progress[_LOG_PROB] += log_prob
+        return progress[_LOG_PROB]
+
+    @inline
+    def finish(self, number: int, log_prob: float) -> bool:
+        """Take back a path that is none. Returns whether the sample is drowning."""
+        if math.isnan(log_prob):
+            self.totals[number] = math.nan
+        total = self.totals[number]
+        has_path = total > -math.inf
+        self.log_probs[number] = log_prob if has_path else total
+        if not has_path:
             self.clear(number)
         return total < -DROWNING
