@@ -17,13 +17,13 @@ from ._core.dtypes import DType, working_dtype
 from ._runtime import settings
 
 #: (shape, axis) for each strategy: tiles of rows and of columns, rows, panels, and sections.
-_REDUCTIONS = (((64, 2), 1), ((2, 2), 0), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0))
+_STRATEGY_CASES = (((64, 2), 1), ((2, 2), 0), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0))
 
 
 def _shared(dtype: DType) -> None:
     """The movers of strided arrays, and the way in from `@njit` code."""
-    for own in (dtype, working_dtype(dtype), np.int32, np.int64, np.bool_):
-        nk.index_select_strided_grad((2, 2, 2), 0, np.ones((2, 4), own)[:, ::2])
+    for moved in (dtype, working_dtype(dtype), np.int32, np.int64, np.bool_):
+        nk.index_select_strided_grad((2, 2, 2), 0, np.ones((2, 4), moved)[:, ::2])
     numba.njit(lambda x: nk.index_select_strided(x, 0))(np.ones((1, 1)))
 
 
@@ -40,7 +40,7 @@ def _copysign(dtype: DType) -> None:
     for y in (x, 1.0):
         nk.copysign(x, y)
         nk.copysign_grad(x, y, x)
-    for shape, axis in _REDUCTIONS:
+    for shape, axis in _STRATEGY_CASES:
         y = np.ones(shape, dtype)
         nk.copysign_grad(y.take([0], axis), y, y)
 
@@ -60,7 +60,7 @@ def _index_select(dtype: DType) -> None:
 
 
 def _softmax(dtype: DType) -> None:
-    for (shape, axis), where in product(_REDUCTIONS, (None, True, 1)):
+    for (shape, axis), where in product(_STRATEGY_CASES, (None, True, 1)):
         x = np.ones(shape, dtype)
         for forward in (nk.softmax, nk.log_softmax, nk.logsumexp):
             forward(x, axis, where=where)
@@ -82,8 +82,9 @@ def _segments(dtype: DType) -> None:
 
 
 def _cross_entropy(dtype: DType) -> None:
-    for (shape, axis), op in product(_REDUCTIONS, (nk.cross_entropy, nk.cross_entropy_and_grad)):
-        x, classes = np.ones(shape, dtype), np.zeros(shape[:axis] + shape[axis + 1 :], np.int64)
+    for (shape, axis), op in product(_STRATEGY_CASES, (nk.cross_entropy, nk.cross_entropy_and_grad)):
+        x = np.ones(shape, dtype)
+        classes = np.zeros(shape[:axis] + shape[axis + 1 :], np.int64)
         weights = None, np.ones(shape[axis], dtype)
         for labels, weight, smoothing in product((classes, classes.astype(np.int32), x), weights, (0.0, 0.1)):
             op(x, labels, axis, weight=weight, label_smoothing=smoothing)
@@ -99,12 +100,13 @@ def _rnnt(dtype: DType) -> None:
     nk.rnnt_loss(np.ones((1, 2, 2, 4), dtype)[..., ::2], [[1]], [2], [1])
     # A total that shows masks, in any dtype.
     nk.rnnt_align(np.full((1, 999, 1, 2), -6e4, dtype), [[]], [999], [0], from_logits=False)
-    sides = np.ones((1, 2, 2), dtype)
-    nk.rnnt_joiner_loss_and_grad(sides, sides, sides[0], None, [[1]], [2], [1])
+    encoder = predictor = np.ones((1, 2, 2), dtype)
+    nk.rnnt_joiner_loss_and_grad(encoder, predictor, np.ones((2, 2), dtype), None, [[1]], [2], [1])
 
 
 def _ctc(dtype: DType) -> None:
     nk.ctc_loss_and_grad(np.ones((1, 2, 2), dtype), [[1]], [2], [1])
+    # Enough frames to need the way forward.
     nk.ctc_align(np.ones((1, 99, 2), dtype), [[1]], [99], [1])
 
 

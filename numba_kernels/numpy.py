@@ -13,14 +13,17 @@ import numpy as np
 
 import numba_kernels as nk
 
-from ._core.dtypes import Array, DType, is_plain_data
+from ._core.dtypes import FLOAT_CODES, INTEGER_CODES, Array, DType, is_plain_data
 from ._ops.index_select.plan import scatter_for
 
 __all__ = ["add_at", "copysign", "maximum_at", "minimum_at", "take"]
 
 # Bound now, since a program may put ours in their place.
-_numpy_take, _numpy_copysign, _numpy_add_at = np.take, np.copysign, np.add.at
-_numpy_maximum_at, _numpy_minimum_at = np.maximum.at, np.minimum.at
+_numpy_take = np.take
+_numpy_copysign = np.copysign
+_numpy_add_at = np.add.at
+_numpy_maximum_at = np.maximum.at
+_numpy_minimum_at = np.minimum.at
 
 # The elements from which a call is worth the few microseconds that it takes to reach a kernel.
 _LEAST_TAKEN = 8192
@@ -32,11 +35,10 @@ _LEAST_COPIED = 8192
 _LEAST_ADDED_IN_ROWS = 512
 
 # The kernels refuse a call before they write. NumPy then serves it, or raises its own error.
-_REFUSALS = (TypeError, ValueError, IndexError)
-_INTEGERS, _FLOATS = "bBhHiIlLqQ", "efd"
+_ARGUMENT_ERRORS = (TypeError, ValueError, IndexError)
 # The kernels sum float16 in float32, where NumPy rounds after each term.
-_ADDED_ALIKE = _INTEGERS + "fdFD"
-_COMPARED_ALIKE = _INTEGERS + "fd"
+_ADDED_ALIKE = INTEGER_CODES + "fdFD"
+_COMPARED_ALIKE = INTEGER_CODES + "fd"
 # NumPy warns or raises when a Python scalar does not fit the result, which may be float16.
 _LARGEST_SCALAR = 65504
 
@@ -44,10 +46,11 @@ _LARGEST_SCALAR = 65504
 def _as_indices(indices: Any) -> Array | None:
     """None unless they are an array or a list of integers that NumPy reads as they are."""
     if type(indices) is list:
-        with suppress(*_REFUSALS):
+        with suppress(*_ARGUMENT_ERRORS):
             indices = np.asarray(indices)
-    is_plain = type(indices) is np.ndarray and indices.ndim and indices.dtype.char in _INTEGERS
-    return indices if is_plain and (indices.itemsize < 8 or indices.dtype.kind == "i") else None
+    is_plain = type(indices) is np.ndarray and indices.ndim and indices.dtype.char in INTEGER_CODES
+    fits_int64 = is_plain and (indices.itemsize < 8 or indices.dtype.kind == "i")
+    return indices if fits_int64 else None
 
 
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
@@ -66,29 +69,40 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
         # No axis is shorter than 1, so this bounds the result's size.
         if index is not None and a.size * index.size >= _LEAST_TAKEN:
             try:
-                if (result := _take(a, index, axis, out)) is not None:
+                result = _take(a, index, axis, out)
+                if result is not None:
                     return result
-            except _REFUSALS:
+            except _ARGUMENT_ERRORS:
                 pass
     is_table = type(a) in (np.ndarray, np.memmap) and a.size >= _LEAST_COPIED
     if is_table and not (a.flags.c_contiguous and a.flags.aligned):  # NumPy would copy it whole
-        with suppress(*_REFUSALS):
+        with suppress(*_ARGUMENT_ERRORS):
             a, indices = _narrowed(a, indices, axis, mode)
     return _numpy_take(a, indices, axis, out, mode)
 
 
 def _narrowed(a: Array, indices: Any, axis: Any, mode: Any) -> tuple[Array, Any]:
     """A table of only the entries that are picked, and the indices that give the same result from it."""
-    index, n = np.asarray(indices).astype(np.intp, casting="safe"), a.size if axis is None else a.shape[axis]
+    index = np.asarray(indices).astype(np.intp, casting="safe")
+    n = a.size if axis is None else a.shape[axis]
     if not 0 < index.size < n or mode not in ("raise", "wrap", "clip"):
         return a, indices
-    picks = (index % n if mode == "wrap" else index.clip(0, n - 1) if mode == "clip" else index).reshape(-1)
-    picked = a.flat[picks] if axis is None else a[(slice(None),) * (axis % a.ndim) + (picks,)]
-    return picked.view(type(a)), np.arange(index.size).reshape(index.shape)
+    positions = index.reshape(-1)
+    if mode == "wrap":
+        positions = positions % n
+    elif mode == "clip":
+        positions = positions.clip(0, n - 1)
+    if axis is None:
+        taken = a.flat[positions]
+    else:
+        earlier_axes = (slice(None),) * (axis % a.ndim)
+        taken = a[(*earlier_axes, positions)]
+    return taken.view(type(a)), np.arange(index.size).reshape(index.shape)
 
 
 def _take(a: Array, index: Array, axis: Any, out: Any) -> Array | None:
-    if index.size * (1 if axis is None else a.size // a.shape[axis]) < _LEAST_TAKEN:
+    elements_per_index = 1 if axis is None else a.size // a.shape[axis]
+    if index.size * elements_per_index < _LEAST_TAKEN:
         return None
     if not (is_plain_data(a.dtype) and a.dtype.isnative and (out is None or type(out) is np.ndarray)):
         return None
@@ -110,12 +124,13 @@ def copysign(x1: Any, x2: Any, /, *args: Any, **kwargs: Any) -> Any:
     >>> copysign([1, 2], -1)
     array([-1., -2.])
     """
-    is_large = (type(x1) is np.ndarray and x1.size >= _LEAST_COPYSIGNED) or (
-        type(x2) is np.ndarray and x2.size * (x1.size if type(x1) is np.ndarray else 1) >= _LEAST_COPYSIGNED
+    size = x1.size if type(x1) is np.ndarray else 1
+    may_be_large = size >= _LEAST_COPYSIGNED or (
+        type(x2) is np.ndarray and size * x2.size >= _LEAST_COPYSIGNED
     )
-    if is_large and len(args) + len(kwargs) <= 1 and kwargs.keys() <= {"out"}:
+    if may_be_large and len(args) + len(kwargs) <= 1 and kwargs.keys() <= {"out"}:
         out = args[0] if args else kwargs.get("out")
-        with suppress(*_REFUSALS):
+        with suppress(*_ARGUMENT_ERRORS):
             if _serves_copysign(x1, x2, out):
                 return nk.copysign(x1, x2, out)
     return _numpy_copysign(x1, x2, *args, **kwargs)
@@ -124,26 +139,30 @@ def copysign(x1: Any, x2: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _type_code(operand: Any) -> str:
     """NumPy's, or "O" for an operand that the kernels might treat otherwise."""
     if type(operand) in (bool, int, float):
-        return "O" if abs(operand) > _LARGEST_SCALAR else "d" if type(operand) is float else "q"
-    return operand.dtype.char if type(operand) is np.ndarray or isinstance(operand, np.generic) else "O"
+        if abs(operand) > _LARGEST_SCALAR:
+            return "O"
+        return "d" if type(operand) is float else "q"
+    is_numpys = type(operand) is np.ndarray or isinstance(operand, np.generic)
+    return operand.dtype.char if is_numpys else "O"
 
 
 def _serves_copysign(x1: Any, x2: Any, out: Any) -> bool:
     codes = {_type_code(x1), _type_code(x2)}
-    if codes.isdisjoint(_FLOATS) or not codes.issubset("?" + _INTEGERS + _FLOATS):
+    if codes.isdisjoint(FLOAT_CODES) or not codes.issubset("?" + INTEGER_CODES + FLOAT_CODES):
         return False
     arrays = [x for x in (x1, x2) if type(x) is np.ndarray and x.ndim]
-    if not arrays or (
-        all(x.size < _LEAST_COPYSIGNED for x in arrays) and np.broadcast(*arrays).size < _LEAST_COPYSIGNED
-    ):
+    if not arrays:
+        return False
+    has_large_operand = any(x.size >= _LEAST_COPYSIGNED for x in arrays)
+    if not has_large_operand and np.broadcast(*arrays).size < _LEAST_COPYSIGNED:
         return False
     if out is not None:
         return type(out) is np.ndarray
     # Where the operands disagree on an order in memory, NumPy has its own rule for the result's.
-    is_alike = arrays[0].shape == arrays[-1].shape and all(
-        x.flags.f_contiguous and all(x.strides) for x in arrays
-    )
-    return is_alike or all(map(_is_in_c_order, arrays))
+    have_one_shape = arrays[0].shape == arrays[-1].shape
+    if have_one_shape and all(x.flags.f_contiguous and all(x.strides) for x in arrays):
+        return True
+    return all(map(_is_in_c_order, arrays))
 
 
 def _is_in_c_order(array: Array) -> bool:
@@ -208,49 +227,61 @@ def minimum_at(a: Any, indices: Any, b: Any = None, /) -> None:
 
 
 def _combine_at(combiner: str, numpy_at: Any, served: str, a: Any, indices: Any, b: Any) -> None:
-    if type(a) is np.ndarray and a.ndim and a.size and (index := _as_indices(indices)) is not None:
+    is_plain = type(a) is np.ndarray and a.ndim and a.size
+    index = _as_indices(indices) if is_plain else None
+    if index is not None:
         indices = index
-        is_large = index.size * (a.size // len(a)) >= (_LEAST_ADDED if a.ndim == 1 else _LEAST_ADDED_IN_ROWS)
+        least = _LEAST_ADDED if a.ndim == 1 else _LEAST_ADDED_IN_ROWS
+        is_large = index.size * (a.size // len(a)) >= least
         if is_large and a.dtype.char in served and a.dtype.isnative:
-            with suppress(*_REFUSALS):
-                if (terms := _as_terms(b, a.dtype)) is not None:
-                    shape = index.shape + a.shape[1:]
-                    terms = terms if terms.shape == shape else np.broadcast_to(terms, shape)
-                    scatter_for(a.dtype, index.dtype, combiner=combiner).run(
-                        x_shape=a.shape,
-                        index=index,
-                        out_grad=terms,
-                        axis=0,
-                        flattens=False,
-                        accumulate=True,
-                        out=a,
-                    )
+            with suppress(*_ARGUMENT_ERRORS):
+                values = _as_values(b, a.dtype)
+                if values is not None:
+                    _scatter(combiner, a, index, values)
                     return
-    numpy_at(a, indices, *([] if b is None else [_spread(a, indices, b)]))
+    if b is None:
+        numpy_at(a, indices)
+    else:
+        numpy_at(a, indices, _spread(a, indices, b))
+
+
+def _scatter(combiner: str, a: Array, index: Array, values: Array) -> None:
+    shape = index.shape + a.shape[1:]
+    scatter_for(a.dtype, index.dtype, combiner=combiner).run(
+        x_shape=a.shape,
+        index=index,
+        out_grad=values if values.shape == shape else np.broadcast_to(values, shape),
+        axis=0,
+        flattens=False,
+        accumulate=True,
+        out=a,
+    )
 
 
 def _spread(a: Any, indices: Any, b: Any) -> Any:
     """`b`, broadcast if NumPy would not: with one axis in `a` and in `b`, its quick loop reads past `b`."""
     if getattr(a, "ndim", 0) != 1 or getattr(indices, "ndim", 2) < 2 or isinstance(b, int | float):
         return b
-    with suppress(*_REFUSALS):
+    with suppress(*_ARGUMENT_ERRORS):
         if np.ndim(b) == 1:
             return np.broadcast_to(b, np.asarray(a)[indices].shape, subok=True)
     return b
 
 
-def _as_terms(b: Any, dtype: DType) -> Array | None:
+def _as_values(b: Any, dtype: DType) -> Array | None:
     """`b` in `dtype`, if combining it there gives NumPy's bits."""
     if type(b) not in (np.ndarray, list, bool, int, float, complex) and not isinstance(b, np.generic):
         return None
-    terms = np.asarray(b)
-    if terms.dtype.char not in "?e" + _ADDED_ALIKE:
+    values = np.asarray(b)
+    if values.dtype.char not in "?e" + _ADDED_ALIKE:
         return None
-    if (common := np.promote_types(dtype, terms.dtype)) == dtype:
-        return terms.astype(dtype, copy=False)
-    # NumPy computes in the wider dtype and rounds back. That changes nothing for a term that `dtype` holds.
-    if terms.size == 1 and (common.kind == dtype.kind or {common.kind, dtype.kind} == {"i", "u"}):
+    common = np.promote_types(dtype, values.dtype)
+    if common == dtype:
+        return values.astype(dtype, copy=False)
+    # NumPy computes in the wider dtype and rounds back. That changes nothing for a value that `dtype` holds.
+    is_same_kind = common.kind == dtype.kind or {common.kind, dtype.kind} == {"i", "u"}
+    if values.size == 1 and is_same_kind:
         with np.errstate(all="ignore"):
-            narrow = terms.astype(dtype)
-        return narrow if narrow.item() == terms.item() else None
+            narrow = values.astype(dtype)
+        return narrow if narrow.item() == values.item() else None
     return None

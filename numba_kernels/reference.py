@@ -92,15 +92,18 @@ def copysign_grad(
     x: ArrayLike, y: ArrayLike, out_grad: ArrayLike, *, out: _Array | None = None
 ) -> tuple[_Array, _Array]:
     """`out_grad`, negated where the signs differ and summed to `x`'s shape; and zeros for `y`."""
-    x, given = np.asarray(x), np.asarray(out_grad)
-    g = given if _is_integral(given) else _float64(given)
-    if not (x.dtype.kind in "bu" and _is_integral(y)) and g.dtype != bool:
+    x = np.asarray(x)
+    g = np.asarray(out_grad)
+    g = g if _is_integral(g) else _float64(g)
+    result_is_unsigned = x.dtype.kind in "bu" and _is_integral(y)
+    if not result_is_unsigned and g.dtype != bool:
         g = np.where(_is_negative(x) != _is_negative(y), -g, g)
     g = np.where(x == 0, np.zeros_like(g), g)
     if not _is_integral(g):
         g = np.where(np.isfinite(_float64(x)), g, np.nan)
     padded = (1,) * (g.ndim - x.ndim) + x.shape
-    if axes := tuple(axis for axis in range(g.ndim) if padded[axis] != g.shape[axis]):
+    axes = tuple(axis for axis in range(g.ndim) if padded[axis] != g.shape[axis])
+    if axes:
         g = g.sum(axes, g.dtype)
     return _result(g.reshape(x.shape), out), np.zeros(np.shape(y), g.dtype)
 
@@ -138,7 +141,8 @@ def index_select_grad(
 ) -> _Array:
     """`numpy.add.at`."""
     g = np.asarray(out_grad)
-    g = g if _is_integral(g) else g.astype(np.complex128 if g.dtype.kind == "c" else np.float64)
+    if not _is_integral(g):
+        g = g.astype(np.complex128 if g.dtype.kind == "c" else np.float64)
     grad = np.array(out, g.dtype, order="C") if accumulate else np.zeros(x_shape, g.dtype)
     before = () if axis is None else (slice(None),) * (axis % grad.ndim)
     place: Any = (*before, np.asarray(index).astype(np.intp))
@@ -154,8 +158,8 @@ def _sum(values: _Array, axis: _Axes) -> Any:
     """Along a copy's last axis, since NumPy sums pairwise only along the contiguous one."""
     axes = range(values.ndim) if axis is None or not values.ndim else np.atleast_1d(axis).tolist()
     total = _float64(values)
-    for own in axes:
-        total = np.expand_dims(np.moveaxis(total, own, -1).copy().sum(-1), own)
+    for summed in axes:
+        total = np.expand_dims(np.moveaxis(total, summed, -1).copy().sum(-1), summed)
     return total
 
 
@@ -165,7 +169,9 @@ def _peak(x: _Array, axis: _Axes) -> Any:
 
 def _log_total(shifted: _Array, axis: _Axes) -> Any:
     """``log(sum(exp(shifted)))`` for a peak of 0. Its own 1 is left out, so that a tiny rest still counts."""
-    return np.log1p(_sum(np.exp(shifted) * (shifted != 0), axis) + (_sum(shifted == 0, axis) - 1))
+    others = _sum(np.exp(shifted) * (shifted != 0), axis)
+    peaks = _sum(shifted == 0, axis)
+    return np.log1p(others + (peaks - 1))
 
 
 @_quiet
@@ -220,8 +226,10 @@ def softmax_grad(
     out: _Array | None = None,
 ) -> _Array:
     """``y * (g - sum(g * y))``."""
-    y, g = _float64(y), _float64(out_grad) * scale
-    return _result(_keep(y * (g - _sum(_keep(g * y, where, 0.0), axis)), where, 0.0), out)
+    y = _float64(y)
+    g = _float64(out_grad) * scale
+    total = _sum(_keep(g * y, where, 0.0), axis)
+    return _result(_keep(y * (g - total), where, 0.0), out)
 
 
 @_quiet
@@ -235,8 +243,10 @@ def log_softmax_grad(
     out: _Array | None = None,
 ) -> _Array:
     """``g - exp(y) * sum(g)``."""
-    y, g = _float64(y), _float64(out_grad) * scale
-    return _result(_keep(g - np.exp(y) * _sum(_keep(g, where, 0.0), axis), where, 0.0), out)
+    y = _float64(y)
+    g = _float64(out_grad) * scale
+    total = _sum(_keep(g, where, 0.0), axis)
+    return _result(_keep(g - np.exp(y) * total, where, 0.0), out)
 
 
 def _edge_terms(x: _Array, index: ArrayLike | None, weight: ArrayLike | None) -> tuple[_Array, _Array]:
@@ -257,16 +267,15 @@ def segment_sum(
     out: _Array | None = None,
 ) -> _Array:
     """``numpy.add.at(zeros, segments, weight * x[index])``."""
-    x, segments = np.asarray(x), np.asarray(segments).astype(np.intp)
+    x = np.asarray(x)
+    segments = np.asarray(segments).astype(np.intp)
     rows, weights = _edge_terms(x, index, weight)
     if weight is None:
         terms = x[rows]
+    elif _is_integral(x) and _is_integral(weights):
+        terms = weights * x[rows]
     else:
-        terms = (
-            weights * x[rows]
-            if _is_integral(x) and _is_integral(weights)
-            else _float64(weights) * _float64(x)[rows]
-        )
+        terms = _float64(weights) * _float64(x)[rows]
     count = int(segments.max(initial=-1)) + 1 if count is None else count
     return index_select_grad((count, *x.shape[1:]), segments, terms, out=out)
 
@@ -281,7 +290,8 @@ def segment_sum_grad(
     weight: ArrayLike | None = None,
 ) -> tuple[_Array, _Array | None]:
     """The sum along the edges reversed; and ``x[index] * out_grad[segments]``, summed to `weight`'s shape."""
-    x, arriving = _float64(x), index_select(_float64(out_grad), segments)
+    x = _float64(x)
+    arriving = index_select(_float64(out_grad), segments)
     rows, weights = _edge_terms(x, index, weight)
     x_grad = index_select_grad(x.shape, rows, _float64(weights) * arriving)
     if weight is None:
@@ -292,12 +302,14 @@ def segment_sum_grad(
 
 def _by_segment(function: Callable[..., _Array], segments: ArrayLike, *arrays: ArrayLike) -> _Array:
     """`function` along the rows of each segment. Segments of one length go together."""
-    segments, values = np.asarray(segments).astype(np.intp), list(map(_float64, arrays))
-    order, result = np.argsort(segments, kind="stable"), np.empty(values[0].shape)
+    segments = np.asarray(segments).astype(np.intp)
+    values = list(map(_float64, arrays))
+    order = np.argsort(segments, kind="stable")
+    result = np.empty(values[0].shape)
     _, starts, lengths = np.unique(segments[order], return_index=True, return_counts=True)
     for length in np.unique(lengths):
         rows = order[starts[lengths == length, None] + np.arange(length)]
-        result[rows] = function(*(own[rows] for own in values), axis=1)
+        result[rows] = function(*(array[rows] for array in values), axis=1)
     return result
 
 
@@ -332,9 +344,14 @@ def cross_entropy(
 ) -> Any:
     """The loss of `cross_entropy_and_grad`."""
     return cross_entropy_and_grad(
-        logits, labels, axis,
-        ignore_index=ignore_index, label_smoothing=label_smoothing, reduction=reduction, weight=weight,
-    )[0]  # fmt: skip
+        logits,
+        labels,
+        axis,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+        reduction=reduction,
+        weight=weight,
+    )[0]
 
 
 @_quiet
@@ -351,7 +368,8 @@ def cross_entropy_and_grad(
     out: _Array | None = None,
 ) -> tuple[Any, _Array]:
     """``-sum(target * log_softmax(logits))`` and ``sum(target) * softmax(logits) - target``."""
-    x, labels = np.moveaxis(_float64(logits), axis, -1), np.asarray(labels)
+    x = np.moveaxis(_float64(logits), axis, -1)
+    labels = np.asarray(labels)
     classes = x.shape[-1]
     weights = np.ones(classes) if weight is None else _float64(weight)
     if labels.ndim == x.ndim:
@@ -363,8 +381,11 @@ def cross_entropy_and_grad(
         target = counted & (np.arange(classes) == labels[..., None])
         count = (target * weights).sum()
     target = weights * (target * (1 - label_smoothing) + label_smoothing / max(classes, 1))
-    log_p, mass = log_softmax(x), target.sum(-1, keepdims=True)
-    losses = -np.where(counted & ((target != 0) | np.isnan(log_p)), target * log_p, 0.0).sum(-1)
+    log_p = log_softmax(x)
+    mass = target.sum(-1, keepdims=True)
+    # A class of probability 0 costs nothing unless it is a target, but NaN always shows.
+    matters = counted & ((target != 0) | np.isnan(log_p))
+    losses = -np.where(matters, target * log_p, 0.0).sum(-1)
     # Near 1, a probability is best known as its distance from 1.
     grad = np.where(log_p > -0.5, mass * np.expm1(log_p) + (mass - target), mass * softmax(x) - target)
     grad = np.where(counted, grad * grad_scale / (count if reduction == "mean" else 1), 0.0)
@@ -381,7 +402,7 @@ def rnnt_grad(saved_grad: ArrayLike, loss_grad: ArrayLike, *, out: _Array | None
 # A lattice's scores are float64, or Decimals if a mask such as -1e20 would round the others away in a sum.
 # These have digits for any sum of floats.
 _EXACT = decimal.Context(prec=400, traps=[])
-_MASK = -1e4
+_MASKED_BELOW = -1e4
 _to_decimal: Callable[[_Array], Any] = np.frompyfunc(_EXACT.create_decimal_from_float, 1, 1)
 
 
@@ -392,21 +413,26 @@ def _like(scores: _Array, values: ArrayLike) -> Any:
 
 def _log_probs(x: _Array, from_logits: bool, bias: ArrayLike = 0.0) -> tuple[_Array, list[_Array]]:
     """Those of `x + bias`: (rounded, as terms that add up to them). A row of -inf stays so."""
-    terms = [x, np.broadcast_to(_float64(bias), x.shape)]
-    x = x + terms[1]
+    bias = np.broadcast_to(_float64(bias), x.shape)
+    terms = [x, bias]
+    x = x + bias
     if not from_logits:
         return x, terms
     lp = np.where((x == -np.inf).all(-1, keepdims=True), -np.inf, log_softmax(x))
-    return lp, [*terms, *(np.broadcast_to(term, x.shape) for term in (-_peak(x, -1), _peak(lp, -1)))]
+    less_peak = np.broadcast_to(-_peak(x, -1), x.shape)
+    less_log_total = np.broadcast_to(_peak(lp, -1), x.shape)
+    return lp, [*terms, less_peak, less_log_total]
 
 
-def _scores(pick: Any, lp: _Array, terms: list[_Array], least: float = 0.0) -> _Array:
-    """`lp[pick]`, for a lattice whose penalties go down to `least`."""
-    lp = np.asarray(lp[pick])
-    masked = (lp < _MASK) & (lp > -np.inf)
-    if not ((masked.any() or least < _MASK) and (lp < np.inf).all()):
+def _scores(index: Any, lp: _Array, terms: list[_Array], least: float = 0.0) -> _Array:
+    """`lp[index]`, for a lattice whose penalties go down to `least`."""
+    lp = np.asarray(lp[index])
+    masked = (lp < _MASKED_BELOW) & (lp > -np.inf)
+    has_mask = masked.any() or least < _MASKED_BELOW
+    is_valid = (lp < np.inf).all()
+    if not (has_mask and is_valid):
         return lp
-    return np.where(masked, sum(_to_decimal(term[pick]) for term in terms), _to_decimal(lp))
+    return np.where(masked, sum(_to_decimal(term[index]) for term in terms), _to_decimal(lp))
 
 
 def _add_exact_logs(a: Any, b: Any) -> Any:
@@ -427,7 +453,8 @@ def _is_tie(score: Any, best: Any, rounding: float) -> Any:
 
 def _through_softmax(grad: _Array, lp: _Array) -> _Array:
     """``grad - exp(lp) * sum(grad)``. Near 1, a probability is best known as its distance from 1."""
-    leads, total = lp > -0.5, grad.sum(-1, keepdims=True)
+    leads = lp > -0.5
+    total = grad.sum(-1, keepdims=True)
     others = np.where(leads, 0.0, grad).sum(-1, keepdims=True)
     return _float64(np.where(leads, -grad * np.expm1(lp) - np.exp(lp) * others, grad - np.exp(lp) * total))
 
@@ -456,21 +483,25 @@ def _samples(logits: Any, labels: Any, input_lengths: Any, label_lengths: Any) -
 
 
 def _alpha(stay: _Array, move: _Array, combine: Callable[[Any, Any], Any]) -> _Array:
-    alpha, never = _like(stay, np.zeros(stay.shape)), _like(stay, -np.inf)
+    alpha = _like(stay, np.zeros(stay.shape))
+    never = _like(stay, -np.inf)
     for t, u in list(np.ndindex(stay.shape))[1:]:
         by_blank = alpha[t - 1, u] + stay[t - 1, u] if t else never
-        alpha[t, u] = combine(by_blank, alpha[t, u - 1] + move[t, u - 1] if u else never)
+        by_label = alpha[t, u - 1] + move[t, u - 1] if u else never
+        alpha[t, u] = combine(by_blank, by_label)
     return np.asarray(alpha)
 
 
 def _beta(stay: _Array, move: _Array) -> _Array:
     """With one more row than the lattice, which is 0 after the final blank."""
     frames, cells = stay.shape
-    beta, never = _like(stay, np.full((frames + 1, cells), -np.inf)), _like(stay, -np.inf)
+    beta = _like(stay, np.full((frames + 1, cells), -np.inf))
+    never = _like(stay, -np.inf)
     beta[frames, -1] = _like(stay, 0.0)
     for t, u in reversed(list(np.ndindex(stay.shape))):
         by_blank = stay[t, u] + beta[t + 1, u] if t + 1 < frames or u + 1 == cells else never
-        beta[t, u] = _logaddexp(by_blank, move[t, u] + beta[t, u + 1] if u + 1 < cells else never)
+        by_label = move[t, u] + beta[t, u + 1] if u + 1 < cells else never
+        beta[t, u] = _logaddexp(by_blank, by_label)
     return np.asarray(beta)
 
 
@@ -480,13 +511,18 @@ def _rnnt_sample(
     """(the loss, its gradient) for an unpadded sample whose logits are `x + bias`."""
     with decimal.localcontext(_EXACT):
         lp, stay, move = _edges(x, y, blank, from_logits, bias)
-        alpha, beta, grad = _alpha(stay, move, _logaddexp), _beta(stay, move), np.zeros(x.shape)
-        if (log_likelihood := beta[0, 0]) == -np.inf:
+        alpha = _alpha(stay, move, _logaddexp)
+        beta = _beta(stay, move)
+        grad = np.zeros(x.shape)
+        log_likelihood = beta[0, 0]
+        if log_likelihood == -np.inf:
             return np.inf, grad
         grad[:, :, blank] = -np.exp(_float64(alpha + stay + beta[1:] - log_likelihood))
         by_label = np.exp(_float64(alpha[:, :-1] + move + beta[:-1, 1:] - log_likelihood))
     grad[:, np.arange(len(y)), y] = -(1 + fastemit_lambda) * by_label
-    return -float(log_likelihood), _through_softmax(grad, lp) if from_logits else grad
+    if from_logits:
+        grad = _through_softmax(grad, lp)
+    return -float(log_likelihood), grad
 
 
 def rnnt_loss(
@@ -501,9 +537,14 @@ def rnnt_loss(
 ) -> Any:
     """The loss of `rnnt_loss_and_grad`."""
     return rnnt_loss_and_grad(
-        logits, labels, input_lengths, label_lengths,
-        blank=blank, from_logits=from_logits, reduction=reduction,
-    )[0]  # fmt: skip
+        logits,
+        labels,
+        input_lengths,
+        label_lengths,
+        blank=blank,
+        from_logits=from_logits,
+        reduction=reduction,
+    )[0]
 
 
 @_quiet
@@ -523,10 +564,11 @@ def rnnt_loss_and_grad(
 ) -> tuple[Any, _Array]:
     """The forward-backward algorithm, one cell at a time."""
     samples = _samples(logits, labels, input_lengths, label_lengths)
-    losses, grads = np.zeros(len(samples)), np.zeros(np.shape(logits))
+    losses = np.zeros(len(samples))
+    grads = np.zeros(np.shape(logits))
     for b, (x, y) in enumerate(samples):
-        own = np.s_[: len(x), : len(y) + 1]
-        losses[b], grads[b][own] = _rnnt_sample(x[own], y, blank, from_logits, fastemit_lambda)
+        valid = np.s_[: len(x), : len(y) + 1]
+        losses[b], grads[b][valid] = _rnnt_sample(x[valid], y, blank, from_logits, fastemit_lambda)
     if clamp is not None:
         grads = grads.clip(-clamp, clamp)
     grads = grads * grad_scale / (len(samples) if reduction == "mean" else 1)
@@ -548,9 +590,17 @@ def rnnt_joiner_loss(
 ) -> Any:
     """The loss of `rnnt_joiner_loss_and_grad`."""
     return rnnt_joiner_loss_and_grad(
-        encoder, predictor, weight, bias, labels, input_lengths, label_lengths,
-        activation=activation, blank=blank, reduction=reduction,
-    )[0]  # fmt: skip
+        encoder,
+        predictor,
+        weight,
+        bias,
+        labels,
+        input_lengths,
+        label_lengths,
+        activation=activation,
+        blank=blank,
+        reduction=reduction,
+    )[0]
 
 
 @_quiet
@@ -572,7 +622,8 @@ def rnnt_joiner_loss_and_grad(
     """Each sample's whole joiner, `rnnt_loss_and_grad`, and the chain rule."""
     encoder, predictor, weight = _float64(encoder), _float64(predictor), _float64(weight)
     encoder_grad, predictor_grad, weight_grad = (np.zeros(x.shape) for x in (encoder, predictor, weight))
-    losses, bias_grad = np.zeros(len(encoder)), np.zeros(len(weight))
+    bias_grad = np.zeros(len(weight))
+    losses = np.zeros(len(encoder))
     for b, (heard, y) in enumerate(_samples(encoder, labels, input_lengths, label_lengths)):
         hidden = heard[:, None] + predictor[b, : len(y) + 1]
         if activation is not None:
@@ -583,7 +634,8 @@ def rnnt_joiner_loss_and_grad(
         inner = grad @ weight
         if activation is not None:
             inner = inner * (1 - hidden**2) if activation == "tanh" else np.where(hidden <= 0, 0, inner)
-        encoder_grad[b, : len(heard)], predictor_grad[b, : len(y) + 1] = inner.sum(1), inner.sum(0)
+        encoder_grad[b, : len(heard)] = inner.sum(1)
+        predictor_grad[b, : len(y) + 1] = inner.sum(0)
         weight_grad += np.tensordot(grad, hidden, ((0, 1), (0, 1)))
         bias_grad += grad.sum((0, 1))
     grads = encoder_grad, predictor_grad, weight_grad, None if bias is None else bias_grad
@@ -602,11 +654,13 @@ def rnnt_align(
 ) -> tuple[_Array, _Array]:
     """The Viterbi algorithm. Scores that differ only by their rounding tie."""
     samples = _samples(logits, labels, input_lengths, label_lengths)
-    frames, log_prob = np.full(np.shape(labels), -1, np.int64), np.zeros(len(samples))
+    frames = np.full(np.shape(labels), -1, np.int64)
+    log_prob = np.zeros(len(samples))
     for sample, (x, y) in enumerate(samples):
         with decimal.localcontext(_EXACT):
             _, stay, move = _edges(x[:, : len(y) + 1], y, blank, from_logits)
-            best, t, u = _alpha(stay, move, np.maximum), len(x) - 1, len(y)
+            best = _alpha(stay, move, np.maximum)
+            t, u = len(x) - 1, len(y)
             log_prob[sample] = total = best[-1, -1] + stay[-1, -1]
             while u and total > -np.inf:
                 if t and _is_tie(best[t - 1, u] + stay[t - 1, u], best[t, u], (t + u) * 2.0**-52):
@@ -624,15 +678,15 @@ def _ctc_arrivals(
 
     `states` holds their classes, and `skips` the states that skips leave and those that they reach.
     """
-    arrivals, never = (
-        _like(emitted, np.full((len(emitted) + 1, len(states)), -np.inf)),
-        _like(emitted, -np.inf),
-    )
-    arrivals[0, :2], (starts, ends) = _like(emitted, 0.0), np.array(skips, np.intp)
+    never = _like(emitted, -np.inf)
+    arrivals = _like(emitted, np.full((len(emitted) + 1, len(states)), -np.inf))
+    arrivals[0, :2] = _like(emitted, 0.0)
+    starts, ends = np.array(skips, np.intp)
+    may_hop_a_blank = states[2:] != states[:-2]
     for t, row in enumerate(emitted, 1):
         scores = arrivals[t] = arrivals[t - 1] + row
         arrivals[t, 1:] = combine(scores[1:], scores[:-1])
-        arrivals[t, 2:] = combine(arrivals[t, 2:], np.where(states[2:] != states[:-2], scores[:-2], never))
+        arrivals[t, 2:] = combine(arrivals[t, 2:], np.where(may_hop_a_blank, scores[:-2], never))
         if t < len(emitted):
             arrivals[t, ends] = combine(arrivals[t, ends], scores[starts] - cost)
     return np.asarray(arrivals if (emitted < np.inf).all() else arrivals * np.nan)
@@ -650,9 +704,14 @@ def ctc_loss(
 ) -> Any:
     """The loss of `ctc_loss_and_grad`."""
     return ctc_loss_and_grad(
-        logits, labels, input_lengths, label_lengths,
-        blank=blank, from_logits=from_logits, reduction=reduction,
-    )[0]  # fmt: skip
+        logits,
+        labels,
+        input_lengths,
+        label_lengths,
+        blank=blank,
+        from_logits=from_logits,
+        reduction=reduction,
+    )[0]
 
 
 @_quiet
@@ -670,25 +729,30 @@ def ctc_loss_and_grad(
 ) -> tuple[Any, _Array]:
     """The forward-backward algorithm, where backward is forward on the reversed sample."""
     samples = _samples(logits, labels, input_lengths, label_lengths)
-    losses, grads = np.zeros(len(samples)), np.zeros(np.shape(logits))
+    losses = np.zeros(len(samples))
+    grads = np.zeros(np.shape(logits))
     for sample, (x, y) in enumerate(samples):
-        states, grad = _interleaved(y, int(blank) % x.shape[1]), grads[sample, : len(x)]
+        states = _interleaved(y, int(blank) % x.shape[1])
+        grad = grads[sample, : len(x)]
         with decimal.localcontext(_EXACT):
             lp, terms = _log_probs(x, from_logits)
             emitted = _scores(np.s_[:, states], lp, terms)
             alpha = _ctc_arrivals(emitted, states, _logaddexp)
-            beta = _ctc_arrivals(emitted[::-1, ::-1], states[::-1], _logaddexp)[:-1][::-1, ::-1]
-            losses[sample] = 0 - (log_likelihood := alpha[-1, -1])
+            reversed_alpha = _ctc_arrivals(np.flip(emitted), np.flip(states), _logaddexp)
+            beta = np.flip(reversed_alpha[:-1])
+            log_likelihood = alpha[-1, -1]
+            losses[sample] = 0 - log_likelihood
             if log_likelihood == -np.inf:
                 continue
-            np.subtract.at(grad.T, states, np.exp(_float64(alpha[:-1] + emitted + beta - log_likelihood)).T)
+            flows = np.exp(_float64(alpha[:-1] + emitted + beta - log_likelihood))
+            np.subtract.at(grad.T, states, flows.T)
         if from_logits:
             grad[...] = _through_softmax(grad, lp)
     grads = grads * grad_scale / (len(samples) if reduction == "mean" else 1)
     return _reduced(losses, reduction, len(samples)), _result(grads, out)
 
 
-class _Alignment(NamedTuple):
+class _TwinAlignment(NamedTuple):
     path: _Array
     spans: _Array
     scores: _Array
@@ -708,32 +772,38 @@ def ctc_align(
     wildcard_penalty: float = 0.5,
     optional: ArrayLike | None = None,
     skip_penalty: float = 5.0,
-) -> _Alignment:
+) -> _TwinAlignment:
     """The Viterbi algorithm, with every score kept. Scores that differ only by their rounding tie."""
     samples = _samples(logits, labels, input_lengths, label_lengths)
-    path, spans = np.full(np.shape(logits)[:2], -1, np.int64), np.full((*np.shape(labels), 2), -1, np.int64)
-    scores, log_prob = np.full(np.shape(labels), np.nan), np.zeros(len(samples))
+    path = np.full(np.shape(logits)[:2], -1, np.int64)
+    spans = np.full((*np.shape(labels), 2), -1, np.int64)
+    scores = np.full(np.shape(labels), np.nan)
+    log_prob = np.zeros(len(samples))
     for sample, (x, y) in enumerate(samples):
         states = _interleaved(y, int(blank) % x.shape[1])
-        skips = _skips(np.array([] if optional is None else np.asarray(optional)[sample, : len(y)], np.int64))
-        # A wildcard picks each frame's best class.
+        groups = [] if optional is None else np.asarray(optional)[sample, : len(y)]
+        skips = skip_starts, skip_ends = _skips(np.array(groups, np.int64))
+        # A wildcard takes each frame's best class.
         is_wild = np.asarray(states == wildcard)
-        pick = np.arange(len(x))[:, None], np.where(is_wild, x.argmax(-1)[:, None], states)
+        index = np.arange(len(x))[:, None], np.where(is_wild, x.argmax(-1)[:, None], states)
         penalties = wildcard_penalty * is_wild
         with decimal.localcontext(_EXACT):
             lp, terms = _log_probs(x, from_logits)
-            emitted = _scores(pick, lp, terms, -max(penalties.max(), skip_penalty * len(skips[0])))
-            emitted, cost = emitted - _like(emitted, penalties), _like(emitted, skip_penalty)
+            largest_penalty = max(penalties.max(), skip_penalty * len(skip_starts))
+            emitted = _scores(index, lp, terms, -largest_penalty)
+            emitted = emitted - _like(emitted, penalties)
+            cost = _like(emitted, skip_penalty)
             best = _ctc_arrivals(emitted, states, np.maximum, skips, cost)
             log_prob[sample] = best[-1, -1]
             if not best[-1, -1] > -np.inf:
                 continue
-            visited = _way_back(best, emitted, states, dict(zip(*skips[::-1], strict=True)), cost)
+            skips_to = dict(zip(skip_ends, skip_starts, strict=True))
+            visited = _way_back(best, emitted, states, skips_to, cost)
             path[sample, : len(x)] = states[visited]
             for u in np.unique(visited[visited % 2 == 1] // 2):
                 start, stop = spans[sample, u] = np.searchsorted(visited, [2 * u + 1, 2 * u + 2])
                 scores[sample, u] = emitted[start:stop, 2 * u + 1].sum() / int(stop - start)
-    return _Alignment(path, spans, scores, log_prob)
+    return _TwinAlignment(path, spans, scores, log_prob)
 
 
 def _skips(groups: _Array) -> tuple[_Array, _Array]:
@@ -745,10 +815,13 @@ def _skips(groups: _Array) -> tuple[_Array, _Array]:
 
 def _way_back(best: _Array, emitted: _Array, states: _Array, skips_to: dict[int, int], cost: Any) -> _Array:
     """The state at each frame. Among equal ways into a state, that from the latest one wins."""
-    visited, state = np.zeros(len(emitted), np.intp), len(states) - 1
+    visited = np.zeros(len(emitted), np.intp)
+    state = len(states) - 1
     for t in reversed(range(len(emitted))):
-        scores, reach = best[t] + emitted[t], 2 if state % 2 and states[state] != states[state - 2] else 1
-        ways = {source: scores[source] for source in range(state, max(state - reach, 0) - 1, -1)}
+        scores = best[t] + emitted[t]
+        may_hop_a_blank = state % 2 and states[state] != states[state - 2]
+        earliest = max(state - (2 if may_hop_a_blank else 1), 0)
+        ways = {source: scores[source] for source in range(state, earliest - 1, -1)}
         if state in skips_to and t + 1 < len(emitted):
             ways[skips_to[state]] = scores[skips_to[state]] - cost
         ties = [source for source, score in ways.items() if _is_tie(score, best[t + 1, state], 2.0**-48)]
