@@ -21,7 +21,8 @@ def _losses(logits: Array, labels: Array, weight: Array | None, ignore_index: in
     try:
         return nk.cross_entropy(logits, labels, -1, **keywords, reduction="none")
     except IndexError as error:
-        wrong = labels[(labels != ignore_index) & ((labels < 0) | (labels >= logits.shape[-1]))]
+        is_no_class = (labels < 0) | (labels >= logits.shape[-1])
+        wrong = labels[is_no_class & (labels != ignore_index)]
         raise IndexError(f"Target {wrong[0]} is out of bounds.") from error  # PyTorch's words
 
 
@@ -31,11 +32,16 @@ def _gradients(
     logits: Array,
     labels: Array,
     weight: Array | None,
-    ignored: int,
+    ignore_index: int,
     smoothing: float,
 ) -> Any:
     upstream = np.broadcast_to(upstream, logits.shape[:-1])
-    return evaluate(logits, labels, weight, upstream, -1, ignored, smoothing, "none", 1.0, out[0])[0]
+    axis = -1
+    grad_scale = 1.0
+    losses, _ = evaluate(
+        logits, labels, weight, upstream, axis, ignore_index, smoothing, "none", grad_scale, out[0]
+    )
+    return losses
 
 
 CROSS_ENTROPY = Loss("cross_entropy", _losses, _gradients, sample_axes=-1)

@@ -13,16 +13,28 @@ def _keywords(blank: int, from_logits: bool) -> dict[str, Any]:
     return {"blank": blank, "from_logits": from_logits}
 
 
-def _losses(*arguments: Any) -> Any:
-    return ctc_loss(*arguments[:4], **_keywords(*arguments[4:]), reduction="none")
+def _losses(logits: Array, labels: Array, frames: Array, counts: Array, *options: Any) -> Any:
+    return ctc_loss(logits, labels, frames, counts, **_keywords(*options), reduction="none")
 
 
-def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> Any:
-    return weighted_gradient(arguments[0], arguments[1:4], upstream, out[0], **_keywords(*arguments[4:]))
+def _gradients(
+    out: tuple[Array],
+    upstream: Array,
+    logits: Array,
+    labels: Array,
+    frames: Array,
+    counts: Array,
+    *options: Any,
+) -> Any:
+    return weighted_gradient(logits, (labels, frames, counts), upstream, out[0], **_keywords(*options))
 
 
-def _losses_and_gradient(out: Array, *arguments: Any) -> Any:
-    return ctc_loss_and_grad(*arguments[:4], **_keywords(*arguments[4:]), reduction="none", out=out)[0]
+def _losses_and_gradient(
+    out: Array, logits: Array, labels: Array, frames: Array, counts: Array, *options: Any
+) -> Any:
+    keywords = _keywords(*options)
+    losses, _ = ctc_loss_and_grad(logits, labels, frames, counts, **keywords, reduction="none", out=out)
+    return losses
 
 
 CTC = Loss("ctc_loss", _losses, _gradients, _losses_and_gradient)

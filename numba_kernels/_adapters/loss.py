@@ -51,7 +51,9 @@ class Loss:
 
 def reduced(losses: Any, reduction: str) -> Any:
     """A framework's array of losses, or their sum or mean."""
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.mean()
 
 
 def second_derivative_error(name: str) -> NotImplementedError:

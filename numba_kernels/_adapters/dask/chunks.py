@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import dask.array as da
@@ -12,6 +13,9 @@ import numpy as np
 
 from ..._core.arguments import as_array, as_integer_array, check_integers, without_empty_chunks
 from ..._core.dtypes import Array, DType, converted, is_float, native, working_dtype
+
+#: Dask's chunk size for an axis in one piece.
+WHOLE = -1
 
 
 def lazy(value: Any, name: str) -> Any:
@@ -23,7 +27,9 @@ def lazy(value: Any, name: str) -> Any:
 
 
 def lazy_integers(value: Any, name: str) -> Any:
-    array = lazy(value if isinstance(value, da.Array) else as_integer_array(value, name), name)
+    if not isinstance(value, da.Array):
+        value = as_integer_array(value, name)
+    array = lazy(value, name)
     check_integers(array, name)
     return array
 
@@ -31,20 +37,32 @@ def lazy_integers(value: Any, name: str) -> Any:
 def with_whole(array: Any, axes: Sequence[int]) -> Any:
     if all(array.numblocks[axis] == 1 for axis in axes):
         return array
-    chunks = [-1 if axis in axes else "auto" for axis in range(array.ndim)]
+    chunks = [WHOLE if axis in axes else "auto" for axis in range(array.ndim)]
     limit = math.prod(array.chunksize) * array.itemsize
-    return array.rechunk(tuple(chunks) if array.size else -1, block_size_limit=limit)
+    return array.rechunk(tuple(chunks) if array.size else WHOLE, block_size_limit=limit)
 
 
 def chunked_like(array: Any, other: Any) -> Any:
     """`array`, with `other`'s dimensions and, where it is not broadcast, its chunks."""
     array = array[(None,) * (other.ndim - array.ndim)]
     triples = zip(array.shape, other.shape, other.chunks, strict=True)
-    return array.rechunk(tuple(chunks if own == full else -1 for own, full, chunks in triples))
+    return array.rechunk(tuple(chunks if length == full else WHOLE for length, full, chunks in triples))
+
+
+def meta_for(ndim: int, dtype: Any) -> Array:
+    """What tells Dask a result's type, so that it does not try the function to find out."""
+    return np.empty((0,) * ndim, dtype)
 
 
 def map_chunks(function: Callable[..., Any], *arrays: Any, dtype: Any, chunks: Any) -> Any:
-    return da.map_blocks(function, *arrays, chunks=chunks, meta=np.empty((0,) * len(chunks), dtype))
+    return da.map_blocks(function, *arrays, chunks=chunks, meta=meta_for(len(chunks), dtype))
+
+
+def blockwise(
+    function: Callable[..., Any], axes: Any, operands: Iterable[tuple[Any, Any]], **options: Any
+) -> Any:
+    """`dask.array.blockwise`, with each operand beside the names of its axes."""
+    return da.blockwise(function, axes, *chain.from_iterable(operands), **options)
 
 
 def summed_dtype(dtype: Any) -> Any:

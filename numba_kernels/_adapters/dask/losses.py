@@ -15,14 +15,24 @@ from ..._core.dtypes import FLOAT64, Array, DType, is_float
 from ..._core.losses import gradient_scale, reduce_losses
 from ..._core.samples import SAMPLE_NAMES
 from ..._ops.cross_entropy import api as cross_entropy
-from ..._ops.cross_entropy.api import describe as describe_cross_entropy
-from .chunks import chunked_like, lazy, lazy_integers, map_chunks, summed, with_whole
+from .chunks import (
+    WHOLE,
+    blockwise,
+    chunked_like,
+    lazy,
+    lazy_integers,
+    map_chunks,
+    meta_for,
+    summed,
+    with_whole,
+)
 
 
-def _first_of(nested: Any) -> Any:
-    while isinstance(nested, list):
-        nested = nested[0]
-    return nested[0]
+def _loss_of(nested_pair: Any) -> Any:
+    """Dask wraps the pair in a list for each axis that the losses lack."""
+    while isinstance(nested_pair, list):
+        nested_pair = nested_pair[0]
+    return nested_pair[0]
 
 
 def _reduce_block(reduction: str, dtype: DType, total: Any, count: Any) -> Any:
@@ -31,9 +41,9 @@ def _reduce_block(reduction: str, dtype: DType, total: Any, count: Any) -> Any:
 
 def _results(pairs: Any, rows: Sequence[int], dtype: DType, reduction: str, count: Any) -> tuple[Any, Any]:
     """(the loss, the gradient), where the losses have the axes `rows` of the gradient."""
-    # Only `_first_of` opens a pair, so Dask must not concatenate them.
-    meta, axes = np.empty((0,) * len(rows), dtype), tuple(range(pairs.ndim))
-    loss = da.blockwise(_first_of, tuple(rows), pairs, axes, concatenate=False, meta=meta)
+    # Only `_loss_of` opens a pair, so Dask must not concatenate them.
+    operands = [(pairs, tuple(range(pairs.ndim)))]
+    loss = blockwise(_loss_of, tuple(rows), operands, concatenate=False, meta=meta_for(len(rows), dtype))
     if reduction != "none":
         total = summed(loss, None, FLOAT64)
         loss = map_chunks(partial(_reduce_block, reduction, dtype), total, count, dtype=dtype, chunks=())
@@ -57,7 +67,8 @@ def sequence_loss(
     **options: Any,
 ) -> tuple[Any, Any]:
     """`op` on (logits, labels, input lengths, label lengths). The gradient is of use only if `op` has one."""
-    logits, (labels, frames, counts) = lazy(inputs[0], "logits"), map(lazy_integers, inputs[1:], SAMPLE_NAMES)
+    logits = lazy(inputs[0], "logits")
+    labels, frames, counts = map(lazy_integers, inputs[1:], SAMPLE_NAMES)
     check_reduction(reduction)
     losses, grad, _ = describe(logits, labels, frames, counts, options["blank"])
     if "grad_scale" in options:
@@ -65,66 +76,89 @@ def sequence_loss(
         options["grad_scale"] = as_finite(options["grad_scale"], "grad_scale") * scale
     axes = tuple(range(logits.ndim))
     logits = with_whole(logits, axes[1:])
-    labels = labels.rechunk((logits.chunks[0], -1))
-    frames, counts, samples = (a.rechunk(logits.chunks[:1]) for a in (frames, counts, da.arange(len(logits))))
-    pairs = da.blockwise(
-        partial(_samples_block, partial(op, reduction="none", **options)), axes,
-        logits, axes, labels, (0, len(axes)), frames, (0,), counts, (0,), samples, (0,),
-        concatenate=True, meta=np.empty((0,) * len(axes), grad.dtype),
-    )  # fmt: skip
-    return _results(pairs, (0,), losses.dtype, reduction, len(logits))
+    batch_chunks = logits.chunks[0]
+    batch_axis = axes[0]
+    label_axis = len(axes)
+    sample_numbers = da.arange(len(logits))
+    operands = [
+        (logits, axes),
+        (labels.rechunk((batch_chunks, WHOLE)), (batch_axis, label_axis)),
+        *((array.rechunk((batch_chunks,)), (batch_axis,)) for array in (frames, counts, sample_numbers)),
+    ]
+    block = partial(_samples_block, partial(op, reduction="none", **options))
+    pairs = blockwise(block, axes, operands, concatenate=True, meta=meta_for(len(axes), grad.dtype))
+    return _results(pairs, (batch_axis,), losses.dtype, reduction, len(logits))
 
 
 def _label_weights(weight: Array | None, ignore_index: int, labels: Array) -> Array:
     """What each row counts for in the mean. A bad label is left for the loss to report."""
     counted = np.asarray(labels != ignore_index, FLOAT64)
-    return (
-        counted
-        if weight is None or not weight.size
-        else counted * weight.take(labels.astype(np.intp), mode="clip")
-    )
+    if weight is None or not weight.size:
+        return counted
+    return counted * weight.take(labels.astype(np.intp), mode="clip")
 
 
 def _cross_entropy_block(
-    options: tuple[int, int, float, str],
-    reduction: str,
-    scale: float | None,
     x: Array,
     labels: Array,
     weight: Any,
     count: Any,
+    *,
+    axis: int,
+    ignore_index: int,
+    smoothing: float,
+    reduction: str,
+    grad_scale: float | None,
 ) -> Any:
-    labels = labels if is_float(labels.dtype) else labels.squeeze(options[0])
-    if scale is None:
+    """The rows' losses, and the gradient of the whole array's reduced loss."""
+    labels = labels if is_float(labels.dtype) else labels.squeeze(axis)
+    options = (axis, ignore_index, smoothing, "none")
+    if grad_scale is None:
         return cross_entropy.evaluate(x, labels, weight, None, *options, None, None), None
-    factor = np.asarray(scale * gradient_scale(reduction, float(count)))  # NaN if no row counts
-    return cross_entropy.evaluate(x, labels, weight, factor, *options, 1.0, None)
+    upstream = np.asarray(grad_scale * gradient_scale(reduction, float(count)))  # NaN if no row counts
+    return cross_entropy.evaluate(x, labels, weight, upstream, *options, 1.0, None)
 
 
 def cross_entropy_loss(
-    logits: Any, labels: Any, weight: Any, axis: Any, ignore_index: Any, smoothing: Any, reduction: str,
+    logits: Any,
+    labels: Any,
+    weight: Any,
+    axis: Any,
+    ignore_index: Any,
+    smoothing: Any,
+    reduction: str,
     grad_scale: float | None,
-) -> tuple[Any, Any]:  # fmt: skip
+) -> tuple[Any, Any]:
     """Without a `grad_scale` there is no gradient."""
-    x, weight = lazy(logits, "logits"), None if weight is None else lazy(weight, "weight")
-    labels = lazy(labels if isinstance(labels, da.Array) else cross_entropy.as_labels(labels), "labels")
-    losses, grad, axis = describe_cross_entropy(x, labels, weight, axis, ignore_index, smoothing, reduction)
-    x, axes = with_whole(x, (axis,)), tuple(range(x.ndim))
+    x = lazy(logits, "logits")
+    weight = None if weight is None else lazy(weight, "weight")
+    if not isinstance(labels, da.Array):
+        labels = cross_entropy.as_labels(labels)
+    labels = lazy(labels, "labels")
+    losses, grad, axis = cross_entropy.describe(x, labels, weight, axis, ignore_index, smoothing, reduction)
+
+    x = with_whole(x, (axis,))
+    axes = tuple(range(x.ndim))
     # The weights go to every block whole, as one object.
-    weights = (None, None) if weight is None else (weight.rechunk(-1), (x.ndim,))
+    weight_operand = (None, None) if weight is None else (weight.rechunk(WHOLE), (x.ndim,))
     count = da.asarray(np.prod(losses.shape, dtype=FLOAT64))
     if not is_float(labels.dtype):
         labels = da.expand_dims(labels, axis)
         if reduction == "mean":
-            meta = np.empty((0,) * x.ndim)
-            shares = da.blockwise(
-                _label_weights, axes, *weights, ignore_index, None, labels, axes, concatenate=True, meta=meta
+            operands = [weight_operand, (ignore_index, None), (labels, axes)]
+            shares = blockwise(
+                _label_weights, axes, operands, concatenate=True, meta=meta_for(x.ndim, FLOAT64)
             )
             count = summed(shares, None, FLOAT64)
-    options = (axis, ignore_index, smoothing, "none")
-    pairs = da.blockwise(
-        partial(_cross_entropy_block, options, reduction, grad_scale), axes,
-        x, axes, chunked_like(labels, x), axes, *weights, count, (),
-        concatenate=True, meta=np.empty((0,) * x.ndim, grad.dtype),
-    )  # fmt: skip
+
+    block = partial(
+        _cross_entropy_block,
+        axis=axis,
+        ignore_index=ignore_index,
+        smoothing=smoothing,
+        reduction=reduction,
+        grad_scale=grad_scale,
+    )
+    operands = [(x, axes), (chunked_like(labels, x), axes), weight_operand, (count, ())]
+    pairs = blockwise(block, axes, operands, concatenate=True, meta=meta_for(x.ndim, grad.dtype))
     return _results(pairs, axes[:axis] + axes[axis + 1 :], losses.dtype, reduction, count)

@@ -23,7 +23,8 @@ def varying_like(arrays: Any, others: Any) -> Any:
     axes = frozenset().union(*map(_varying_axes, jax.tree.leaves(others)))
 
     def cast(array: Any) -> Any:
-        if not (missing := tuple(sorted(axes - _varying_axes(array), key=str))):
+        missing = tuple(sorted(axes - _varying_axes(array), key=str))
+        if not missing:
             return array
         if hasattr(jax.lax, "pcast"):
             return jax.lax.pcast(array, missing, to="varying")

@@ -27,12 +27,13 @@ def _like(array: Any) -> Any:
 
 def _sharded_like(result: Any, source: Any) -> Any:
     """A callback's result belongs to no mesh, but must have its tangent's type. XLA drops this arithmetic."""
-    return result + jnp.zeros_like(source.sum(tuple(range(result.ndim, source.ndim))), result.dtype)
+    in_results_shape = source.sum(tuple(range(result.ndim, source.ndim)))
+    return result + jnp.zeros_like(in_results_shape, result.dtype)
 
 
 @dataclass(frozen=True)
-class _Call:
-    """A loss and its options. Equal calls share one compiled program."""
+class _BoundLoss:
+    """A loss and its options. Equal ones share one compiled program."""
 
     loss: Loss
     options: tuple[Any, ...]
@@ -44,12 +45,14 @@ class _Call:
         def write(out: Any, *arrays: Any) -> None:
             np.copyto(out, self.loss.losses(*arrays, *self.options))
 
-        return _sharded_like(on_host(self.loss.name, write, self._losses_like(arrays[0]), arrays), arrays[0])
+        losses = on_host(self.loss.name, write, self._losses_like(arrays[0]), arrays)
+        return _sharded_like(losses, arrays[0])
 
     def losses_and_gradient(self, arrays: Any) -> Any:
         def write(out: Any, *arrays: Any) -> None:
             assert self.loss.losses_and_gradient
-            np.copyto(out[0], self.loss.losses_and_gradient(out[1], *arrays, *self.options))
+            losses, gradient = out
+            np.copyto(losses, self.loss.losses_and_gradient(gradient, *arrays, *self.options))
 
         likes = (self._losses_like(arrays[0]), _like(arrays[0]))
         losses, saved = on_host(self.loss.name, write, likes, arrays)
@@ -57,7 +60,8 @@ class _Call:
 
     def losses_and_residual(self, arrays: Any) -> Any:
         def write(out: Any, *arrays: Any) -> None:
-            np.copyto(out[0], self.loss.losses(*arrays, *self.options, residual=out[1]))
+            losses, residual = out
+            np.copyto(losses, self.loss.losses(*arrays, *self.options, residual=residual))
 
         assert self.loss.residual_shape
         like = jax.ShapeDtypeStruct(self.loss.residual_shape(*arrays), np.int32)
@@ -80,23 +84,32 @@ class _Call:
 
 def _slope(grads: Any, tangents: Any, kept: int) -> Any:
     """The inner product over all but `kept` axes. Padding has gradient 0, and its tangent may be NaN."""
-    return sum(
-        (grad * jnp.where(grad == 0, 0, tangent).astype(grad.dtype)).sum(tuple(range(kept, grad.ndim)))
-        for grad, tangent in zip(grads, tangents, strict=True)
-        if grad is not None
-    )
+
+    def inner_product(grad: Any, tangent: Any) -> Any:
+        step = jnp.where(grad == 0, 0, tangent).astype(grad.dtype)
+        return (grad * step).sum(tuple(range(kept, grad.ndim)))
+
+    pairs = zip(grads, tangents, strict=True)
+    return sum(inner_product(grad, tangent) for grad, tangent in pairs if grad is not None)
 
 
-def _losses_tangent(call: _Call, like: Any, arrays: Any, tangents: Any) -> Any:
-    own, count = call.loss.per_sample, call.loss.differentiable
+def _losses_tangent(bound: _BoundLoss, like: Any, arrays: Any, tangents: Any) -> Any:
+    per_sample = slice(bound.loss.per_sample)
+    shared = slice(bound.loss.per_sample, None)
+    count = bound.loss.differentiable
     # Widened, so that no gradient is rounded to 16 bits on its way into a float32 sum.
-    wide = (*jax.tree.map(lambda x: x.astype(working_dtype(x.dtype)), arrays[:count]), *arrays[count:])
-    total = _slope(call.gradients(jnp.ones(like.shape, like.dtype), wide)[:own], tangents[:own], like.ndim)
-    if jax.tree.leaves(tangents[own:]):
+    widened = jax.tree.map(lambda x: x.astype(working_dtype(x.dtype)), arrays[:count])
+    arrays = (*widened, *arrays[count:])
+    grads = bound.gradients(jnp.ones(like.shape, like.dtype), arrays)
+    total = _slope(grads[per_sample], tangents[per_sample], like.ndim)
+
+    def shared_slope(one_hot: Any) -> Any:
+        return _slope(bound.gradients(one_hot, arrays)[shared], tangents[shared], 0)
+
+    if jax.tree.leaves(tangents[shared]):
         # A shared array's gradient is a sum over the samples, so each needs a pass of its own.
-        picks = jnp.eye(like.size, dtype=like.dtype).reshape(like.size, *like.shape)
-        each = jax.lax.map(lambda pick: _slope(call.gradients(pick, wide)[own:], tangents[own:], 0), picks)
-        total += each.reshape(like.shape)
+        one_hots = jnp.eye(like.size, dtype=like.dtype).reshape(like.size, *like.shape)
+        total += jax.lax.map(shared_slope, one_hots).reshape(like.shape)
     return total
 
 
@@ -108,17 +121,18 @@ def _mapped(function: Any, depth: int) -> Any:
     return _mapped(jax.vmap(function), depth - 1) if depth else function
 
 
-def _describe(*leaves: Any, call: _Call, tree: Any, like: Any, depth: int) -> Any:
+def _describe(*leaves: Any, bound: _BoundLoss, tree: Any, like: Any, depth: int) -> Any:
     return like.update(shape=leaves[0].shape[:depth] + like.shape)
 
 
-def _push_forward(*leaves: Any, call: _Call, tree: Any, like: Any, depth: int) -> Any:
-    return _mapped(partial(_losses_tangent, call, like), depth)(*jax.tree.unflatten(tree, leaves))
+def _push_forward(*leaves: Any, bound: _BoundLoss, tree: Any, like: Any, depth: int) -> Any:
+    return _mapped(partial(_losses_tangent, bound, like), depth)(*jax.tree.unflatten(tree, leaves))
 
 
-def _pull_back(upstream: Any, *leaves: Any, call: _Call, tree: Any, like: Any, depth: int) -> Any:
+def _pull_back(upstream: Any, *leaves: Any, bound: _BoundLoss, tree: Any, like: Any, depth: int) -> Any:
     arrays, _ = jax.tree.unflatten(tree, leaves)
-    grads = jax.tree.leaves(_mapped(partial(_gradients, call), depth)(ad.instantiate_zeros(upstream), arrays))
+    gradients = _mapped(partial(_gradients, bound), depth)
+    grads = jax.tree.leaves(gradients(ad.instantiate_zeros(upstream), arrays))
     padded = [None] * (len(leaves) - len(grads)) + grads
     return [grad if ad.is_undefined_primal(x) else None for x, grad in zip(leaves, padded, strict=True)]
 
@@ -134,14 +148,14 @@ def _batch(leaves: Any, axes: Any, *, depth: int, **parameters: Any) -> Any:
     return _tangent.bind(*stacked, depth=depth + 1, **parameters), 0
 
 
-def _refuse(primals: Any, tangents: Any, *, call: _Call, **parameters: Any) -> Any:
-    raise second_derivative_error(call.loss.name)
+def _refuse(primals: Any, tangents: Any, *, bound: _BoundLoss, **parameters: Any) -> Any:
+    raise second_derivative_error(bound.loss.name)
 
 
-_gradients = jax.jit(_Call.gradients, static_argnums=0)
+_gradients = jax.jit(_BoundLoss.gradients, static_argnums=0)
 
 _tangent = Primitive("numba_kernels_loss_tangent")
-_tangent.def_impl(jax.jit(_push_forward, static_argnames=("call", "tree", "like", "depth")))
+_tangent.def_impl(jax.jit(_push_forward, static_argnames=("bound", "tree", "like", "depth")))
 _tangent.def_abstract_eval(_describe)
 mlir.register_lowering(_tangent, mlir.lower_fun(_push_forward, multiple_results=False))
 ad.primitive_transposes[_tangent] = _pull_back
@@ -149,27 +163,28 @@ ad.primitive_jvps[_tangent] = _refuse
 batching.primitive_batchers[_tangent] = _batch
 
 
-def _losses_and_tangent(call: _Call, primals: Any, all_tangents: Any) -> Any:
-    (arrays,), tangents = primals, all_tangents[0][: call.loss.differentiable]
-    if call.loss.saves_gradient(arrays[0].dtype.itemsize):
-        losses, saved = call.losses_and_gradient(arrays)
+def _losses_and_tangent(bound: _BoundLoss, primals: Any, all_tangents: Any) -> Any:
+    (arrays,) = primals
+    tangents = all_tangents[0][: bound.loss.differentiable]
+    if bound.loss.saves_gradient(arrays[0].dtype.itemsize):
+        losses, saved = bound.losses_and_gradient(arrays)
         return losses, _slope([saved], tangents, losses.ndim)
-    if call.loss.residual_shape:
-        losses, residual = call.losses_and_residual(arrays)
+    if bound.loss.residual_shape:
+        losses, residual = bound.losses_and_residual(arrays)
         arrays = (*arrays, residual)
     else:
-        losses = call.losses(arrays)
+        losses = bound.losses(arrays)
     leaves, tree = jax.tree.flatten((arrays, tangents))
-    return losses, _tangent.bind(*leaves, call=call, tree=tree, like=jax.typeof(losses), depth=0)
+    return losses, _tangent.bind(*leaves, bound=bound, tree=tree, like=jax.typeof(losses), depth=0)
 
 
-_differentiable = jax.custom_jvp(_Call.losses, nondiff_argnums=(0,))
+_differentiable = jax.custom_jvp(_BoundLoss.losses, nondiff_argnums=(0,))
 _differentiable.defjvp(_losses_and_tangent)
 
 
 def _sample_losses(loss: Loss, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
     # The cast's transpose sums the gradient of an array that the devices share.
-    return _differentiable(_Call(loss, options), varying_like(arrays, arrays))
+    return _differentiable(_BoundLoss(loss, options), varying_like(arrays, arrays))
 
 
 #: ``sample_losses(loss, arrays, options)`` is each sample's loss. The options must be hashable.

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.arguments import LOSS_REDUCTIONS
 from ..cross_entropy import CROSS_ENTROPY
 from ..loss import reduced
 from .curvature import Curvature
 from .loss import TorchLoss
 from .operator import PLAIN_TYPES
 
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_HALF_DTYPES = (torch.float16, torch.bfloat16)
+_FLOAT_DTYPES = (*_HALF_DTYPES, torch.float32, torch.float64)
 
 _row_losses = TorchLoss(
     CROSS_ENTROPY,
@@ -30,7 +32,7 @@ def _is_plain(value: Any) -> bool:
 
 def _autocast_dtype(tensor: Tensor) -> torch.dtype:
     """Autocast gives PyTorch's cross-entropy float32 copies. The kernels widen as they read."""
-    widened = torch.is_autocast_enabled("cpu") and tensor.dtype in _FLOATS[:2]
+    widened = torch.is_autocast_enabled("cpu") and tensor.dtype in _HALF_DTYPES
     return torch.float32 if widened else tensor.dtype
 
 
@@ -42,26 +44,31 @@ def _result_dtype(logits: Tensor, *others: Tensor | None) -> torch.dtype:
     return dtype
 
 
+def _class_axis(logits: Tensor) -> int:
+    return min(1, logits.ndim - 1)
+
+
+def _are_valid_options(ignore_index: Any, reduction: Any, smoothing: Any) -> bool:
+    fits_int64 = type(ignore_index) is int and -(1 << 63) <= ignore_index < (1 << 63)
+    is_fraction = isinstance(smoothing, (int, float)) and 0 <= smoothing <= 1
+    return fits_int64 and is_fraction and reduction in LOSS_REDUCTIONS
+
+
 def serves(logits: Any, target: Any, weight: Any, ignore_index: Any, reduction: Any, smoothing: Any) -> bool:
     """Whether the call is a valid one that the kernels can compute, derivatives included."""
     constants = [target] if weight is None else [target, weight]
-    if not (
-        all(_is_plain(tensor) for tensor in (logits, *constants))
-        and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in constants))
-        and logits.dtype in _FLOATS
-        and logits.ndim > 0
-        and logits.numel() > 0
-        and type(ignore_index) is int
-        and -(1 << 63) <= ignore_index < 1 << 63
-        and isinstance(smoothing, (int, float))
-        and 0 <= smoothing <= 1
-        and reduction in ("none", "sum", "mean")
-    ):
+    if not all(_is_plain(tensor) for tensor in (logits, *constants)):
         return False
-    axis = min(1, logits.ndim - 1)
-    if weight is not None and (weight.dtype not in _FLOATS or weight.shape != (logits.shape[axis],)):
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in constants):
         return False
-    if target.dtype in _FLOATS:
+    if logits.dtype not in _FLOAT_DTYPES or logits.ndim == 0 or logits.numel() == 0:
+        return False
+    if not _are_valid_options(ignore_index, reduction, smoothing):
+        return False
+    axis = _class_axis(logits)
+    if weight is not None and (weight.dtype not in _FLOAT_DTYPES or weight.shape != (logits.shape[axis],)):
+        return False
+    if target.dtype in _FLOAT_DTYPES:
         narrower = logits.dtype != torch.float64 and _result_dtype(logits, target, weight) == torch.float64
         return target.shape == logits.shape and ignore_index < 0 and not narrower
     return (
@@ -71,22 +78,26 @@ def serves(logits: Any, target: Any, weight: Any, ignore_index: Any, reduction: 
     )
 
 
+def _total_weight(target: Tensor, counted: Tensor, weight: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """What the mean over class indices divides by."""
+    if weight is None:
+        return counted.sum(dtype=dtype)
+    shares = weight.index_select(0, target.where(counted, 0).flatten()).view_as(target)
+    return shares.where(counted, 0).sum(dtype=dtype)
+
+
 def evaluate(
     logits: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float
 ) -> Tensor:
     """The loss of a call that `serves` accepts. Only the kernels touch anything of the logits' size."""
-    axis, probabilities = min(1, logits.ndim - 1), target.is_floating_point()
-    labels = target.movedim(axis, -1) if probabilities else target
+    axis = _class_axis(logits)
+    has_probabilities = target.is_floating_point()
+    labels = target.movedim(axis, -1) if has_probabilities else target
     losses = _row_losses(logits.movedim(axis, -1), labels, weight, ignore_index, float(smoothing))
-    if reduction == "mean" and not probabilities:
+    if reduction == "mean" and not has_probabilities:
         counted = target != ignore_index
-        shares = counted
-        if weight is not None:
-            shares = (
-                weight.index_select(0, target.where(counted, 0).flatten()).view_as(target).where(counted, 0)
-            )
         # With every row ignored the mean's derivative is infinite, and `where` keeps it from the rows.
-        loss = losses.where(counted, 0).sum() / shares.sum(dtype=losses.dtype)
+        loss = losses.where(counted, 0).sum() / _total_weight(target, counted, weight, losses.dtype)
     else:
         loss = reduced(losses, reduction)
     return loss.to(_result_dtype(logits, target, weight))

@@ -23,7 +23,7 @@ from .tensors import as_array, check_cpu_tensors, copied
 from .wording import Wording
 
 _PARAMETERS = "Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, SymInt blank"
-_NAMES = ("log_probs", "targets", "input_lengths", "target_lengths")
+_TORCH_NAMES = ("log_probs", "targets", "input_lengths", "target_lengths")
 
 
 def _padded(targets: Array, counts: Array) -> Array:
@@ -44,7 +44,8 @@ def _padded(targets: Array, counts: Array) -> Array:
 def _arguments(log_probs: Array, targets: Array, frames: Array, counts: Array, blank: int) -> tuple[Any, ...]:
     """Those of `CTC`."""
     counts = as_integer_array(counts, "target_lengths")
-    return log_probs, _padded(targets, counts), frames, counts, blank, False
+    from_logits = False
+    return log_probs, _padded(targets, counts), frames, counts, blank, from_logits
 
 
 def _losses(*arguments: Any) -> Array:
@@ -63,7 +64,7 @@ def _losses_and_gradient(out: Array, *arguments: Any) -> Array:
 _sample_losses = TorchLoss(
     Loss(CTC.name, _losses, _gradients, _losses_and_gradient),
     _PARAMETERS,
-    reword=Wording(_NAMES, ("T", "N", "C"), batch_axis=1),
+    reword=Wording(_TORCH_NAMES, ("T", "N", "C"), batch_axis=1),
 )
 
 
@@ -75,13 +76,19 @@ def is_pytorchs(log_probs: Any, *rest: Any) -> bool:
 
 
 def _as_lengths(lengths: Any) -> Tensor:
-    return (lengths.cpu() if isinstance(lengths, Tensor) else torch.tensor(lengths, device="cpu")).reshape(-1)
+    tensor = lengths.cpu() if isinstance(lengths, Tensor) else torch.tensor(lengths, device="cpu")
+    return tensor.reshape(-1)
 
 
 def loss(
-    log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any,
-    blank: int, reduction: str, zero_infinity: bool,
-) -> Tensor:  # fmt: skip
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int,
+    reduction: str,
+    zero_infinity: bool,
+) -> Tensor:
     check_cpu_tensors(log_probs=log_probs, targets=targets)
     check_reduction(reduction)
     if log_probs.ndim not in (2, 3):
@@ -103,14 +110,17 @@ def _empty_paths(log_probs: Tensor) -> Tensor:
 def _best_paths(
     log_probs: Tensor, targets: Tensor, frames: Tensor, counts: Tensor, blank: int
 ) -> tuple[Tensor]:
-    path, _, _, log_prob = nk.ctc_align(
-        *map(as_array, (log_probs, targets, frames, counts)), blank=blank, from_logits=False
-    )
+    arrays = map(as_array, (log_probs, targets, frames, counts))
+    path, _, _, log_prob = nk.ctc_align(*arrays, blank=blank, from_logits=False)
     # A sample of no frames is all padding too, but has a path if it has no targets.
-    if (failed := (path[:, :1] < 0).all(1) & ~np.isfinite(log_prob)).any():
+    is_all_padding = (path[:, :1] < 0).all(1)
+    failed = is_all_padding & ~np.isfinite(log_prob)
+    if failed.any():
         sample = int(failed.argmax())
-        why = "too few frames for its targets and their repeats, or a probability of 0 on every path"
-        why = "NaN or +inf in log_probs" if np.isnan(log_prob[sample]) else why
+        if np.isnan(log_prob[sample]):
+            why = "NaN or +inf in log_probs"
+        else:
+            why = "too few frames for its targets and their repeats, or a probability of 0 on every path"
         raise RuntimeError(f"sample {sample} has no alignment: it has {why}")
     return (copied(path, _empty_paths(log_probs)),)
 
@@ -118,11 +128,11 @@ def _best_paths(
 _paths = define_operator(
     "ctc_align",
     _PARAMETERS,
-    1,
+    results=1,
     compute=_best_paths,
     describe=lambda log_probs, *rest: (_empty_paths(log_probs),),
     derivatives=Derivatives("forced_align"),
-    reword=Wording(_NAMES, ("B", "T", "C")),
+    reword=Wording(_TORCH_NAMES, ("B", "T", "C")),
 )
 
 
@@ -137,7 +147,8 @@ def align(
     counts = torch.full(targets.shape[:1], targets.shape[1], device="cpu") if counts is None else counts
     check_cpu_tensors(input_lengths=frames, target_lengths=counts)
     (path,) = _paths(log_probs.detach(), targets, frames, counts, blank)
-    classes = path.where(path >= 0, blank % log_probs.shape[2])
-    scores = log_probs.gather(2, classes.unsqueeze(2)).squeeze(2).where(path >= 0, 0)
+    is_frame = path >= 0
+    classes = path.where(is_frame, blank % log_probs.shape[2])
+    scores = log_probs.gather(2, classes.unsqueeze(2)).squeeze(2).where(is_frame, 0)
     # Narrower targets need not hold the blank.
     return classes.to(torch.promote_types(targets.dtype, torch.int32)), scores

@@ -17,7 +17,7 @@ from torch import Tensor
 from ..._core.dtypes import Array
 
 # The losses' accuracy, in units of their dtype's epsilon. The two passes need not round alike.
-_ROUNDING = 16
+_LOSS_ROUNDING = 16
 
 
 def _storages(tensors: Sequence[Tensor | None]) -> list[Any]:
@@ -31,7 +31,7 @@ def save_watched(context: Any, inputs: Sequence[Tensor | None], losses: Tensor |
     context.storages = _storages(inputs)
     # The compiler, whose stand-ins are subclasses, may compute the inputs again and round them otherwise.
     # It has PyTorch's own losses read them again too.
-    copy = None if losses is None or type(losses) is not Tensor else losses.detach().clone()
+    copy = losses.detach().clone() if losses is not None and type(losses) is Tensor else None
     context.save_for_backward(*inputs, copy)
 
 
@@ -42,11 +42,12 @@ def load_watched(context: Any) -> tuple[Sequence[Any], Tensor | None]:
     and the hook may have compressed it on purpose.
     """
     *inputs, losses = context.saved_tensors
-    return inputs, losses if _storages(inputs) == context.storages else None
+    are_the_originals = _storages(inputs) == context.storages
+    return inputs, (losses if are_the_originals else None)
 
 
 def check_unedited(name: str, before: Array, now: Array) -> None:
-    slack = _ROUNDING * np.finfo(before.dtype).eps
+    slack = _LOSS_ROUNDING * np.finfo(before.dtype).eps
     if before.tobytes() != now.tobytes() and not np.allclose(now, before, slack, slack, equal_nan=True):
         raise RuntimeError(
             "one of the variables needed for gradient computation has been modified by an inplace "

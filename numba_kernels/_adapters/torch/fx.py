@@ -18,7 +18,8 @@ def one_fx_node(function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def public(*arguments: P.args, **keywords: P.kwargs) -> Any:
-        if proxies := [value for value in (*arguments, *keywords.values()) if isinstance(value, Proxy)]:
+        proxies = [value for value in (*arguments, *keywords.values()) if isinstance(value, Proxy)]
+        if proxies:
             return handle_torch_function(public, proxies, *arguments, **keywords)
         return function(*arguments, **keywords)
 

@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 import numba_kernels as nk
 
 from ..loss import Loss
 from .edits import check_unedited, load_watched, save_watched
-from .operator import Derivatives, define_operator
+from .operator import Derivatives, define_operator, needed_gradients, saved_primals
 from .tensors import as_array, copied, empty_like, working_dtype
 
 
@@ -35,11 +34,26 @@ def _scale(saved: Tensor, upstream: Tensor) -> tuple[Tensor]:
 _scaled = define_operator(
     "rnnt_grad",
     "Tensor saved_grad, Tensor loss_grad",
-    1,
+    results=1,
     compute=_scale,
     describe=lambda saved, upstream: (torch.empty_like(saved),),
     derivatives=Derivatives("loss"),
 )
+
+
+def _scaled_by_sample(saved: Tensor, upstream: Tensor) -> Tensor:
+    """`rnnt_grad` wants four axes."""
+    batch, *others = saved.shape
+    missing = [1] * (4 - saved.ndim)
+    (scaled,) = _scaled(saved.view(batch, *missing, *others), upstream)
+    return scaled.view(saved.shape)
+
+
+def _inner_product(grad: Tensor, tangent: Tensor, kept: int) -> Tensor:
+    """Over all but `kept` axes."""
+    # Padding has gradient 0, and its tangent may be NaN. Any other 0 may have a derivative.
+    step = tangent.where((grad != 0) | tangent.isfinite(), 0)
+    return (grad * step).sum(tuple(range(kept, grad.ndim)))
 
 
 class TorchLoss(Derivatives):
@@ -68,7 +82,7 @@ class TorchLoss(Derivatives):
         self.losses = define_operator(
             loss.name,
             f"{parameters}, bool differentiate",
-            2,
+            results=2,
             compute=self._compute_losses,
             describe=self._describe_losses,
             derivatives=self,
@@ -78,19 +92,20 @@ class TorchLoss(Derivatives):
         self.gradients = define_operator(
             f"{loss.name}_backward",
             f"Tensor upstream, {parameters}, {last}",
-            loss.differentiable,
+            results=loss.differentiable,
             compute=self._compute_gradients,
             describe=self._describe_gradients,
             derivatives=curvature or Derivatives(loss.name),
         )
 
     def __call__(self, first: Tensor, *rest: Any) -> Tensor:
-        # `jit.trace` checks its graph against a second one, made without gradients.
         inputs = (first, *rest)[: self.loss.differentiable]
-        wanted = any(x is not None and x.requires_grad for x in inputs)
-        wanted = wanted and torch.is_grad_enabled() and not torch.jit.is_tracing()
+        requires_grad = any(x is not None and x.requires_grad for x in inputs)
+        # `jit.trace` checks its graph against a second one, made without gradients.
+        expects_backward = requires_grad and torch.is_grad_enabled() and not torch.jit.is_tracing()
         saves = self.loss.residual_shape is not None or self.loss.saves_gradient(first.dtype.itemsize)
-        return self.losses(first, *rest, wanted and saves)[0]
+        losses, _ = self.losses(first, *rest, expects_backward and saves)
+        return losses
 
     def _empty_losses(self, first: Tensor) -> Tensor:
         return first.new_empty(first.shape[: self.loss.sample_axes], dtype=working_dtype(first))
@@ -99,7 +114,9 @@ class TorchLoss(Derivatives):
         """The forward operator's second result, unless that is a gradient."""
         if self.loss.residual_shape is None:
             return first.new_empty(0)
-        return first.new_empty(self.loss.residual_shape(first, *rest) if rest[-1] else 0, dtype=torch.int32)
+        differentiate = rest[-1]
+        shape = self.loss.residual_shape(first, *rest) if differentiate else (0,)
+        return first.new_empty(shape, dtype=torch.int32)
 
     def _compute_losses(self, first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         *arguments, differentiate = _on_host((first, *rest))
@@ -112,17 +129,25 @@ class TorchLoss(Derivatives):
         return copied(losses, self._empty_losses(first)), saved
 
     def _describe_losses(self, first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        is_gradient = rest[-1] and self.loss.losses_and_gradient
+        differentiate = rest[-1]
+        is_gradient = differentiate and self.loss.losses_and_gradient
         saved = torch.empty_like(first) if is_gradient else self._empty_saved(first, *rest)
         return self._empty_losses(first), saved
 
     def _compute_gradients(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         out = [None if x is None else empty_like(x) for x in arguments[: self.loss.differentiable]]
-        inputs, (last, *_) = _on_host(arguments[: len(self.names)]), (*arguments[len(self.names) :], None)
-        keywords = _residual_keyword(last) if self.loss.residual_shape else {}
-        losses = self.loss.gradients(_on_host(out), as_array(upstream), *inputs, **keywords)
-        if last is not None and not self.loss.residual_shape:
-            check_unedited(self.name, as_array(last), self.loss.losses(*inputs) if losses is None else losses)
+        count = len(self.names)
+        inputs = _on_host(arguments[:count])
+        if self.loss.residual_shape:
+            residual = arguments[count]
+            self.loss.gradients(_on_host(out), as_array(upstream), *inputs, **_residual_keyword(residual))
+        else:
+            losses = self.loss.gradients(_on_host(out), as_array(upstream), *inputs)
+            # The dispatcher leaves out a last argument that has its default.
+            forward_losses = arguments[count] if len(arguments) > count else None
+            if forward_losses is not None:
+                losses = self.loss.losses(*inputs) if losses is None else losses
+                check_unedited(self.name, as_array(forward_losses), losses)
         return tuple(upstream.new_empty(0) if grad is None else grad for grad in out)
 
     def _describe_gradients(self, upstream: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
@@ -132,16 +157,17 @@ class TorchLoss(Derivatives):
     def forward(self, context: Any, results: tuple[Tensor, ...], *arguments: Any) -> tuple[Tensor, ...]:
         losses, saved = results
         tensors = [value for value in arguments if value is None or isinstance(value, Tensor)]
-        context.options = arguments[len(tensors) : -1]
-        context.scales = arguments[-1] and self.loss.saves_gradient(saved.dtype.itemsize)
+        *options, differentiate = arguments[len(tensors) :]
+        context.options = tuple(options)
+        context.has_gradient = differentiate and self.loss.saves_gradient(saved.dtype.itemsize)
         context.mark_non_differentiable(saved)
         context.save_for_forward(*tensors)
-        context.has_witness = context.scales or self.loss.residual_shape is not None
+        context.has_witness = context.has_gradient or self.loss.residual_shape is not None
         if not context.has_witness:
             save_watched(context, tensors, losses)
             return losses, saved
         # A residual holds for these values only, and the inputs of such a loss are small beside its work.
-        keeps_inputs = not context.scales and torch.is_grad_enabled() and any(context.needs_input_grad)
+        keeps_inputs = not context.has_gradient and torch.is_grad_enabled() and any(context.needs_input_grad)
         copies = [x if x is None else x.detach().clone() for x in tensors] if keeps_inputs else []
         # The inputs may now be edited or freed. This copy stands for them in the backward pass, which would
         # otherwise look constant and have a second derivative of 0.
@@ -150,7 +176,8 @@ class TorchLoss(Derivatives):
         return losses, saved, witness
 
     def backward(self, context: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        weights, needed = upstream[0], context.needs_input_grad[1:]
+        weights = upstream[0]
+        needed = needed_gradients(context)
         self._refuse_constants(needed)
         grads = () if weights is None else self._pull_back(context, weights)
         return tuple(grads[i] if need and grads else None for i, need in enumerate(needed))
@@ -160,37 +187,37 @@ class TorchLoss(Derivatives):
             tensors, losses = load_watched(context)
             return self.gradients(weights, *tensors, *context.options, losses)
         *tensors, saved, witness = context.saved_tensors
-        weights = weights.where(witness.new_ones((), dtype=torch.bool), witness)
-        if not context.scales:
-            return self.gradients(weights, *tensors, *context.options, saved)
-        shape = (saved.shape[0], *[1] * (4 - saved.ndim), *saved.shape[1:])
-        return (_scaled(saved.view(shape), weights)[0].view(saved.shape),)
+        always = witness.new_ones((), dtype=torch.bool)
+        weights = weights.where(always, witness)  # unchanged, but autograd now sees the witness in it
+        if context.has_gradient:
+            return (_scaled_by_sample(saved, weights),)
+        return self.gradients(weights, *tensors, *context.options, saved)
 
     def jvp(self, context: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         self._refuse_constants([tangent is not None for tangent in tangents])
         loss = self.loss
-        tensors: Any = [x if x is None else unpack_dual(x, level=0).primal for x in context.saved_tensors]
+        tensors = saved_primals(context)
         # Widened, so that no gradient is rounded to 16 bits on its way into a float32 sum.
         wide: Any = [x if x is None else x.to(working_dtype(x)) for x in tensors[: loss.differentiable]]
         arguments = (*wide, *tensors[loss.differentiable :], *context.options)
         if loss.residual_shape:  # once, for all the gradients below
-            arguments = (*arguments, self.losses(*arguments, True)[1])
+            differentiate = True
+            _, residual = self.losses(*arguments, differentiate)
+            arguments = (*arguments, residual)
         ones = wide[0].new_ones(wide[0].shape[: loss.sample_axes])
 
         def slope(upstream: Tensor, inputs: range, kept: int) -> Any:
             moving = [(i, tangent) for i in inputs if (tangent := tangents[i]) is not None]
             grads = self.gradients(upstream, *arguments) if moving else ()
-            # Padding has gradient 0, and its tangent may be NaN. Any other 0 may have a derivative.
-            products = [grads[i] * step.where((grads[i] != 0) | step.isfinite(), 0) for i, step in moving]
-            return sum(product.sum(tuple(range(kept, product.ndim))) for product in products)
+            return sum(_inner_product(grads[i], tangent, kept) for i, tangent in moving)
 
         total = slope(ones, range(loss.per_sample), ones.ndim)
         shared = range(loss.per_sample, loss.differentiable)
         if ones.numel() and any(tangents[i] is not None for i in shared):
             # A shared array's gradient is a sum over the samples, so each needs a pass of its own.
-            picks = ones.flatten().diag().view(-1, *ones.shape)
-            total = total + torch.stack([slope(pick, shared, 0) for pick in picks]).view(ones.shape)
-        total = total + torch.zeros_like(ones)
+            one_hots = ones.flatten().diag().view(-1, *ones.shape)
+            total = total + torch.stack([slope(one_hot, shared, 0) for one_hot in one_hots]).view(ones.shape)
+        total = total + torch.zeros_like(ones)  # a tensor, even if nothing moved
         return (total, None, total.clone()) if context.has_witness else (total, None)
 
     def _refuse_constants(self, wanted: Sequence[bool]) -> None:

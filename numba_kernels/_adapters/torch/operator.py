@@ -17,7 +17,7 @@ from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from ..._runtime.threads import capped_threads
@@ -53,11 +53,21 @@ class Derivatives:
                 )
 
 
+def needed_gradients(context: Any) -> Any:
+    """Whether each of the operator's arguments needs one. The recorded function has one more before them."""
+    return context.needs_input_grad[1:]
+
+
+def saved_primals(context: Any) -> Any:
+    """For `jvp`: the saved tensors without their tangents."""
+    return [None if x is None else unpack_dual(x, level=0).primal for x in context.saved_tensors]
+
+
 def define_operator(
     name: str,
     parameters: str,
-    results: int,
     *,
+    results: int,
     compute: Callable[..., tuple[Tensor, ...]],
     describe: Callable[..., tuple[Tensor, ...]],
     derivatives: Derivatives,
@@ -78,13 +88,15 @@ def define_operator(
 
     def kernel(function: Callable[..., tuple[Tensor, ...]]) -> Callable[..., Any]:
         """The dispatcher wants a lone result bare."""
-        return lambda *arguments: function(*arguments)[slice(results) if results > 1 else 0]
+        returned = slice(results) if results > 1 else 0
+        return lambda *arguments: function(*arguments)[returned]
 
     torch.library.register_kernel(operator, "cpu", kernel(partial(_run, compute, reword)), lib=_LIBRARY)
     torch.library.register_fake(operator, kernel(describe), lib=_LIBRARY)
     batched = kernel(partial(_one_by_one, call, describe))
     torch.library.register_vmap(operator, lambda *arguments: (batched(*arguments), 0), lib=_LIBRARY)
-    _LIBRARY.impl(name, torch._disable_dynamo(kernel(_autograd_kernel(name, call, derivatives))), "Autograd")
+    recording = kernel(_autograd_kernel(name, call, derivatives))
+    _LIBRARY.impl(name, torch._disable_dynamo(recording), "Autograd")
     return call
 
 
@@ -105,9 +117,9 @@ def _one_by_one(
 ) -> tuple[Tensor, ...]:
     """The rule for `vmap`."""
 
-    def members(pick: Callable[[Tensor], Tensor]) -> list[Any]:
+    def members(member_of: Callable[[Tensor], Tensor]) -> list[Any]:
         pairs = zip(arguments, axes, strict=True)
-        return [value if axis is None else pick(value.movedim(axis, 0)) for value, axis in pairs]
+        return [value if axis is None else member_of(value.movedim(axis, 0)) for value, axis in pairs]
 
     if not info.batch_size:
         likes = describe(*members(lambda batch: batch.new_empty(batch.shape[1:])))
@@ -121,10 +133,11 @@ def _autograd_kernel(name: str, call: Callable[..., Any], derivatives: Derivativ
 
     def forward(context: Any, modes: tuple[bool, bool], *arguments: Any) -> tuple[Tensor, ...]:
         context.set_materialize_grads(False)
+        reverse_mode, forward_mode = modes
         # A Function turns both modes off, which would hide this call from the levels outside it.
         with (
-            torch.set_grad_enabled(modes[0]),
-            _set_fwd_grad_enabled(modes[1]),
+            torch.set_grad_enabled(reverse_mode),
+            _set_fwd_grad_enabled(forward_mode),
             torch._C._AutoDispatchBelowAutograd(),
         ):
             return derivatives.forward(context, call(*arguments), *arguments)
@@ -142,6 +155,7 @@ def _autograd_kernel(name: str, call: Callable[..., Any], derivatives: Derivativ
 
     def record(*arguments: Any) -> Any:
         with enable_single_level_autograd_function():
-            return function.apply((torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()), *arguments)
+            modes = (torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled())
+            return function.apply(modes, *arguments)
 
     return record

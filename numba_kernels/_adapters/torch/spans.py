@@ -24,6 +24,11 @@ class TokenSpan:
 TokenSpan.__module__ = "numba_kernels.torch"  # which pickles then name
 
 
+def _is_padding(span: TokenSpan, frames: int) -> bool:
+    """As in torchaudio, that is -1 at either end."""
+    return span.token == -1 and (span.start == 0 or span.end == frames)
+
+
 def merged(tokens: Tensor, scores: Tensor, blank: int) -> list[TokenSpan]:
     if tokens.ndim != 1 or tokens.shape != scores.shape:
         raise ValueError(
@@ -32,12 +37,8 @@ def merged(tokens: Tensor, scores: Tensor, blank: int) -> list[TokenSpan]:
         )
     runs, run_of, lengths = tokens.cpu().unique_consecutive(return_inverse=True, return_counts=True)
     sums = torch.zeros_like(runs, dtype=torch.float64).index_add_(0, run_of, scores.detach().cpu().double())
+    means = (sums / lengths).to(torch.result_type(scores, 1.0))
     ends = lengths.cumsum(0)
-    columns = runs, ends - lengths, ends, (sums / lengths).to(torch.result_type(scores, 1.0))
-    spans = map(TokenSpan, *(column.tolist() for column in columns))
-    # As in torchaudio, -1 at either end is padding.
-    return [
-        span
-        for span in spans
-        if span.token != blank and (span.token != -1 or 0 < span.start < span.end < len(tokens))
-    ]
+    starts = ends - lengths
+    spans = map(TokenSpan, runs.tolist(), starts.tolist(), ends.tolist(), means.tolist())
+    return [span for span in spans if span.token != blank and not _is_padding(span, len(tokens))]

@@ -16,7 +16,7 @@ from torch import Tensor
 from ..._extras import needs_extra
 
 # From this size the C allocator gives each block a mapping of its own, so advice ends with the tensor.
-_MAPPED_BYTES = 32 << 20
+_LEAST_ADVISED_BYTES = 32 << 20
 # Linux's number. A Python built against old headers lacks the name.
 _MADV_HUGEPAGE = 14
 
@@ -44,7 +44,8 @@ class _Memory:
     """Shows a tensor's elements to NumPy as bytes, and keeps it alive."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self._tensor, size = tensor, tensor.itemsize
+        self._tensor = tensor
+        size = tensor.itemsize
         self.__array_interface__ = {
             "version": 3,
             "data": (tensor.data_ptr(), False),
@@ -79,7 +80,7 @@ def _madvise() -> Callable[..., int]:
 def empty_like(tensor: Tensor) -> Tensor:
     """`torch.empty_like`, on huge pages: faulting in small ones takes longer than the kernels do."""
     result = torch.empty_like(tensor)
-    if result.nbytes >= _MAPPED_BYTES and sys.platform == "linux":
+    if result.nbytes >= _LEAST_ADVISED_BYTES and sys.platform == "linux":
         skipped = -result.data_ptr() % mmap.PAGESIZE
         _madvise()(result.data_ptr() + skipped, result.nbytes - skipped, _MADV_HUGEPAGE)
     return result

@@ -8,7 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-_OURS = ("logits", "labels", "input_lengths", "label_lengths")
+from ..._core.samples import SAMPLE_NAMES
+
+_OUR_NAMES = ("logits", *SAMPLE_NAMES)
 
 
 @dataclass(frozen=True)
@@ -20,14 +22,22 @@ class Wording:
     batch_axis: int = 0
 
     def __call__(self, message: str, scores: Tensor, targets: Tensor, *rest: Any) -> str:
-        # Targets of one axis are concatenated.
-        by_sample = [(self.names[1], targets)] if targets.ndim == 2 else []
-        for name, tensor in (*by_sample, *zip(self.names[2:], rest, strict=False)):
-            if scores.ndim == len(self.layout) and tensor.ndim and len(tensor) != len(scores):
-                shape = tuple(scores.movedim(0, self.batch_axis).shape)
-                hint = f": pass {self.names[0]}.transpose(0, 1)" if len(tensor) == scores.shape[1] else ""
-                return (
-                    f"{self.names[0]} must have the layout ({', '.join(self.layout)}), so its shape {shape} "
-                    f"means a batch of {len(scores)}, but {name} is for a batch of {len(tensor)}{hint}"
-                )
-        return re.sub(rf"\b({'|'.join(_OURS)})\b", lambda word: self.names[_OURS.index(word[0])], message)
+        _, targets_name, *length_names = self.names
+        by_sample = list(zip(length_names, rest, strict=False))
+        if targets.ndim == 2:  # those of one axis are concatenated
+            by_sample.insert(0, (targets_name, targets))
+        if scores.ndim == len(self.layout):
+            for name, tensor in by_sample:
+                if tensor.ndim and len(tensor) != len(scores):
+                    return self._wrong_batch(scores, name, len(tensor))
+        theirs = dict(zip(_OUR_NAMES, self.names, strict=True))
+        return re.sub(rf"\b({'|'.join(theirs)})\b", lambda word: theirs[word[0]], message)
+
+    def _wrong_batch(self, scores: Tensor, name: str, batch: int) -> str:
+        scores_name = self.names[0]
+        shape = tuple(scores.movedim(0, self.batch_axis).shape)
+        hint = f": pass {scores_name}.transpose(0, 1)" if batch == scores.shape[1] else ""
+        return (
+            f"{scores_name} must have the layout ({', '.join(self.layout)}), so its shape {shape} "
+            f"means a batch of {len(scores)}, but {name} is for a batch of {batch}{hint}"
+        )
