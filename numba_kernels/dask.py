@@ -30,10 +30,12 @@ with needs_extra("dask"):
     import dask.array as da
 
     from ._adapters.dask.chunks import (
+        blockwise,
         chunked_like,
         lazy,
         lazy_integers,
         map_chunks,
+        meta_for,
         rounded,
         summed,
         summed_dtype,
@@ -59,6 +61,11 @@ __all__ = [
 ]
 
 
+def _one_for_each_chunk(chunks: Any, axes: tuple[int, ...]) -> Any:
+    """The chunks that are left once each has been reduced over `axes`."""
+    return tuple((1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(chunks))
+
+
 def _masked_block(op: Callable[..., Array], is_masked: bool, *blocks: Array) -> Array:
     return op(*blocks[:-1], where=blocks[-1]) if is_masked else op(*blocks)
 
@@ -66,16 +73,16 @@ def _masked_block(op: Callable[..., Array], is_masked: bool, *blocks: Array) -> 
 def _along_axes(
     op: Callable[..., Array], named: dict[str, Any], axis: Any, where: Any, **options: Any
 ) -> Any:
+    """(the result, the reduced axes). `named` holds `x`, or `y` and `out_grad`."""
     lead, *others = [lazy(value, name) for name, value in named.items()]
-    masks = [] if where is None else [lazy(where, "where")]
-    result, axes = _softmax.describe(lead, next(iter(others), None), next(iter(masks), None), axis)
+    out_grad = others[0] if others else None
+    mask = None if where is None else lazy(where, "where")
+    result, axes = _softmax.describe(lead, out_grad, mask, axis)
     _softmax.as_scale(options.get("scale", 1.0))
     lead = with_whole(lead, axes)
-    chunks = tuple(
-        (1,) if op is nk.logsumexp and own in axes else sizes for own, sizes in enumerate(lead.chunks)
-    )
-    block = partial(_masked_block, partial(op, axis=axes, **options), bool(masks))
-    rest = (chunked_like(other, lead) for other in others + masks)
+    chunks = _one_for_each_chunk(lead.chunks, axes) if op is nk.logsumexp else lead.chunks
+    block = partial(_masked_block, partial(op, axis=axes, **options), mask is not None)
+    rest = [chunked_like(array, lead) for array in (out_grad, mask) if array is not None]
     return map_chunks(block, lead, *rest, dtype=result.dtype, chunks=chunks), axes
 
 
@@ -141,27 +148,35 @@ def _copysign_grad_block(dtype: Any, x: Array, y: Array, g: Array) -> Array:
 
 def copysign_grad(x: Any, y: Any, out_grad: Any) -> tuple[Any, Any]:
     """Lazy `numba_kernels.copysign_grad`."""
-    y = np.array(-1 if _copysign.sign_of(y) else 1, type(y)) if type(y) in (int, float) else y
-    x, y, g = lazy(x, "x"), lazy(y, "y"), lazy(out_grad, "out_grad")
+    if type(y) in (int, float):  # only its sign counts, and no dtype may hold its value
+        y = np.array(-1 if _copysign.sign_of(y) else 1, type(y))
+    x = lazy(x, "x")
+    y = lazy(y, "y")
+    g = lazy(out_grad, "out_grad")
     dtype = _copysign.describe_grad(x, y, g).dtype
     wide_x = chunked_like(x, g)
     axes = tuple(axis for axis in range(g.ndim) if wide_x.shape[axis] != g.shape[axis])
     partial_dtype = summed_dtype(dtype) if axes else dtype
-    chunks = tuple((1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(g.chunks))
+    chunks = _one_for_each_chunk(g.chunks, axes)
     block = partial(_copysign_grad_block, partial_dtype)
     grad = map_chunks(block, wide_x, chunked_like(y, g), g, dtype=partial_dtype, chunks=chunks)
     if axes:
         grad = rounded(summed(grad, axes, partial_dtype, keepdims=True), dtype)
-    return grad[(0,) * (g.ndim - x.ndim)], da.zeros(y.shape, dtype=dtype, chunks=y.chunks)
+    x_grad = grad[(0,) * (g.ndim - x.ndim)]
+    y_grad = da.zeros(y.shape, dtype=dtype, chunks=y.chunks)
+    return x_grad, y_grad
 
 
 def _scatter_block(g: Array, index: Array, rows: Array, *, n: int, axis: int, dtype: Any) -> Array:
-    """What one chunk of picks adds to the destinations `rows`, with a length-1 axis for that chunk."""
+    """What one chunk of indices adds to the destinations `rows`, with a length-1 axis for that chunk."""
     check_indices(index, n)
-    local = index.astype(INT64) % np.int64(max(n, 1)) - (rows[0] if rows.size else 0)
-    own = np.flatnonzero((local >= 0) & (local < rows.size))
-    terms = converted(nk.index_select(g, own, axis), dtype)
-    return nk.index_select_grad(selected_shape(g.shape, axis, rows.shape), local[own], terms, axis)[None]
+    wrapped = index.astype(INT64) % np.int64(max(n, 1))
+    first_row = rows[0] if rows.size else 0
+    local = wrapped - first_row
+    arriving = np.flatnonzero((local >= 0) & (local < rows.size))
+    values = converted(nk.index_select(g, arriving, axis), dtype)
+    sums = nk.index_select_grad(selected_shape(g.shape, axis, rows.shape), local[arriving], values, axis)
+    return sums[None]
 
 
 def index_select_grad(x_shape: Any, index: Any, out_grad: Any, axis: int | None = 0) -> Any:
@@ -169,7 +184,8 @@ def index_select_grad(x_shape: Any, index: Any, out_grad: Any, axis: int | None 
 
     Each chunk of indices is summed on its own first, so the last bits depend on the chunking.
     """
-    index, g = lazy_integers(index, "index"), lazy(out_grad, "out_grad")
+    index = lazy_integers(index, "index")
+    g = lazy(out_grad, "out_grad")
     x_shape, dtype = _index_select.describe_grad(x_shape, index, g, axis)
     shape, along = _index_select.indexed_axis(x_shape, axis)
     if not g.size:
@@ -178,12 +194,16 @@ def index_select_grad(x_shape: Any, index: Any, out_grad: Any, axis: int | None 
     index = index.reshape(-1).rechunk((g.chunks[along],))
     like = da.empty(shape, dtype=dtype, chunks=selected_shape(g.chunks, along, ("auto",)))  # type: ignore[arg-type]
     rows = da.arange(shape[along], chunks=(like.chunks[along],))
-    axes, picks, wide = tuple(range(g.ndim)), g.ndim, summed_dtype(dtype)
-    partial_sums = da.blockwise(
-        partial(_scatter_block, n=shape[along], axis=along, dtype=wide), (picks, *axes),
-        g, selected_shape(axes, along, (picks,)), index, (picks,), rows, (along,),
-        adjust_chunks={picks: 1}, meta=np.empty((0,) * (g.ndim + 1), wide),
-    )  # fmt: skip
+    axes = tuple(range(g.ndim))
+    index_axis = g.ndim
+    wide = summed_dtype(dtype)
+    partial_sums = blockwise(
+        partial(_scatter_block, n=shape[along], axis=along, dtype=wide),
+        (index_axis, *axes),
+        [(g, selected_shape(axes, along, (index_axis,))), (index, (index_axis,)), (rows, (along,))],
+        adjust_chunks={index_axis: 1},
+        meta=meta_for(g.ndim + 1, wide),
+    )
     return rounded(summed(partial_sums, 0, wide), dtype).reshape(x_shape)
 
 
@@ -193,7 +213,8 @@ def _rnnt_grad_block(saved: Array, factors: Array) -> Array:
 
 def rnnt_grad(saved_grad: Any, loss_grad: Any) -> Any:
     """Lazy `numba_kernels.rnnt_grad`."""
-    saved, factors = lazy(saved_grad, "saved_grad"), lazy(loss_grad, "loss_grad")
+    saved = lazy(saved_grad, "saved_grad")
+    factors = lazy(loss_grad, "loss_grad")
     dtype = describe_rnnt_grad(saved, factors).dtype
     factors = chunked_like(factors[..., None, None, None], saved)
     return map_chunks(_rnnt_grad_block, saved, factors, dtype=dtype, chunks=saved.chunks)
@@ -229,12 +250,17 @@ def rnnt_loss_and_grad(
     grad_scale: float = 1.0,
 ) -> tuple[Any, Any]:
     """Lazy `numba_kernels.rnnt_loss_and_grad`. Compute both results together to do the work once."""
-    _transducer.gradient_options(fastemit_lambda, clamp)
-    return sequence_loss(
-        nk.rnnt_loss_and_grad, _transducer.describe, (logits, labels, input_lengths, label_lengths),
-        reduction, blank=blank, from_logits=as_flag(from_logits, "from_logits"),
-        fastemit_lambda=fastemit_lambda, clamp=clamp, grad_scale=grad_scale,
-    )  # fmt: skip
+    _transducer.as_fastemit(fastemit_lambda)
+    _transducer.as_limit(clamp)
+    inputs = (logits, labels, input_lengths, label_lengths)
+    options = {
+        "blank": blank,
+        "from_logits": as_flag(from_logits, "from_logits"),
+        "fastemit_lambda": fastemit_lambda,
+        "clamp": clamp,
+        "grad_scale": grad_scale,
+    }
+    return sequence_loss(nk.rnnt_loss_and_grad, _transducer.describe, inputs, reduction, **options)
 
 
 def ctc_loss(
@@ -265,7 +291,6 @@ def ctc_loss_and_grad(
     grad_scale: float = 1.0,
 ) -> tuple[Any, Any]:
     """Lazy `numba_kernels.ctc_loss_and_grad`. Compute both results together to do the work once."""
-    return sequence_loss(
-        nk.ctc_loss_and_grad, _ctc.describe, (logits, labels, input_lengths, label_lengths),
-        reduction, blank=blank, from_logits=as_flag(from_logits, "from_logits"), grad_scale=grad_scale,
-    )  # fmt: skip
+    inputs = (logits, labels, input_lengths, label_lengths)
+    options = {"blank": blank, "from_logits": as_flag(from_logits, "from_logits"), "grad_scale": grad_scale}
+    return sequence_loss(nk.ctc_loss_and_grad, _ctc.describe, inputs, reduction, **options)

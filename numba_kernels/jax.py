@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ._adapters.ctc import CTC
-from ._adapters.joiner import JOINER
+from ._adapters.joiner import JOINER, NO_ACTIVATION
 from ._adapters.loss import reduced
 from ._adapters.rnnt import RNNT
 from ._core.arguments import as_flag, check_integers, check_reduction
@@ -13,7 +13,8 @@ from ._core.samples import SAMPLE_NAMES
 from ._extras import needs_extra
 from ._ops.ctc.plan import describe as describe_ctc
 from ._ops.joiner.plan import describe as describe_joiner
-from ._ops.transducer.plan import describe, gradient_options
+from ._ops.transducer.plan import as_fastemit
+from ._ops.transducer.plan import describe as describe_rnnt
 
 with needs_extra("jax"):
     import jax.numpy as jnp
@@ -23,13 +24,16 @@ with needs_extra("jax"):
 __all__ = ["ctc_loss", "rnnt_joiner_loss", "rnnt_loss"]
 
 
+def _as_integers(value: Any, name: str) -> Any:
+    array = jnp.asarray(value)
+    if not array.size:  # an empty list becomes floats
+        array = array.astype("int32")
+    check_integers(array, name)
+    return array
+
+
 def _as_samples(*values: Any) -> tuple[Any, Any, Any]:
-    # An empty list becomes floats.
-    labels, frames, counts = (
-        array if array.size else array.astype("int32") for array in map(jnp.asarray, values)
-    )
-    for name, array in zip(SAMPLE_NAMES, (labels, frames, counts), strict=True):
-        check_integers(array, name)
+    labels, frames, counts = map(_as_integers, values, SAMPLE_NAMES)
     return labels, frames, counts
 
 
@@ -51,9 +55,10 @@ def rnnt_loss(
     """
     arrays = jnp.asarray(logits), *_as_samples(labels, input_lengths, label_lengths)
     check_reduction(reduction)
-    blank = describe(*arrays, blank)[2]
-    fastemit, _ = gradient_options(fastemit_lambda, None)
-    options = (blank, 0.0, as_flag(from_logits, "from_logits"), fastemit)
+    _, _, blank = describe_rnnt(*arrays, blank)
+    fastemit = as_fastemit(fastemit_lambda)
+    no_clamp = 0.0
+    options = (blank, no_clamp, as_flag(from_logits, "from_logits"), fastemit)
     return reduced(sample_losses(RNNT, arrays, options), reduction)
 
 
@@ -70,7 +75,8 @@ def ctc_loss(
     """Compute `numba_kernels.ctc_loss` on JAX arrays, with the derivatives and rules of `rnnt_loss`."""
     arrays = jnp.asarray(logits), *_as_samples(labels, input_lengths, label_lengths)
     check_reduction(reduction)
-    options = (describe_ctc(*arrays, blank)[2], as_flag(from_logits, "from_logits"))
+    _, _, blank = describe_ctc(*arrays, blank)
+    options = (blank, as_flag(from_logits, "from_logits"))
     return reduced(sample_losses(CTC, arrays, options), reduction)
 
 
@@ -92,9 +98,10 @@ def rnnt_joiner_loss(
 
     `weight` is (D, H), so pass the transpose of a Flax kernel. Keywords and errors are as for `rnnt_loss`.
     """
-    layer = *map(jnp.asarray, (encoder, predictor, weight)), None if bias is None else jnp.asarray(bias)
+    bias = None if bias is None else jnp.asarray(bias)
+    layer = jnp.asarray(encoder), jnp.asarray(predictor), jnp.asarray(weight), bias
     arrays: Any = *layer, *_as_samples(labels, input_lengths, label_lengths)
     check_reduction(reduction)
     blank = describe_joiner(*arrays, activation=activation, blank=blank)
-    options = (activation or "identity", blank, gradient_options(fastemit_lambda, None)[0])
+    options = (activation or NO_ACTIVATION, blank, as_fastemit(fastemit_lambda))
     return reduced(sample_losses(JOINER, arrays, options), reduction)

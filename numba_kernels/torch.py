@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ._adapters.joiner import NO_ACTIVATION
 from ._adapters.loss import reduced
 from ._core.arguments import check_reduction
 from ._extras import needs_extra
@@ -135,7 +136,7 @@ def rnnt_joiner_loss(
     check_activation(activation)
     check_reduction(reduction)
     tensors = (encoder, predictor, weight, bias, labels, input_lengths, label_lengths)
-    options = (activation or "identity", blank, float(fastemit_lambda))
+    options = (activation or NO_ACTIVATION, blank, float(fastemit_lambda))
     return reduced(joiner_losses(*tensors, *options), reduction)
 
 
@@ -181,7 +182,7 @@ def ctc_loss(
     derivatives only. PyTorch's own function gets subclasses, and `log_probs` that are on another device.
     """
     arguments = (log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity)
-    if torch_ctc.is_pytorchs(*arguments[:4]):
+    if torch_ctc.is_pytorchs(log_probs, targets, input_lengths, target_lengths):
         return torch.nn.functional.ctc_loss(*arguments)
     return torch_ctc.loss(*arguments)
 

@@ -9,6 +9,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels._ops.joiner import passes
+from numba_kernels._runtime import settings
 
 from .support import awkward
 from .support.joiner import PROMISED, assert_as_promised, joiner_batch
@@ -51,16 +52,25 @@ def resize(monkeypatch):
 
 
 @pytest.fixture
-def visited(monkeypatch):
-    """The sizes of the backward pass's tiles: with kept logits, with recomputed ones, and added later."""
-    sizes, plain = {"kept": [], "recomputed": [], "added": []}, passes.Passes._backward
+def visited(monkeypatch, kernels_run):
+    """The sizes of the backward pass's tiles: with kept logits, with recomputed ones, and added later.
 
-    def backward(self, grads, first, end, choice, kept):
-        kind = "added" if choice[1].ceiling < math.inf else "recomputed" if kept is None else "kept"
-        sizes[kind] += [len(hidden) for _, hidden, _ in self._tiles(first, end, *choice)]
-        plain(self, grads, first, end, choice, kept)
+    They show in the order of NumPy's products and our kernels.
+    """
+    sizes = {"kept": [], "recomputed": [], "added": []}
+    kernels = settings.reported
+    kernels_before_product = [0]
+    plain = np.matmul
 
-    monkeypatch.setattr(passes.Passes, "_backward", backward)
+    def matmul(a, b, out):
+        if kernels[-1:] == ["spread_tile_gradient"]:
+            followed_a_product = kernels_before_product[-1] == len(kernels) - 1
+            kind = "recomputed" if followed_a_product else "kept"
+            sizes["added" if "lower_floor" in kernels else kind].append(len(b))
+        kernels_before_product.append(len(kernels))
+        return plain(a, b, out=out)
+
+    monkeypatch.setattr(np, "matmul", matmul)
     return sizes
 
 

@@ -1,6 +1,6 @@
 """The joiner's loss for the adapters. Its residual is the lattice's flows.
 
-The options are (activation, blank, fastemit_lambda), where no activation is "identity": the machinery
+The options are (activation, blank, fastemit_lambda), where `NO_ACTIVATION` stands for None: the machinery
 would take None for an absent array.
 """
 
@@ -13,38 +13,50 @@ import numpy as np
 
 from .._core.dtypes import FLOAT64, Array, Shape, converted, working_dtype
 from .._ops.joiner.gradients import deliver_sums, zeroed_sums
+from .._ops.joiner.passes import Passes
 from .._ops.joiner.plan import passes_for
-from .._ops.transducer.plan import gradient_options
+from .._ops.transducer.plan import as_fastemit
 from .loss import Loss
+
+NO_ACTIVATION = "identity"
+# A cell has two float64 edges, and a residual is int32.
+_WORDS_IN_A_CELL = 4
 
 
 def _residual_shape(encoder: Any, predictor: Any, *rest: Any) -> Shape:
-    """Room for the longest lattices, with two float64 a slot. Wrong shapes are refused later."""
-    rows, columns = [n + 2 for n in encoder.shape[1:2]], [n + 1 for n in predictor.shape[1:2]]
-    return (*encoder.shape[:1], *rows, *columns, 4)
+    """Room for the longest lattices. Wrong shapes are refused later, so an axis may be missing here."""
+    rows = [frames + 2 for frames in encoder.shape[1:2]]
+    columns = [positions + 1 for positions in predictor.shape[1:2]]
+    return (*encoder.shape[:1], *rows, *columns, _WORDS_IN_A_CELL)
 
 
-def _prepared(arguments: Sequence[Any], residual: Array | None) -> tuple[Any, float]:
-    """(the `Passes`, the factor of label edges)"""
-    activation, blank, fastemit_lambda = arguments[7:]
-    fastemit, _ = gradient_options(fastemit_lambda, None)
+def _prepared(arguments: Sequence[Any], residual: Array | None) -> tuple[Passes, float]:
+    """(the passes, the factor of label edges)"""
+    *layer, labels, frames, counts, activation, blank, fastemit_lambda = arguments
+    label_factor = 1.0 + as_fastemit(fastemit_lambda)
     edges = None if residual is None else np.ascontiguousarray(residual).reshape(-1).view(FLOAT64)
-    activation = None if activation == "identity" else activation
-    return passes_for(arguments[:4], arguments[4:7], activation, blank, edges), 1.0 + fastemit
+    activation = None if activation == NO_ACTIVATION else activation
+    return passes_for(layer, (labels, frames, counts), activation, blank, edges), label_factor
 
 
 def _losses(*arguments: Any, residual: Array | None = None) -> Array:
     if residual is not None:
         residual.fill(0)  # the lattice leaves gaps, which must not show what the memory held
-    losses = _prepared(arguments, residual)[0].losses(residual is not None)
-    return converted(losses, working_dtype(arguments[0].dtype))
+    passes, _ = _prepared(arguments, residual)
+    losses = passes.losses(leave_flows=residual is not None)
+    encoder = arguments[0]
+    return converted(losses, working_dtype(encoder.dtype))
 
 
 def _gradients(out: Sequence[Any], upstream: Array, *arguments: Any, residual: Array | None = None) -> None:
     passes, label_factor = _prepared(arguments, residual)
-    scales = np.array(np.broadcast_to(upstream, arguments[0].shape[:1]), FLOAT64)
-    sums = zeroed_sums(arguments[:4], out)
-    (passes.losses_and_gradients if residual is None else passes.gradients)(sums, scales, label_factor)
+    layer = arguments[: len(out)]
+    scales = np.array(np.broadcast_to(upstream, len(layer[0])), FLOAT64)
+    sums = zeroed_sums(layer, out)
+    if residual is None:
+        passes.losses_and_gradients(sums, scales, label_factor)
+    else:
+        passes.gradients(sums, scales, label_factor)
     deliver_sums(sums, out)
 
 

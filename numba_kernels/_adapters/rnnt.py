@@ -8,7 +8,7 @@ import numba_kernels as nk
 
 from .._core.dtypes import Array
 from .._ops.transducer.api import weighted_gradient
-from .._ops.transducer.plan import gradient_options
+from .._ops.transducer.plan import as_fastemit, as_limit
 from .loss import Loss
 
 
@@ -17,19 +17,32 @@ def _keywords(blank: int, clamp: float, from_logits: bool, fastemit_lambda: floa
     return {"blank": blank, "from_logits": from_logits, "fastemit_lambda": fastemit_lambda, "clamp": limit}
 
 
-def _losses(*arguments: Any) -> Any:
-    keywords = _keywords(*arguments[4:])
+def _losses(logits: Array, labels: Array, frames: Array, counts: Array, *options: Any) -> Any:
+    keywords = _keywords(*options)
     # Checked now, so that a bad one does not wait for the backward pass.
-    gradient_options(keywords.pop("fastemit_lambda"), keywords.pop("clamp"))
-    return nk.rnnt_loss(*arguments[:4], **keywords, reduction="none")
+    as_fastemit(keywords.pop("fastemit_lambda"))
+    as_limit(keywords.pop("clamp"))
+    return nk.rnnt_loss(logits, labels, frames, counts, **keywords, reduction="none")
 
 
-def _gradients(out: tuple[Array], upstream: Array, *arguments: Any) -> Any:
-    return weighted_gradient(arguments[0], arguments[1:4], upstream, out[0], **_keywords(*arguments[4:]))
+def _gradients(
+    out: tuple[Array],
+    upstream: Array,
+    logits: Array,
+    labels: Array,
+    frames: Array,
+    counts: Array,
+    *options: Any,
+) -> Any:
+    return weighted_gradient(logits, (labels, frames, counts), upstream, out[0], **_keywords(*options))
 
 
-def _losses_and_gradient(out: Array, *arguments: Any) -> Any:
-    return nk.rnnt_loss_and_grad(*arguments[:4], **_keywords(*arguments[4:]), reduction="none", out=out)[0]
+def _losses_and_gradient(
+    out: Array, logits: Array, labels: Array, frames: Array, counts: Array, *options: Any
+) -> Any:
+    keywords = _keywords(*options)
+    losses, _ = nk.rnnt_loss_and_grad(logits, labels, frames, counts, **keywords, reduction="none", out=out)
+    return losses
 
 
 RNNT = Loss("rnnt_loss", _losses, _gradients, _losses_and_gradient)

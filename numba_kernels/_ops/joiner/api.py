@@ -10,7 +10,7 @@ from ..._core.arguments import as_array, as_finite, check_reduction
 from ..._core.dtypes import FLOAT64, Array, working_dtype
 from ..._core.losses import gradient_scale, reduce_losses
 from ..._runtime.memory import filled
-from ..transducer.plan import gradient_options
+from ..transducer.plan import as_fastemit
 from .gradients import rounded, zeroed_sums
 from .plan import passes_for
 
@@ -75,7 +75,8 @@ def rnnt_joiner_loss(
     """
     layer = _as_layer(encoder, predictor, weight, bias)
     check_reduction(reduction)
-    losses = passes_for(layer, (labels, input_lengths, label_lengths), activation, blank).losses(False)
+    passes = passes_for(layer, (labels, input_lengths, label_lengths), activation, blank)
+    losses = passes.losses(leave_flows=False)
     return reduce_losses(losses, reduction, losses.size, working_dtype(layer[0].dtype))
 
 
@@ -123,9 +124,11 @@ def rnnt_joiner_loss_and_grad(
     """
     layer = _as_layer(encoder, predictor, weight, bias)
     check_reduction(reduction)
-    fastemit, scale = gradient_options(fastemit_lambda, None)[0], as_finite(grad_scale, "grad_scale")
+    fastemit = as_fastemit(fastemit_lambda)
+    scale = as_finite(grad_scale, "grad_scale")
     passes = passes_for(layer, (labels, input_lengths, label_lengths), activation, blank)
-    batch, sums = len(layer[0]), zeroed_sums(layer)
+    batch = len(layer[0])
+    sums = zeroed_sums(layer)
     scales = filled((batch,), FLOAT64, scale * gradient_scale(reduction, batch))
     losses = passes.losses_and_gradients(sums, scales, 1.0 + fastemit)
     return reduce_losses(losses, reduction, batch, sums[0].dtype), rounded(sums, layer)

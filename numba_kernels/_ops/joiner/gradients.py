@@ -16,17 +16,17 @@ def zeroed_sums(arrays: Sequence[Any], out: Sequence[Any] = (None,) * 4) -> list
     dtype = working_dtype(arrays[0].dtype)
 
     def zeros(like: Array, given: Array | None) -> Array:
-        if given is None or (given.shape, given.dtype, given.flags.c_contiguous) != (like.shape, dtype, True):
+        if given is None or given.shape != like.shape or given.dtype != dtype or not given.flags.c_contiguous:
             given = allocate(like.shape, dtype)
         given.fill(0)
         return given
 
-    return [like if like is None else zeros(like, given) for like, given in zip(arrays, out, strict=True)]
+    return [None if like is None else zeros(like, given) for like, given in zip(arrays, out, strict=True)]
 
 
 def rounded(sums: Sequence[Any], arrays: Sequence[Any]) -> tuple[Any, ...]:
     pairs = zip(sums, arrays, strict=True)
-    return tuple(like if like is None else converted(total, native(like.dtype)) for total, like in pairs)
+    return tuple(None if like is None else converted(total, native(like.dtype)) for total, like in pairs)
 
 
 @np.errstate(all="ignore")

@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._compiler.functions import inline, traced
 from ..._core.exponentials import find_log_totals
 from ..._core.spans import fill
@@ -22,17 +24,19 @@ from ..._simd.system import flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, fma, maximum, select
 from ..transducer.cell import edge_slopes, find_statistics, write_edges, write_gradient
 from ..transducer.lattice import Lattice
-from ..transducer.masks import FAR, Softmax, Splits
+from ..transducer.masks import FAR, Normaliser, Splits
 
 ACTIVATIONS = ("tanh", "relu", None)
-TANH, RELU = range(2)
+TANH = ACTIVATIONS.index("tanh")
+RELU = ACTIVATIONS.index("relu")
 #: A tile lists each cell as (its sample, t, u, its number among the batch's valid cells).
 CELL_WORDS = 4
+CELL_NUMBER_WORD = 3
 #: The columns in one of `add_input_gradients`' tasks.
 STRIPE = 256
 
 
-class Rows(NamedTuple):
+class InputRows(NamedTuple):
     """A (B, T or U, H) array whose rows are contiguous. The steps are in bytes."""
 
     data: Pointer
@@ -44,18 +48,18 @@ class Rows(NamedTuple):
         return skip_bytes(self.data, sample * self.sample_step + place * self.row_step)
 
 
-class Sides(NamedTuple):
+class JoinerInputs(NamedTuple):
     """The joiner's two inputs, or their gradients."""
 
-    encoder: Rows
-    predictor: Rows
+    encoder: InputRows
+    predictor: InputRows
     #: H
     width: int
     #: Its place in `ACTIVATIONS`.
     activation: int
 
 
-class Tile(NamedTuple):
+class CellTile(NamedTuple):
     cells: Int64s
     size: int
     #: The tasks that share the rows evenly, however many this tile has.
@@ -84,13 +88,17 @@ class Classes(NamedTuple):
     block: int
 
     @inline
+    def labels_of(self, number: int) -> Pointer:
+        return self.labels + number * self.pitch
+
+    @inline
     def label(self, number: int, u: int, count: int) -> int:
         """The class of a cell's label edge. After a sample's `count` labels there is none: the blank."""
-        return self.labels[number * self.pitch + u] if u < count else self.blank
+        return self.labels_of(number)[u] if u < count else self.blank
 
     @inline
     def bias_of(self, which: int) -> float:
-        return 0.0 + self.bias[which] if self.bias else 0.0
+        return np.float64(self.bias[which]) if self.bias else 0.0
 
     @inline
     def add_bias(self, x: Pointer) -> None:
@@ -107,54 +115,70 @@ class Weighting(NamedTuple):
 
 
 @kernel
-def activate(start: int, stop: int, hidden: Pointer, pitch: int, tile: Tile, sides: Sides) -> None:
+def activate(
+    start: int, stop: int, hidden: Pointer, pitch: int, tile: CellTile, inputs: JoinerInputs
+) -> None:
     """hidden = activation(encoder + predictor), and then a 1, which is what the bias multiplies."""
     mode = swap_float_mode(-1, flushing_bits())
     for row in range(tile.first_row(start), tile.first_row(stop)):
         sample, t, u, _ = tile.cell(row)
-        out, heard, said = hidden + row * pitch, sides.encoder.row(sample, t), sides.predictor.row(sample, u)
-        if sides.activation == TANH:
-            for lanes in vectors(out, sides.width):
+        out = hidden + row * pitch
+        heard = inputs.encoder.row(sample, t)
+        said = inputs.predictor.row(sample, u)
+        if inputs.activation == TANH:
+            for lanes in vectors(out, inputs.width):
                 store(out, lanes, tanh(load(heard, lanes) + load(said, lanes)))
         else:
-            least = 0.0 if sides.activation == RELU else -math.inf
-            for lanes in vectors(out, sides.width):
+            least = 0.0 if inputs.activation == RELU else -math.inf
+            for lanes in vectors(out, inputs.width):
                 store(out, lanes, maximum(least, load(heard, lanes) + load(said, lanes)))
-        out[sides.width] = 1.0
+        out[inputs.width] = 1.0
     swap_float_mode(0, mode)
 
 
 @kernel
 def gather_tile_edges(
-    start: int, stop: int, logits: Pointer, tile: Tile, lattice: Lattice, classes: Classes, splits: Splits
+    start: int, stop: int, logits: Pointer, tile: CellTile, lattice: Lattice, classes: Classes, splits: Splits
 ) -> None:
     """Add the bias to the logits, and write each cell's two log-probabilities."""
-    peaks, rests = stack_buffer(logits, BLOCK_ROWS), stack_buffer(logits, BLOCK_ROWS)
+    peaks = stack_buffer(logits, BLOCK_ROWS)
+    rests = stack_buffer(logits, BLOCK_ROWS)
     # A bias that masks a class rounds its product away, so those of the two edges are kept.
-    at_blank, at_label = stack_buffer_64(logits, BLOCK_ROWS), stack_buffer_64(logits, BLOCK_ROWS)
-    logs, n, blank, end = stack_buffer_64(logits, BLOCK_ROWS), classes.n, classes.blank, tile.first_row(stop)
+    blank_products = stack_buffer_64(logits, BLOCK_ROWS)
+    label_products = stack_buffer_64(logits, BLOCK_ROWS)
+    logs = stack_buffer_64(logits, BLOCK_ROWS)
+    n = classes.n
+    blank = classes.blank
+    end = tile.first_row(stop)
     mode = swap_float_mode(-1, flushing_bits())
     for first in range(tile.first_row(start), end, classes.block):
-        x, count = logits + first * n, min(classes.block, end - first)
+        x = logits + first * n
+        count = min(classes.block, end - first)
         for row in range(count):
             number, t, u, _ = tile.cell(first + row)
             label = classes.label(number, u, lattice.counts[number])
-            at_blank[row], at_label[row] = x[row * n + blank], x[row * n + label]
+            blank_products[row] = x[row * n + blank]
+            label_products[row] = x[row * n + label]
             classes.add_bias(x + row * n)
         find_statistics(peaks, rests, x, count, n, classes.block * n)
         find_log_totals(logs, rests, count)
         for row in range(count):
             number, t, u, _ = tile.cell(first + row)
-            sample, labels = lattice.sample(number), classes.labels + number * classes.pitch
-            softmax, unit = Softmax(0.0 + peaks[row], logs[row]), splits.unit(number)
-            at = write_edges(sample, t, u, x + row * n, blank, labels, softmax.peak, softmax.log_total)
-            if not (unit or sample.blank[at] < -FAR or (u < sample.labels and sample.label[at] < -FAR)):
+            sample = lattice.sample(number)
+            labels = classes.labels_of(number)
+            normaliser = Normaliser(np.float64(peaks[row]), logs[row])
+            unit = splits.unit(number)
+            at = write_edges(sample, t, u, x + row * n, blank, labels, normaliser.peak, normaliser.log_total)
+            has_label = u < sample.labels
+            has_far_edge = sample.blank[at] < -FAR or (has_label and sample.label[at] < -FAR)
+            if not (unit or has_far_edge):
                 continue
             wholes = splits.sample(lattice, number)
-            softmax.refine(sample.blank + at, wholes.blank + at, unit, at_blank[row], classes.bias_of(blank))
-            if u < sample.labels:
+            bias = classes.bias_of(blank)
+            normaliser.refine(sample.blank + at, wholes.blank + at, unit, blank_products[row], bias)
+            if has_label:
                 bias = classes.bias_of(labels[u])
-                softmax.refine(sample.label + at, wholes.label + at, unit, at_label[row], bias)
+                normaliser.refine(sample.label + at, wholes.label + at, unit, label_products[row], bias)
     swap_float_mode(0, mode)
 
 
@@ -165,7 +189,7 @@ def spread_tile_gradient(
     grads: Pointer,
     kept: Pointer,
     first_kept: int,
-    tile: Tile,
+    tile: CellTile,
     lattice: Lattice,
     classes: Classes,
     weighting: Weighting,
@@ -175,47 +199,57 @@ def spread_tile_gradient(
     `kept` holds the logits of every cell from number `first_kept` on. If it is null, `grads` holds the
     tile's. A BLAS may round a product differently in another tile, so the statistics are found again.
     """
-    peak, rest, n = stack_buffer(grads, 1), stack_buffer(grads, 1), classes.n
+    peak = stack_buffer(grads, 1)
+    rest = stack_buffer(grads, 1)
+    n = classes.n
+    no_limit = math.inf
+    streams = False
     mode = swap_float_mode(-1, flushing_bits())
     for row in range(tile.first_row(start), tile.first_row(stop)):
         number, t, u, cell = tile.cell(row)
-        grad, labels = grads + row * n, classes.labels + number * classes.pitch
+        grad = grads + row * n
         x = kept + (cell - first_kept) * n if kept else grad
         classes.add_bias(x)
         find_statistics(peak, rest, x, 1, n, n)
-        sample, scale = lattice.sample(number), weighting.scales[number]
+        sample = lattice.sample(number)
+        labels = classes.labels_of(number)
+        scale = weighting.scales[number]
         slopes = edge_slopes(sample, t, u, classes.blank, labels, scale, weighting.label_factor)
-        write_gradient(grad, x, n, peak[0], rest[0], slopes, math.inf, False)
+        write_gradient(grad, x, n, peak[0], rest[0], slopes, no_limit, streams)
     swap_float_mode(0, mode)
 
 
 @traced
-def _add_carrying(totals: Pointer, errors: Pointer, lanes: Lanes, term: Vector) -> None:
+def _add_carrying(totals: Pointer, errors: Pointer, lanes: Lanes, values: Vector) -> None:
     """Kahan's sum. Plain float32 additions drift by 2e-4 over 20,000 frames that are alike."""
-    total, term = load(totals, lanes), term + load(errors, lanes)
-    store(totals, lanes, total + term)
-    store(errors, lanes, term - ((total + term) - total))
+    before = load(totals, lanes)
+    owed = values + load(errors, lanes)
+    after = before + owed
+    store(totals, lanes, after)
+    store(errors, lanes, owed - (after - before))
 
 
 @kernel
 def add_input_gradients(
     start: int,
     stop: int,
-    grads: Sides,
+    grads: JoinerInputs,
     hidden_grads: Pointer,
     hidden: Pointer,
     errors: Pointer,
     pitch: int,
     positions: int,
-    tile: Tile,
+    tile: CellTile,
 ) -> None:
     """Add each cell's gradient, through the activation, to its frame's and its label position's.
 
     A task is a stripe of columns, so every sum has one order however many threads there are. `errors`
     is working space, with a row for each of the current sample's `positions` and one for the current frame.
     """
-    first, count = start * STRIPE, min(stop * STRIPE, grads.width) - start * STRIPE
-    frame_errors, last_sample, last_t = errors + (positions * pitch + first), -1, -1
+    first = start * STRIPE
+    count = min(stop * STRIPE, grads.width) - first
+    frame_errors = errors + (positions * pitch + first)
+    last_sample = last_t = -1
     mode = swap_float_mode(-1, flushing_bits())
     for row in range(tile.size):
         sample, t, u, _ = tile.cell(row)
@@ -225,10 +259,13 @@ def add_input_gradients(
         if sample != last_sample or t != last_t:
             fill(frame_errors, count, 0.0)
         last_sample, last_t = sample, t
-        heard, said = grads.encoder.row(sample, t) + first, grads.predictor.row(sample, u) + first
-        upstream, values = hidden_grads + (row * pitch + first), hidden + (row * pitch + first)
+        heard = grads.encoder.row(sample, t) + first
+        said = grads.predictor.row(sample, u) + first
+        upstream = hidden_grads + (row * pitch + first)
+        values = hidden + (row * pitch + first)
         for lanes in vectors(heard, count):
-            grad, value = load(upstream, lanes), load(values, lanes)
+            grad = load(upstream, lanes)
+            value = load(values, lanes)
             if grads.activation == TANH:
                 grad = grad * fma(-value, value, 1.0)
             elif grads.activation == RELU:
@@ -244,7 +281,8 @@ def add_layer_gradients(
 ) -> None:
     """Add a tile's `share`, whose column after the weight's is the bias's. A task is a class."""
     for row in range(start, stop):
-        total, part = weight_grad + row * width, share + row * pitch
+        total = weight_grad + row * width
+        part = share + row * pitch
         for lanes in vectors(total, width):
             store(total, lanes, load(total, lanes) + load(part, lanes))
         if bias_grad:

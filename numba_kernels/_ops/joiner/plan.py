@@ -8,9 +8,9 @@ from typing import Any
 
 from ..._core.arguments import check_float, check_shape
 from ..._core.dtypes import Array, Described, DType, converted, working_dtype
-from ..._core.lengths import Allowed
 from ..._core.samples import as_samples, checked_samples, describe_samples
 from ..._runtime.memory import filled
+from ..transducer.plan import WHY_MOST_LABELS, allowed_values
 from .kernels import ACTIVATIONS
 from .passes import Passes
 
@@ -53,25 +53,29 @@ def describe(
     return describe_samples("encoder of shape (B, T, H)", encoder.shape, weight.shape[0], *samples, blank)
 
 
-def _in(dtype: DType, array: Array, is_fit: bool) -> Array:
-    return (
-        filled(array.shape, dtype, array) if array.dtype == dtype and not is_fit else converted(array, dtype)
-    )
+def _usable(array: Array, dtype: DType, has_usable_layout: bool) -> Array:
+    """`array`, or a C-order copy in `dtype`."""
+    if array.dtype == dtype and not has_usable_layout:
+        return filled(array.shape, dtype, array)
+    return converted(array, dtype)
 
 
 def passes_for(
     layer: Sequence[Any], samples: Sequence[Any], activation: Any, blank: Any, edges: Array | None = None
 ) -> Passes:
     """Check the four arrays of the layer and the three of the samples."""
-    (encoder, predictor, weight, bias), given = layer, as_samples(*samples)
-    blank = describe(encoder, predictor, weight, bias, *given, activation=activation, blank=blank)
-    dtype, most_labels = working_dtype(encoder.dtype), min(predictor.shape[1] - 1, given[0].shape[1])
-    allowed = Allowed(1, encoder.shape[1], most_labels, len(weight), blank, blank)
-    checked = checked_samples(*given, allowed, "U - 1, or the width of labels")
-    sides = [_in(dtype, side, side.strides[2] == side.itemsize) for side in (encoder, predictor)]
-    # A BLAS takes either order.
-    weight, bias = (
-        _in(dtype, weight, weight.flags.forc),
-        None if bias is None else _in(dtype, bias, bias.flags.forc),
+    encoder, predictor, weight, bias = layer
+    labels, frames, counts = as_samples(*samples)
+    blank = describe(
+        encoder, predictor, weight, bias, labels, frames, counts, activation=activation, blank=blank
     )
-    return Passes((*sides, weight, bias), checked, ACTIVATIONS.index(activation), blank, edges)
+    allowed = allowed_values(encoder.shape[1], predictor.shape[1], len(weight), labels, blank)
+    checked = checked_samples(labels, frames, counts, allowed, WHY_MOST_LABELS)
+
+    dtype = working_dtype(encoder.dtype)
+    encoder = _usable(encoder, dtype, encoder.strides[2] == encoder.itemsize)
+    predictor = _usable(predictor, dtype, predictor.strides[2] == predictor.itemsize)
+    weight = _usable(weight, dtype, weight.flags.forc)  # a BLAS takes either order
+    if bias is not None:
+        bias = _usable(bias, dtype, bias.flags.forc)
+    return Passes((encoder, predictor, weight, bias), checked, ACTIVATIONS.index(activation), blank, edges)

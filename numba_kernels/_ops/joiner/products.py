@@ -20,14 +20,14 @@ _running: set[threading.RLock] = set()
 
 
 def multiply(a: Array, b: Array, out: Array) -> None:
-    own = threading.RLock()
-    with own:
+    in_progress = threading.RLock()
+    with in_progress:
         try:
             with _gate:
-                _running.add(own)
+                _running.add(in_progress)
             np.matmul(a, b, out=out)
         finally:
-            _running.discard(own)
+            _running.discard(in_progress)
 
 
 def _wait_for_products() -> None:

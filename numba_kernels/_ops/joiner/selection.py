@@ -16,6 +16,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._compiler.functions import inline
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Float64s, Int64s
@@ -23,8 +25,8 @@ from ..._simd.lanes import vectors
 from ..._simd.memory import load, splat
 from ..._simd.pointer import Pointer
 from ..._simd.vector import lane_max, maximum, select
-from ..transducer.lattice import Lattice, Sample, slot
-from .kernels import CELL_WORDS, TANH, Rows, Sides, Weighting
+from ..transducer.lattice import Lattice, SampleLattice
+from .kernels import CELL_WORDS, TANH, InputRows, JoinerInputs, Weighting
 
 # The next floor aims this far below what the bounds ask for, so that one more pass is nearly always enough.
 _MARGIN = 16.0
@@ -47,9 +49,11 @@ class Layer(NamedTuple):
 
 
 @inline
-def _flow(sample: Sample, t: int, u: int, label_factor: float) -> float:
-    at = slot(t, u, sample.frames, sample.labels)
-    return sample.blank[at] + label_factor * sample.label[at] if u < sample.labels else sample.blank[at]
+def _flow(sample: SampleLattice, t: int, u: int, label_factor: float) -> float:
+    at = sample.edge_index(t, u)
+    if u < sample.labels:
+        return sample.blank[at] + label_factor * sample.label[at]
+    return sample.blank[at]
 
 
 @inline
@@ -57,7 +61,10 @@ def _sample_of(lattice: Lattice, batch: int, cell: int) -> int:
     low, high = 0, batch
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if lattice.starts[2 * middle + 1] <= cell else (low, middle)
+        if lattice.first_cell(middle) <= cell:
+            low = middle
+        else:
+            high = middle
     return low
 
 
@@ -78,7 +85,9 @@ def list_cells(
 
     With scales, the lattice holds flows, and only the cells in `band` that have a gradient are listed.
     """
-    count, number, cell = 0, _sample_of(lattice, batch, first), first
+    count = 0
+    cell = first
+    number = _sample_of(lattice, batch, first)
     while cell < end:
         sample = lattice.sample(number)
         t, u = divmod(cell - sample.first_cell, sample.labels + 1)
@@ -95,7 +104,10 @@ def list_cells(
                 if count == room:
                     return count
             cell += 1
-            t, u = (t, u + 1) if u < sample.labels else (t + 1, 0)
+            u += 1
+            if u > sample.labels:
+                t += 1
+                u = 0
         number += 1
     return count
 
@@ -108,11 +120,11 @@ def _largest(values: Pointer, count: int) -> float:
         value = load(values, lanes)
         size = maximum(value, -value)
         peak = maximum(select(size < math.inf, size, 0.0), peak)
-    return 0.0 + lane_max(peak)
+    return np.float64(lane_max(peak))
 
 
 @inline
-def _largest_in_rows(rows: Rows, sample: int, count: int, width: int) -> float:
+def _largest_in_rows(rows: InputRows, sample: int, count: int, width: int) -> float:
     peak = 0.0
     for place in range(count):
         peak = max(peak, _largest(rows.row(sample, place), width))
@@ -122,7 +134,49 @@ def _largest_in_rows(rows: Rows, sample: int, count: int, width: int) -> float:
 @inline
 def _excess(error: float, allowed: float) -> float:
     """By what factor the error is too large, or else 0. A NaN bound belongs to a NaN gradient."""
-    return 0.0 if not error > allowed else error / allowed if allowed else math.inf
+    if not error > allowed:
+        return 0.0
+    return error / allowed if allowed else math.inf
+
+
+class _Skipped(NamedTuple):
+    """The flows of one sample's cells that are below the floor."""
+
+    total: float
+    largest: float
+    most_in_a_frame: float
+    most_at_a_position: float
+
+
+@inline
+def _skipped(sample: SampleLattice, floor: float, label_factor: float, by_position: Pointer) -> _Skipped:
+    positions = sample.labels + 1
+    total = largest = most_in_a_frame = most_at_a_position = 0.0
+    for u in range(positions):
+        by_position[u] = 0.0
+    for t in range(sample.frames):
+        in_frame = 0.0
+        for u in range(positions):
+            flow = _flow(sample, t, u, label_factor)
+            if flow < floor:
+                in_frame += flow
+                by_position[u] += flow
+                largest = max(largest, flow)
+        total += in_frame
+        most_in_a_frame = max(most_in_a_frame, in_frame)
+    for u in range(positions):
+        most_at_a_position = max(most_at_a_position, by_position[u])
+    return _Skipped(total, largest, most_in_a_frame, most_at_a_position)
+
+
+@inline
+def _largest_hidden(inputs: JoinerInputs, number: int, sample: SampleLattice) -> float:
+    """A bound on the magnitude of a sample's hidden values."""
+    if inputs.activation == TANH:
+        return 1.0
+    heard = _largest_in_rows(inputs.encoder, number, sample.frames, inputs.width)
+    said = _largest_in_rows(inputs.predictor, number, sample.labels + 1, inputs.width)
+    return heard + said
 
 
 @kernel
@@ -135,40 +189,33 @@ def lower_floor(
     lattice: Lattice,
     batch: int,
     weighting: Weighting,
-    sides: Sides,
-    grads: Sides,
+    inputs: JoinerInputs,
+    grads: JoinerInputs,
     layer: Layer,
 ) -> int:
     """Lower `floor[0]` and return 1, unless the cells below it are proved not to matter. There is one task.
 
     `by_position` is float64 working space, one for each u.
     """
-    width, top_skipped = sides.width, 0.0
-    frame_flow = position_flow = bias_error = weight_error = encoder_peak = predictor_peak = 0.0
+    width = inputs.width
+    top_skipped = frame_flow = position_flow = 0.0
+    bias_error = weight_error = 0.0
+    encoder_peak = predictor_peak = 0.0
     for number in range(batch):
-        sample, scale, total = lattice.sample(number), abs(weighting.scales[number]), 0.0
-        frames, positions = sample.frames, sample.labels + 1
+        sample = lattice.sample(number)
+        scale = abs(weighting.scales[number])
         if not 0.0 < scale < math.inf:
             continue
-        for u in range(positions):
-            by_position[u] = 0.0
-        for t in range(frames):
-            in_frame = 0.0
-            for u in range(positions):
-                flow = _flow(sample, t, u, weighting.label_factor)
-                if flow < floor[0]:
-                    in_frame, top_skipped = in_frame + flow, max(top_skipped, flow)
-                    by_position[u] = by_position[u] + flow
-            total, frame_flow = total + in_frame, max(frame_flow, scale * in_frame)
-        for u in range(positions):
-            position_flow = max(position_flow, scale * by_position[u])
-        reach = 1.0
-        if sides.activation != TANH:
-            reach = _largest_in_rows(sides.encoder, number, frames, width)
-            reach += _largest_in_rows(sides.predictor, number, positions, width)
-        bias_error, weight_error = bias_error + scale * total, weight_error + scale * total * reach
-        encoder_peak = max(encoder_peak, _largest_in_rows(grads.encoder, number, frames, width))
-        predictor_peak = max(predictor_peak, _largest_in_rows(grads.predictor, number, positions, width))
+        skipped = _skipped(sample, floor[0], weighting.label_factor, by_position)
+        top_skipped = max(top_skipped, skipped.largest)
+        frame_flow = max(frame_flow, scale * skipped.most_in_a_frame)
+        position_flow = max(position_flow, scale * skipped.most_at_a_position)
+        bias_error += scale * skipped.total
+        weight_error += scale * skipped.total * _largest_hidden(inputs, number, sample)
+        encoder_peak = max(encoder_peak, _largest_in_rows(grads.encoder, number, sample.frames, width))
+        predictor_peak = max(
+            predictor_peak, _largest_in_rows(grads.predictor, number, sample.labels + 1, width)
+        )
     gain = 2.0 * _largest(layer.weight, layer.classes * width)
     excess = max(
         _excess(gain * frame_flow, tolerance * encoder_peak),

@@ -9,10 +9,8 @@ from numpy.typing import ArrayLike
 from ..._core.arguments import as_finite, check_reduction
 from ..._core.dtypes import FLOAT64, Array, converted
 from ..._core.losses import gradient_scale, reduce_losses
-from ..._core.tables import table
 from ..._runtime.memory import filled
-from .kernels import Scaling
-from .plan import Edges, gradient_options
+from .plan import Edges, as_fastemit, as_limit
 
 
 def rnnt_loss(
@@ -60,7 +58,8 @@ def rnnt_loss(
     """
     check_reduction(reduction)
     edges = Edges(logits, (labels, input_lengths, label_lengths), blank, from_logits)
-    return reduce_losses(edges.paths().losses(edges.from_logits, False), reduction, edges.batch, edges.dtype)
+    losses = edges.solver().losses(is_normalised=edges.from_logits, differentiate=False)
+    return reduce_losses(losses, reduction, edges.batch, edges.dtype)
 
 
 def rnnt_loss_and_grad(
@@ -108,10 +107,12 @@ def rnnt_loss_and_grad(
            [ 0. , -0.5]])
     """
     check_reduction(reduction)
-    (fastemit, limit), scale = gradient_options(fastemit_lambda, clamp), as_finite(grad_scale, "grad_scale")
+    fastemit = as_fastemit(fastemit_lambda)
+    limit = as_limit(clamp)
+    scale = as_finite(grad_scale, "grad_scale")
     edges = Edges(logits, (labels, input_lengths, label_lengths), blank, from_logits, out)
-    scaling = table(Scaling, None, scale * gradient_scale(reduction, edges.batch), 1.0 + fastemit, limit)
-    losses, grad = edges.losses_and_gradient(scaling)
+    scale *= gradient_scale(reduction, edges.batch)
+    losses, grad = edges.losses_and_gradient(None, scale, fastemit, limit)
     return reduce_losses(losses, reduction, edges.batch, edges.dtype), grad
 
 
@@ -127,10 +128,11 @@ def weighted_gradient(
     clamp: float | None,
 ) -> Array:
     """For the adapters: the losses. `out` gets the gradient of ``sum(weights * losses)``, rounded once."""
-    fastemit, limit = gradient_options(fastemit_lambda, clamp)
+    fastemit = as_fastemit(fastemit_lambda)
+    limit = as_limit(clamp)
     edges = Edges(logits, samples, blank, from_logits, out)
-    scaling = table(Scaling, filled((edges.batch,), FLOAT64, weights), 1.0, 1.0 + fastemit, limit)
-    return converted(edges.losses_and_gradient(scaling)[0], edges.dtype)
+    losses, _ = edges.losses_and_gradient(filled((edges.batch,), FLOAT64, weights), 1.0, fastemit, limit)
+    return converted(losses, edges.dtype)
 
 
 def rnnt_align(
@@ -160,5 +162,5 @@ def rnnt_align(
     array([[2]])
     """
     edges = Edges(logits, (labels, input_lengths, label_lengths), blank, from_logits)
-    frames, log_prob = edges.paths().align(edges.pitch)
+    frames, log_prob = edges.solver().align(edges.label_width)
     return frames, converted(log_prob, edges.dtype)

@@ -11,7 +11,7 @@ from ..._simd.lanes import aligned_vectors, is_element
 from ..._simd.memory import load, store_result
 from ..._simd.pointer import Pointer, prefetch_vector
 from ..._simd.vector import fma, maximum, minimum, select
-from .lattice import Sample, slot
+from .lattice import SampleLattice
 
 
 @inline
@@ -25,10 +25,17 @@ def find_statistics(peaks: Pointer, rests: Pointer, x: Pointer, count: int, n: i
 
 @inline
 def write_edges(
-    sample: Sample, t: int, u: int, x: Pointer, blank: int, labels: Pointer, peak: float, log_total: float
+    sample: SampleLattice,
+    t: int,
+    u: int,
+    x: Pointer,
+    blank: int,
+    labels: Pointer,
+    peak: float,
+    log_total: float,
 ) -> int:
-    """Write the cell's log-probabilities and return its slot. A float64 `peak` makes differences exact."""
-    at = slot(t, u, sample.frames, sample.labels)
+    """Write the cell's log-probabilities and return their index. A float64 `peak` makes differences exact."""
+    at = sample.edge_index(t, u)
     sample.blank[at] = (x[blank] - peak) - log_total
     if u < sample.labels:
         sample.label[at] = (x[labels[u]] - peak) - log_total
@@ -51,12 +58,16 @@ class Slopes(NamedTuple):
 
 @inline
 def edge_slopes(
-    sample: Sample, t: int, u: int, blank: int, labels: Pointer, scale: float, label_factor: float
+    sample: SampleLattice, t: int, u: int, blank: int, labels: Pointer, scale: float, label_factor: float
 ) -> Slopes:
-    at, label, at_label = slot(t, u, sample.frames, sample.labels), blank, 0.0
+    at = sample.edge_index(t, u)
+    label = blank
+    at_label = 0.0
     if u < sample.labels:
-        label, at_label = labels[u], 0.0 - sample.label[at] * (scale * label_factor)
-    return Slopes(blank, 0.0 - sample.blank[at] * scale, label, at_label)
+        label = labels[u]
+        at_label = 0.0 - sample.label[at] * (scale * label_factor)
+    at_blank = 0.0 - sample.blank[at] * scale
+    return Slopes(blank, at_blank, label, at_label)
 
 
 @inline
@@ -65,16 +76,19 @@ def write_gradient(
 ) -> None:
     """grad = softmax(x) * flow + slopes, clipped to `limit`. `grad` may be `x`."""
     share = 1.0 / (1.0 + rest)
-    weight, at_blank, at_label = slopes.flow() * share, slopes.at_blank, slopes.at_label
+    weight = slopes.flow() * share
+    at_blank, at_label = slopes.at_blank, slopes.at_label
     # In a confident cell, the peak's `weight + slope` cancels. Expanded, it needs no softmax term.
-    blank_term = label_term = 1.0
+    blank_softmax_factor = label_softmax_factor = 1.0
     if x[slopes.blank] == peak:
-        blank_term, at_blank = 0.0, (slopes.at_blank * rest - slopes.at_label) * share
+        blank_softmax_factor = 0.0
+        at_blank = (slopes.at_blank * rest - slopes.at_label) * share
     elif x[slopes.label] == peak:
-        label_term, at_label = 0.0, (slopes.at_label * rest - slopes.at_blank) * share
+        label_softmax_factor = 0.0
+        at_label = (slopes.at_label * rest - slopes.at_blank) * share
     for lanes in aligned_vectors(grad, n):
         prefetch_vector(x + (2 * n + lanes.start))
         value = decay(load(x, lanes) - peak, LOG2_E) * weight
-        value = select(is_element(lanes, slopes.blank), fma(value, blank_term, at_blank), value)
-        value = select(is_element(lanes, slopes.label), fma(value, label_term, at_label), value)
+        value = select(is_element(lanes, slopes.blank), fma(value, blank_softmax_factor, at_blank), value)
+        value = select(is_element(lanes, slopes.label), fma(value, label_softmax_factor, at_label), value)
         store_result(grad, lanes, maximum(-limit, minimum(limit, value)), streams)

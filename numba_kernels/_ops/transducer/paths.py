@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from ..._core.dtypes import FLOAT64, INT64, Array, DType
 from ..._core.jobs import job
 from ..._core.losses import units_for
+from ..._core.samples import Samples
 from ..._core.sequences import MOST_ELEMENTS
 from ..._core.tables import table
 from ..._runtime.memory import allocate, filled
@@ -16,50 +17,48 @@ from .lattice import Lattice, best_path, lay_out, sum_paths
 from .masks import Splits, cancel_masks
 
 #: The time that a cell takes, in the unit of a job's work.
-CELL_WORK = 400
+LATTICE_CELL_WORK = 400
 #: Writes a lattice's edges, given `Splits`.
 Fill: TypeAlias = Callable[[Any], object]
 _UNSPLIT = table(Splits, None, None)
 
 
-def new_lattice(frames: Array, counts: Array, most_frames: int, most_labels: int) -> tuple[Any, int]:
-    """(a `Lattice` of arrays, its valid cells), for checked lengths."""
-    if (batch := len(frames)) * (most_frames + 2) * (most_labels + 2) > MOST_ELEMENTS:
+def new_lattice(samples: Samples) -> tuple[Any, int]:
+    """(a `Lattice` of arrays, its valid cells)"""
+    labels, frames, counts, most_frames = samples
+    batch, most_labels = labels.shape
+    if batch * (most_frames + 2) * (most_labels + 2) > MOST_ELEMENTS:
         raise MemoryError(
             f"cannot allocate {batch} lattices of {most_frames} frames and {most_labels} labels"
         )
-    job(lay_out)(
-        tasks=1,
-        work=0,
-        frames=frames,
-        counts=counts,
-        starts=(starts := allocate((batch + 1, 2), INT64)),
-        batch=batch,
-    )
-    edges = allocate((starts.item(batch, 0),), FLOAT64)
-    return table(Lattice, frames, counts, starts, edges), starts.item(batch, 1)
+    starts = allocate((batch + 1, 2), INT64)
+    job(lay_out)(tasks=1, work=0, frames=frames, counts=counts, starts=starts, batch=batch)
+    edge_count = starts.item(batch, 0)
+    cell_count = starts.item(batch, 1)
+    return table(Lattice, frames, counts, starts, allocate((edge_count,), FLOAT64)), cell_count
 
 
-class Paths:
+class LatticeSolver:
     """For the first `batch` samples of a lattice, which have `cells`. `fill` has their logits, of `dtype`."""
 
     def __init__(self, lattice: Any, batch: int, cells: int, fill: Fill, dtype: DType) -> None:
-        self._lattice, self._batch, self._work, self._fill, self._dtype = (
-            lattice,
-            batch,
-            cells * CELL_WORK,
-            fill,
-            dtype,
-        )
+        self._lattice = lattice
+        self._batch = batch
+        self._work = cells * LATTICE_CELL_WORK
+        self._fill = fill
+        self._dtype = dtype
 
     def _refilled(self, totals: Array) -> bool:
         """Whether any sample needs it. If so, fill in all edges again and cancel those samples' masks.
 
         The first totals stand: they are as accurate as numbers of their size can be.
         """
-        if (units := units_for(totals, self._dtype)) is None:
+        units = units_for(totals, self._dtype)
+        if units is None:
             return False
-        self._fill(splits := table(Splits, units, allocate(self._lattice.edges.shape, FLOAT64)))
+        wholes = allocate(self._lattice.edges.shape, FLOAT64)
+        splits = table(Splits, units, wholes)
+        self._fill(splits)
         job(cancel_masks)(tasks=self._batch, work=self._work, lattice=self._lattice, splits=splits)
         return True
 
@@ -67,15 +66,16 @@ class Paths:
         """In float64. With `differentiate`, the edges become flows."""
 
         def add_up() -> tuple[Array, int]:
-            losses, least = allocate((self._batch,), FLOAT64), 0.0 if is_normalised else -math.inf
-            return losses, job(sum_paths)(
+            losses = allocate((self._batch,), FLOAT64)
+            drowning = job(sum_paths)(
                 tasks=self._batch,
                 work=self._work,
                 lattice=self._lattice,
                 losses=losses,
-                least=least,
+                least=0.0 if is_normalised else -math.inf,
                 differentiate=differentiate,
             )
+            return losses, drowning
 
         self._fill(_UNSPLIT)
         losses, drowning = add_up()
@@ -85,10 +85,11 @@ class Paths:
 
     def align(self, pitch: int) -> tuple[Array, Array]:
         """(the frame of each label, the path's log-probability)"""
+        frames = filled((self._batch, pitch), INT64, -1)
 
         def find() -> tuple[Array, int]:
             scores = allocate((self._batch,), FLOAT64)
-            return scores, job(best_path)(
+            drowning = job(best_path)(
                 tasks=self._batch,
                 work=self._work,
                 lattice=self._lattice,
@@ -96,8 +97,8 @@ class Paths:
                 emitted_at=frames,
                 pitch=pitch,
             )
+            return scores, drowning
 
-        frames = filled((self._batch, pitch), INT64, -1)
         self._fill(_UNSPLIT)
         scores, drowning = find()
         if drowning and self._refilled(scores):

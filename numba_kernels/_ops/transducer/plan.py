@@ -15,9 +15,13 @@ from ..._core.samples import as_samples, checked_samples, describe_samples
 from ..._core.sequences import as_operand, fits_windows, gradient_for, readable, rows_per_block
 from ..._core.tables import table
 from ..._runtime.memory import allocate
-from .kernels import Cells, Scaling, gather_edges, spread_gradient
+from .kernels import LogitCells, Scaling, gather_edges, spread_gradient
 from .masks import Splits
-from .paths import CELL_WORK, Paths, new_lattice
+from .paths import LATTICE_CELL_WORK, LatticeSolver, new_lattice
+
+# A cell of this many classes is worth a window of its own, if that saves copying it.
+_LONG_CELL = 256
+WHY_MOST_LABELS = "U - 1, or the width of labels"
 
 
 def describe(
@@ -33,13 +37,38 @@ def describe(
     return losses, table(Description, logits.shape, native(logits.dtype)), blank
 
 
-def gradient_options(fastemit_lambda: Any, clamp: Any) -> tuple[float, float]:
-    """(FastEmit's weight, the clamp or infinity)."""
-    if not 0.0 <= (fastemit := as_number(fastemit_lambda, "fastemit_lambda")) < math.inf:
+def as_fastemit(fastemit_lambda: Any) -> float:
+    fastemit = as_number(fastemit_lambda, "fastemit_lambda")
+    if not 0.0 <= fastemit < math.inf:
         raise ValueError(f"fastemit_lambda must be finite and not negative, got {fastemit}")
-    if not (limit := math.inf if clamp is None else as_number(clamp, "clamp")) > 0.0:
+    return fastemit
+
+
+def as_limit(clamp: Any) -> float:
+    """Infinity if there is no clamp."""
+    limit = math.inf if clamp is None else as_number(clamp, "clamp")
+    if not limit > 0.0:
         raise ValueError(f"clamp must be None or positive, got {limit}")
-    return fastemit, limit
+    return limit
+
+
+def allowed_values(frames: int, positions: int, classes: int, labels: Array, blank: int) -> Allowed:
+    """For logits of this (T, U, D). There is no wildcard."""
+    least_frames = 1
+    most_labels = min(positions - 1, labels.shape[1])
+    return table(Allowed, least_frames, frames, most_labels, classes, blank, blank)
+
+
+def _vector_for(cell_bytes: int) -> tuple[int, bool]:
+    """(the registers of a vector, or 0 for the usual number; whether it holds a whole cell)
+
+    A short cell is one vector of the fewest registers that hold it.
+    """
+    processor = target.current()
+    filled_registers = -(-cell_bytes // processor.register_bytes)
+    registers = 1 << (filled_registers - 1).bit_length()
+    is_short = registers <= processor.vector_registers
+    return (registers if registers < processor.vector_registers else 0), is_short
 
 
 class Edges:
@@ -48,55 +77,60 @@ class Edges:
     def __init__(
         self, logits: Any, samples: tuple[Any, ...], blank: Any, from_logits: Any, out: Any = None
     ) -> None:
-        x, given = as_array(logits, "logits"), as_samples(*samples)
-        (_, self.dtype), grad, blank = describe(x, *given, blank)
+        x = as_array(logits, "logits")
+        labels, input_lengths, label_lengths = as_samples(*samples)
+        losses, grad, blank = describe(x, labels, input_lengths, label_lengths, blank)
         check_out(out, grad)
-        (self.batch, most_frames, cells, n), self.pitch = x.shape, given[0].shape[1]
+        self.out = out
+        #: That of the losses.
+        self.dtype = losses.dtype
+        self.batch, frames, positions, classes = x.shape
+        self.label_width = labels.shape[1]
         self.from_logits = from_logits if type(from_logits) is bool else as_flag(from_logits, "from_logits")
-        allowed = table(Allowed, 1, most_frames, min(cells - 1, self.pitch), n, blank, blank)
-        labels, frames, counts, longest = checked_samples(*given, allowed, "U - 1, or the width of labels")
-        self.lattice, self._count = new_lattice(frames, counts, longest, labels.shape[1])
-        self.x, self.out = readable(x), out
-        self.logits, statistics = (
-            as_operand(self.x),
-            allocate((2, self._count * self.from_logits), self.dtype),
-        )
-        # A short cell is one vector of the fewest registers that hold it.
-        vectors = target.current()
-        registers = 1 << (-(-n * self.dtype.itemsize // vectors.register_bytes) - 1).bit_length()
-        is_short = int(registers <= vectors.vector_registers)
-        self._elements = self.x.dtype, self.x.dtype, registers if registers < vectors.vector_registers else 0
-        block = 1 if n >= 256 and self.logits.run == n else rows_per_block(n)
-        sizes = labels.shape[1], most_frames, cells, n, blank
-        self.cells = table(
-            Cells, labels, statistics[0], statistics[1], *sizes, self.from_logits, block, is_short
-        )
+
+        allowed = allowed_values(frames, positions, classes, labels, blank)
+        checked = checked_samples(labels, input_lengths, label_lengths, allowed, WHY_MOST_LABELS)
+        self.lattice, self._count = new_lattice(checked)
+        self.x = readable(x)
+        self.logits = as_operand(self.x)
+
+        registers, is_short = _vector_for(classes * self.dtype.itemsize)
+        self._elements = (self.x.dtype, self.x.dtype, registers)
+        statistics = allocate((2, self._count if self.from_logits else 0), self.dtype)
+        is_read_in_place = classes >= _LONG_CELL and self.logits.run == classes
+        block = 1 if is_read_in_place else rows_per_block(classes)
+        arrays = checked.labels, statistics[0], statistics[1]
+        sizes = checked.labels.shape[1], frames, positions, classes
+        self.cells = table(LogitCells, *arrays, *sizes, blank, self.from_logits, block, int(is_short))
 
     def _fill(self, splits: Splits) -> None:
         job(gather_edges, *self._elements, is_short=self.cells.is_short)(
             tasks=self.batch * self.cells.frames,
-            work=self._count * (CELL_WORK + 16 * self.cells.classes * self.from_logits),
+            work=self._count * (LATTICE_CELL_WORK + 16 * self.cells.classes * self.from_logits),
             logits=self.logits,
             lattice=self.lattice,
             cells=self.cells,
             splits=splits,
         )
 
-    def paths(self) -> Paths:
-        return Paths(self.lattice, self.batch, self._count, self._fill, self.x.dtype)
+    def solver(self) -> LatticeSolver:
+        return LatticeSolver(self.lattice, self.batch, self._count, self._fill, self.x.dtype)
 
-    def losses_and_gradient(self, scaling: Scaling) -> tuple[Array, Array]:
-        """The losses are float64."""
-        grad, streaming = gradient_for(self.x, self.out, self.out is not None and fits_windows(self.out))
-        losses = self.paths().losses(self.from_logits, True)
+    def losses_and_gradient(
+        self, weights: Array | None, scale: float, fastemit: float, limit: float
+    ) -> tuple[Array, Array]:
+        """The losses are float64, and so are any weights. See `Scaling`."""
+        out_is_usable = self.out is not None and fits_windows(self.out)
+        grad, streaming = gradient_for(self.x, self.out, out_is_usable)
+        losses = self.solver().losses(is_normalised=self.from_logits, differentiate=True)
         job(spread_gradient, *self._elements, is_short=self.cells.is_short)(
             tasks=self.batch * self.cells.frames,
-            work=self._count * CELL_WORK + 4 * grad.nbytes,
+            work=self._count * LATTICE_CELL_WORK + 4 * grad.nbytes,
             out=as_operand(grad),
             streaming=streaming,
             logits=self.logits,
             lattice=self.lattice,
             cells=self.cells,
-            scaling=scaling,
+            scaling=table(Scaling, weights, scale, 1.0 + fastemit, limit),
         )
         return losses, deliver(grad, self.out)
