@@ -307,7 +307,7 @@ def test_memory_grows_only_by_the_lattice(rng, resize):
         batch[0], batch[2] = batch[0].swapaxes(0, 1).copy().swapaxes(0, 1), awkward.fortran(batch[2])
         return peak_bytes(lambda: nk.rnnt_joiner_loss_and_grad(*batch)) - sum(x.nbytes for x in batch[:4])
 
-    small, large = extra(2), extra(20)
+    small, large = extra(4), extra(22)  # both long enough to carry their sums' errors
     assert small < 2 << 20
     assert large - small < 18 * 60 * 31 * 18
 
@@ -380,3 +380,11 @@ def test_the_example_in_the_docs():
     results = doctest.testfile(str(ROOT / "docs" / "joiner.md"), module_relative=False, encoding="utf-8")
     assert results.attempted
     assert not results.failed
+
+
+def test_sums_over_many_tiles(rng, resize):
+    """With a cell in each tile, this sample has as many tiles as one of millions of cells."""
+    resize(MOST_ROWS=1)
+    encoder, *rest = joiner_batch(rng, [6000], [0])
+    batch = np.broadcast_to(encoder[:, :1], encoder.shape), *rest
+    assert_as_promised(nk.rnnt_joiner_loss_and_grad(*batch)[1], unfused_gradients(*batch))

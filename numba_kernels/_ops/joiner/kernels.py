@@ -240,16 +240,18 @@ def add_input_gradients(
     pitch: int,
     positions: int,
     tile: CellTile,
+    last_sample: int,
+    last_t: int,
 ) -> None:
     """Add each cell's gradient, through the activation, to its frame's and its label position's.
 
-    A task is a stripe of columns, so every sum has one order however many threads there are. `errors`
-    is working space, with a row for each of the current sample's `positions` and one for the current frame.
+    A task is a stripe of columns, so every sum has one order however many threads there are. `errors` has a
+    row for each of the `positions` of `last_sample`, and one for its frame `last_t`: where the tile before
+    this one ended.
     """
     first = start * STRIPE
     count = min(stop * STRIPE, grads.width) - first
     frame_errors = errors + (positions * pitch + first)
-    last_sample = last_t = -1
     mode = swap_float_mode(-1, flushing_bits())
     for row in range(tile.size):
         sample, t, u, _ = tile.cell(row)
@@ -275,15 +277,33 @@ def add_input_gradients(
     swap_float_mode(0, mode)
 
 
+@inline
+def _add_row(totals: Pointer, share: Pointer, errors: Pointer, first: int, count: int) -> None:
+    if errors:
+        for lanes in vectors(totals, count):
+            _add_carrying(totals, errors + first, lanes, load(share + first, lanes))
+    else:
+        for lanes in vectors(totals, count):
+            store(totals, lanes, load(totals, lanes) + load(share + first, lanes))
+
+
 @kernel
 def add_layer_gradients(
-    start: int, stop: int, weight_grad: Pointer, bias_grad: Pointer, share: Pointer, pitch: int, width: int
+    start: int,
+    stop: int,
+    weight_grad: Pointer,
+    bias_grad: Pointer,
+    share: Pointer,
+    errors: Pointer,
+    pitch: int,
+    width: int,
 ) -> None:
-    """Add a tile's `share`, whose column after the weight's is the bias's. A task is a class."""
+    """Add a tile's `share`, whose column after the weight's is the bias's. A task is a class.
+
+    `errors` is laid out as `share`, or is null for plain additions.
+    """
     for row in range(start, stop):
-        total = weight_grad + row * width
-        part = share + row * pitch
-        for lanes in vectors(total, width):
-            store(total, lanes, load(total, lanes) + load(part, lanes))
+        first = row * pitch
+        _add_row(weight_grad + row * width, share, errors, first, width)
         if bias_grad:
-            bias_grad[row] = bias_grad[row] + part[width]
+            _add_row(bias_grad + row, share, errors, first + width, 1)

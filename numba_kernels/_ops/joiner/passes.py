@@ -45,6 +45,11 @@ TOLERANCE = {4: 1e-5, 8: 1e-12}
 #: The backward pass first takes the cells whose flow is at least this much of the tolerance.
 FIRST_FLOOR = 1 / 64
 _ROWS_IN_A_TASK = 32
+# The weight's and the bias's gradients take this many tiles plainly, within a tenth of the tolerance. From
+# then on they carry their rounding errors, in an array that a short call need not clear.
+_PLAIN_TILES = 16
+# The (sample, frame) of the last cell, before there has been one.
+_NO_CELL = (-1, -1)
 
 
 class _Choice(NamedTuple):
@@ -110,6 +115,11 @@ class Passes:
         self._most_kept = KEPT_BYTES // (self._n * encoder.itemsize)
         self._first_floor = FIRST_FLOOR * TOLERANCE[encoder.itemsize]
 
+        # How far the gradients' sums have come.
+        self._tiles_added = 0
+        self._layer_errors: Array | None = None
+        self._last_cell = _NO_CELL
+
     @np.errstate(all="ignore")
     def losses(self, leave_flows: bool) -> Array:
         """Each sample's loss, in float64."""
@@ -152,7 +162,7 @@ class Passes:
         forward = [(rows, pitch), (rows, self._n), (kept, self._n)]
         backward = [(count if differentiate else 0, pitch) for count in (rows, self._n, self._positions + 1)]
         buffers = scratch(self._dtype, *forward, *backward)
-        self._hidden, self._logits, self._kept, self._hidden_grads, self._share, self._errors = buffers
+        self._hidden, self._logits, self._kept, self._hidden_grads, self._share, self._input_errors = buffers
 
     def _groups(self) -> Iterator[tuple[int, int, int, int]]:
         """The samples and the cells, from and to, of runs whose logits can be kept, or of one long sample."""
@@ -261,12 +271,16 @@ class Passes:
         """`slopes` is the gradient of a tile's logits."""
         columns = self._width if bias_grad is None else self._width + 1
         multiply(slopes.T, hidden[:, :columns], self._share[:, :columns])
+        if self._tiles_added == _PLAIN_TILES:
+            self._layer_errors = filled(self._share.shape, self._dtype, 0)
+        self._tiles_added += 1
         job(kernels.add_layer_gradients, self._dtype)(
             tasks=self._n,
             work=3 * self._weight.nbytes,
             weight_grad=weight_grad,
             bias_grad=bias_grad,
             share=self._share,
+            errors=self._layer_errors,
             pitch=self._hidden_pitch,
             width=self._width,
         )
@@ -276,16 +290,20 @@ class Passes:
     ) -> None:
         hidden_grads = self._hidden_grads[: tile.size]
         multiply(slopes, self._weight, hidden_grads[:, : self._width])
+        last_sample, last_t = self._last_cell
+        self._last_cell = self._cells.item(tile.size - 1, 0), self._cells.item(tile.size - 1, 1)
         job(kernels.add_input_gradients, self._dtype)(
             tasks=-(-self._width // STRIPE),
             work=16 * tile.size * self._width,
             grads=_as_inputs(encoder_grad, predictor_grad, self._inputs.activation),
             hidden_grads=hidden_grads,
             hidden=hidden,
-            errors=self._errors,
+            errors=self._input_errors,
             pitch=self._hidden_pitch,
             positions=self._positions,
             tile=tile,
+            last_sample=last_sample,
+            last_t=last_t,
         )
 
     def _top_up(self, grads: Sequence[Any], weighting: Weighting) -> None:
