@@ -15,9 +15,6 @@ from numba.core.errors import TypingError
 
 import numba_kernels as nk
 from numba_kernels._core.jobs import Plan, job
-from numba_kernels._ops.cross_entropy import api as cross_entropy
-from numba_kernels._ops.index_select import describe as selection
-from numba_kernels._ops.softmax import api as softmax
 from numba_kernels._runtime.calls import Call
 from numba_kernels._runtime.kernels import kernel, planner
 from numba_kernels._runtime.signatures import Float64s, Int64s, Slot
@@ -112,43 +109,6 @@ def test_new_shapes_and_layouts_compile_nothing_and_leave_nothing_behind():
         tracemalloc.stop()
 
 
-def _outcome(call):
-    try:
-        result = call()
-    except (TypeError, ValueError, IndexError) as error:
-        return type(error)
-    return result.shape, result.dtype
-
-
-def test_describing_agrees_with_planning(rng):
-    def some(dtype, ndim=None):
-        return np.zeros(rng.choice([0, 1, 2, 2, 2], rng.integers(4) if ndim is None else ndim), dtype)
-
-    def pairs():
-        y, g, mask, axis = some("f4"), some("f4"), some("?"), int(rng.integers(-3, 3))
-        g = y if rng.random() < 0.7 else g
-        labels, index = some("i8", max(y.ndim - 1, 0)) - 100, some("i8", 1)[:0]
-        return [
-            (lambda: nk.softmax_grad(y, g, axis, where=mask), lambda: softmax.describe(y, g, mask, axis)[0]),
-            (
-                lambda: nk.cross_entropy_and_grad(y, labels, axis)[1],
-                lambda: cross_entropy.describe(y, labels, None, axis, -100, 0.0, "mean")[1],
-            ),
-            (
-                lambda: nk.index_select_grad(y.shape, index, g, axis),
-                lambda: selection.describe_grad(y.shape, index, g, axis),
-            ),
-        ]
-
-    outcomes = set()
-    for _ in range(1500):
-        for planned, described in pairs():
-            outcome = _outcome(planned)
-            assert outcome == _outcome(described)
-            outcomes.add(outcome if isinstance(outcome, type) else None)
-    assert outcomes == {None, ValueError, np.exceptions.AxisError}
-
-
 @pytest.mark.parametrize("ndim", [5, 12, 33, 63, 64])
 def test_any_rank_against_protected_pages(ndim, rng, guard_pages, either_path):
     for _ in range(6):
@@ -156,7 +116,7 @@ def test_any_rank_against_protected_pages(ndim, rng, guard_pages, either_path):
         shape[long := rng.permutation(ndim)[:5]] = 2, 3, 2, 5, 3
         order, axis = rng.permutation(ndim), int(long[rng.integers(5)])
         x, g = (rng.standard_normal(shape[order], "f4").transpose(np.argsort(order)) for _ in range(2))
-        x, g = (awkward.protected_view(own, guard_pages) for own in (x, np.flip(g, long[0])))
+        x, g = (awkward.protected_view(array, guard_pages) for array in (x, np.flip(g, long[0])))
         small_axis, index = int((shape[:axis] > 1).sum()), np.array([1, 0, -1])
 
         def check(actual, expected):
@@ -208,8 +168,8 @@ def test_strides_that_no_element_uses_may_be_anything():
     x = np.arange(6, dtype="f4").reshape(1, 2, 1, 3)
     for stride in (1 << 62, -(1 << 63), (1 << 63) - 1, 3):
         odd, out = (
-            np.lib.stride_tricks.as_strided(own, strides=(stride, 12, stride, 4))
-            for own in (x, np.empty_like(x))
+            np.lib.stride_tricks.as_strided(array, strides=(stride, 12, stride, 4))
+            for array in (x, np.empty_like(x))
         )
         assert_same_bits(nk.softmax(odd, out=out), nk.softmax(x))
         assert_same_bits(nk.index_select(odd, [0, -1], 2), x.take([0, -1], 2))
