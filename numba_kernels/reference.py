@@ -781,7 +781,7 @@ def ctc_align(
     log_prob = np.zeros(len(samples))
     for sample, (x, y) in enumerate(samples):
         states = _interleaved(y, int(blank) % x.shape[1])
-        groups = [] if optional is None else np.asarray(optional)[sample, : len(y)]
+        groups = np.zeros(0) if optional is None else np.asarray(optional)[sample, : len(y)]
         skips = skip_starts, skip_ends = _skips(np.array(groups, np.int64))
         # A wildcard takes each frame's best class.
         is_wild = np.asarray(states == wildcard)

@@ -221,6 +221,7 @@ def merge_tokens(tokens: Tensor, scores: Tensor, blank: int = 0) -> list[TokenSp
     """Merge runs of a token and drop the blanks, as ``torchaudio.functional.merge_tokens`` does.
 
     `tokens` and `scores` are one sample of `forced_align`'s results, of shape (T,). Each `TokenSpan` has a
-    `token`, its first frame `start`, the frame `end` after its last, and its mean `score`.
+    `token`, its first frame `start`, the frame `end` after its last, and its mean `score`. `blank` is the
+    class itself: a negative one raises ``ValueError``, as the number of classes is not known here.
     """
     return merged(tokens, scores, blank)

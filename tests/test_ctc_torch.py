@@ -172,6 +172,14 @@ def test_it_replaces_torchaudios_merge_tokens(blank, dtype, rng):
                 module.merge_tokens(*wrong)
 
 
+def test_merge_tokens_needs_the_class_of_a_negative_blank():
+    log_probs = (9 * torch.eye(3)[[2, 0, 0, 2, 1]]).log_softmax(-1)
+    (path,), (scores,) = adapter.forced_align(log_probs[None], torch.tensor([[0, 1]]), blank=-1)
+    with pytest.raises(ValueError, match=r"blank must be the class itself.*got -1.*classes - 1"):
+        adapter.merge_tokens(path, scores, blank=-1)
+    assert [span.token for span in adapter.merge_tokens(path, scores, blank=2)] == [0, 1]
+
+
 def test_forced_align_of_a_ragged_batch(rng):
     arrays = batch(rng)
     path, scores = adapter.forced_align(*map(torch.tensor, arrays))

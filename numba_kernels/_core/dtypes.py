@@ -74,9 +74,25 @@ def float_dtype(dtype: DType) -> DType:
     return native(dtype) if is_float(dtype) else FLOAT64
 
 
+def _rounded_to_odd(array: Array) -> Array:
+    """float32 values that round to 16 bits as the float64 ones would: an inexact one is never a tie."""
+    narrow = filled(array.shape, FLOAT32, array)
+    is_inexact = narrow != array
+    went_away_from_zero = np.abs(narrow) > np.abs(array)
+    bits = narrow.view(np.uint32)
+    bits -= went_away_from_zero
+    bits |= is_inexact
+    return narrow
+
+
 def converted(array: Array, dtype: DType) -> Array:
-    """`array` itself if it has `dtype`, and otherwise a C-order copy that raises no overflow warning."""
+    """`array` itself if it has `dtype`, and otherwise a C-order copy that raises no overflow warning.
+
+    Floats are rounded once.
+    """
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
+        if array.dtype.type is np.float64 and is_bfloat16(dtype):
+            array = _rounded_to_odd(array)  # ml_dtypes 0.5 would go through the nearest float32
         return filled(array.shape, dtype, array)

@@ -95,7 +95,7 @@ def _label_weights(weight: Array | None, ignore_index: int, labels: Array) -> Ar
     counted = np.asarray(labels != ignore_index, FLOAT64)
     if weight is None or not weight.size:
         return counted
-    return counted * weight.take(labels.astype(np.intp), mode="clip")
+    return np.asarray(counted * weight.take(labels.astype(np.intp), mode="clip"))
 
 
 def _cross_entropy_block(

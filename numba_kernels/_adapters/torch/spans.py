@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..._core.dtypes import converted
+from .tensors import as_array, numpy_dtype
+
 
 @dataclass
 class TokenSpan:
@@ -30,6 +33,11 @@ def _is_padding(span: TokenSpan, frames: int) -> bool:
 
 
 def merged(tokens: Tensor, scores: Tensor, blank: int) -> list[TokenSpan]:
+    if blank < 0:
+        raise ValueError(
+            f"blank must be the class itself, since tokens do not show how many classes there are, "
+            f"got {blank}: pass classes - {-blank}"
+        )
     if tokens.ndim != 1 or tokens.shape != scores.shape:
         raise ValueError(
             "tokens and scores must both have shape (T,), as one sample of forced_align's results has, "
@@ -37,7 +45,8 @@ def merged(tokens: Tensor, scores: Tensor, blank: int) -> list[TokenSpan]:
         )
     runs, run_of, lengths = tokens.cpu().unique_consecutive(return_inverse=True, return_counts=True)
     sums = torch.zeros_like(runs, dtype=torch.float64).index_add_(0, run_of, scores.detach().cpu().double())
-    means = (sums / lengths).to(torch.result_type(scores, 1.0))
+    # PyTorch would round to 16 bits by way of float32.
+    means = converted(as_array(sums / lengths), numpy_dtype(torch.result_type(scores, 1.0)))
     ends = lengths.cumsum(0)
     starts = ends - lengths
     spans = map(TokenSpan, runs.tolist(), starts.tolist(), ends.tolist(), means.tolist())

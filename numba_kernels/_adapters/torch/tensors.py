@@ -32,7 +32,7 @@ def check_cpu_tensors(**tensors: Any) -> None:
 
 
 @cache
-def _numpy_dtype(dtype: torch.dtype) -> Any:
+def numpy_dtype(dtype: torch.dtype) -> Any:
     if dtype != torch.bfloat16:
         return np.dtype(str(dtype).removeprefix("torch."))
     with needs_extra("torch"):
@@ -61,7 +61,7 @@ def as_array(tensor: Tensor) -> Any:
     `Tensor.numpy` would forbid resizing for ever. DLPack gives NumPy no bfloat16, and with the older
     versions that we support only read-only arrays.
     """
-    dtype = _numpy_dtype(tensor.dtype)
+    dtype = numpy_dtype(tensor.dtype)
     return np.asarray(_Memory(tensor)).view(dtype) if tensor.numel() else np.empty(tensor.shape, dtype)
 
 

@@ -29,8 +29,7 @@ def rounded(sums: Sequence[Any], arrays: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(None if like is None else converted(total, native(like.dtype)) for total, like in pairs)
 
 
-@np.errstate(all="ignore")
 def deliver_sums(sums: Sequence[Any], out: Sequence[Any]) -> None:
     for total, given in zip(sums, out, strict=True):
         if total is not given:
-            np.copyto(given, total, "unsafe")
+            np.copyto(given, converted(total, given.dtype))
