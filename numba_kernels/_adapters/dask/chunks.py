@@ -15,7 +15,7 @@ from ..._core.arguments import as_array, as_integer_array, check_integers, witho
 from ..._core.dtypes import Array, DType, converted, is_float, native, working_dtype
 
 #: Dask's chunk size for an axis in one piece.
-WHOLE = -1
+ONE_CHUNK = -1
 
 
 def lazy(value: Any, name: str) -> Any:
@@ -37,16 +37,16 @@ def lazy_integers(value: Any, name: str) -> Any:
 def with_whole(array: Any, axes: Sequence[int]) -> Any:
     if all(array.numblocks[axis] == 1 for axis in axes):
         return array
-    chunks = [WHOLE if axis in axes else "auto" for axis in range(array.ndim)]
+    chunks = [ONE_CHUNK if axis in axes else "auto" for axis in range(array.ndim)]
     limit = math.prod(array.chunksize) * array.itemsize
-    return array.rechunk(tuple(chunks) if array.size else WHOLE, block_size_limit=limit)
+    return array.rechunk(tuple(chunks) if array.size else ONE_CHUNK, block_size_limit=limit)
 
 
 def chunked_like(array: Any, other: Any) -> Any:
     """`array`, with `other`'s dimensions and, where it is not broadcast, its chunks."""
     array = array[(None,) * (other.ndim - array.ndim)]
     triples = zip(array.shape, other.shape, other.chunks, strict=True)
-    return array.rechunk(tuple(chunks if length == full else WHOLE for length, full, chunks in triples))
+    return array.rechunk(tuple(chunks if length == full else ONE_CHUNK for length, full, chunks in triples))
 
 
 def meta_for(ndim: int, dtype: Any) -> Array:

@@ -16,7 +16,7 @@ from ..._core.losses import gradient_scale, reduce_losses
 from ..._core.samples import SAMPLE_NAMES
 from ..._ops.cross_entropy import api as cross_entropy
 from .chunks import (
-    WHOLE,
+    ONE_CHUNK,
     blockwise,
     chunked_like,
     lazy,
@@ -82,7 +82,7 @@ def sequence_loss(
     sample_numbers = da.arange(len(logits))
     operands = [
         (logits, axes),
-        (labels.rechunk((batch_chunks, WHOLE)), (batch_axis, label_axis)),
+        (labels.rechunk((batch_chunks, ONE_CHUNK)), (batch_axis, label_axis)),
         *((array.rechunk((batch_chunks,)), (batch_axis,)) for array in (frames, counts, sample_numbers)),
     ]
     block = partial(_samples_block, partial(op, reduction="none", **options))
@@ -140,7 +140,7 @@ def cross_entropy_loss(
     x = with_whole(x, (axis,))
     axes = tuple(range(x.ndim))
     # The weights go to every block whole, as one object.
-    weight_operand = (None, None) if weight is None else (weight.rechunk(WHOLE), (x.ndim,))
+    weight_operand = (None, None) if weight is None else (weight.rechunk(ONE_CHUNK), (x.ndim,))
     count = da.asarray(np.prod(losses.shape, dtype=FLOAT64))
     if not is_float(labels.dtype):
         labels = da.expand_dims(labels, axis)
