@@ -9,6 +9,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels._ops.joiner import passes
+from numba_kernels._runtime import settings
 
 from .support import awkward
 from .support.joiner import PROMISED, assert_as_promised, joiner_batch
@@ -51,16 +52,25 @@ def resize(monkeypatch):
 
 
 @pytest.fixture
-def visited(monkeypatch):
-    """The sizes of the backward pass's tiles: with kept logits, with recomputed ones, and added later."""
-    sizes, plain = {"kept": [], "recomputed": [], "added": []}, passes.Passes._backward
+def visited(monkeypatch, kernels_run):
+    """The sizes of the backward pass's tiles: with kept logits, with recomputed ones, and added later.
 
-    def backward(self, grads, first, end, choice, kept):
-        kind = "added" if choice[1].ceiling < math.inf else "recomputed" if kept is None else "kept"
-        sizes[kind] += [len(hidden) for _, hidden, _ in self._tiles(first, end, *choice)]
-        plain(self, grads, first, end, choice, kept)
+    They show in the order of NumPy's products and our kernels.
+    """
+    sizes = {"kept": [], "recomputed": [], "added": []}
+    kernels = settings.reported
+    kernels_before_product = [0]
+    plain = np.matmul
 
-    monkeypatch.setattr(passes.Passes, "_backward", backward)
+    def matmul(a, b, out):
+        if kernels[-1:] == ["spread_tile_gradient"]:
+            followed_a_product = kernels_before_product[-1] == len(kernels) - 1
+            kind = "recomputed" if followed_a_product else "kept"
+            sizes["added" if "lower_floor" in kernels else kind].append(len(b))
+        kernels_before_product.append(len(kernels))
+        return plain(a, b, out=out)
+
+    monkeypatch.setattr(np, "matmul", matmul)
     return sizes
 
 
@@ -297,7 +307,7 @@ def test_memory_grows_only_by_the_lattice(rng, resize):
         batch[0], batch[2] = batch[0].swapaxes(0, 1).copy().swapaxes(0, 1), awkward.fortran(batch[2])
         return peak_bytes(lambda: nk.rnnt_joiner_loss_and_grad(*batch)) - sum(x.nbytes for x in batch[:4])
 
-    small, large = extra(2), extra(20)
+    small, large = extra(4), extra(22)  # both long enough to carry their sums' errors
     assert small < 2 << 20
     assert large - small < 18 * 60 * 31 * 18
 
@@ -370,3 +380,11 @@ def test_the_example_in_the_docs():
     results = doctest.testfile(str(ROOT / "docs" / "joiner.md"), module_relative=False, encoding="utf-8")
     assert results.attempted
     assert not results.failed
+
+
+def test_sums_over_many_tiles(rng, resize):
+    """With a cell in each tile, this sample has as many tiles as one of millions of cells."""
+    resize(MOST_ROWS=1)
+    encoder, *rest = joiner_batch(rng, [6000], [0])
+    batch = np.broadcast_to(encoder[:, :1], encoder.shape), *rest
+    assert_as_promised(nk.rnnt_joiner_loss_and_grad(*batch)[1], unfused_gradients(*batch))

@@ -14,7 +14,11 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 BOOL, FLOAT32, FLOAT64, INT64 = map(np.dtype, ("?", "f4", "f8", "i8"))
+#: For messages.
 FLOATS = "float16, bfloat16, float32 or float64"
+#: Values of `dtype.char`. bfloat16 is not among them, as it is not NumPy's.
+FLOAT_CODES = "efd"
+INTEGER_CODES = "bBhHiIlLqQ"
 
 
 class Described(Protocol):
@@ -46,9 +50,9 @@ def is_real(dtype: DType) -> bool:
 
 def is_plain_data(dtype: DType) -> bool:
     """Whether a kernel may move values of this dtype as bytes, with all-zero bytes for zero."""
-    return (issubclass(dtype.type, np.bool_ | np.integer | np.inexact) and dtype.kind != "m") or is_bfloat16(
-        dtype
-    )
+    is_timedelta = dtype.kind == "m"  # which NumPy counts among the integers
+    is_number = issubclass(dtype.type, np.bool_ | np.integer | np.inexact) and not is_timedelta
+    return is_number or is_bfloat16(dtype)
 
 
 def is_movable(dtype: DType) -> bool:
@@ -70,9 +74,25 @@ def float_dtype(dtype: DType) -> DType:
     return native(dtype) if is_float(dtype) else FLOAT64
 
 
+def _rounded_to_odd(array: Array) -> Array:
+    """float32 values that round to 16 bits as the float64 ones would: an inexact one is never a tie."""
+    narrow = filled(array.shape, FLOAT32, array)
+    is_inexact = narrow != array
+    went_away_from_zero = np.abs(narrow) > np.abs(array)
+    bits = narrow.view(np.uint32)
+    bits -= went_away_from_zero
+    bits |= is_inexact
+    return narrow
+
+
 def converted(array: Array, dtype: DType) -> Array:
-    """`array` itself if it has `dtype`, and otherwise a C-order copy that raises no overflow warning."""
+    """`array` itself if it has `dtype`, and otherwise a C-order copy that raises no overflow warning.
+
+    Floats are rounded once.
+    """
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
+        if array.dtype.type is np.float64 and is_bfloat16(dtype):
+            array = _rounded_to_odd(array)  # ml_dtypes 0.5 would go through the nearest float32
         return filled(array.shape, dtype, array)
