@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 
@@ -13,11 +13,15 @@ import numba_kernels as nk
 
 from . import numpy as nk_numpy
 from . import scipy as nk_scipy
-from ._core.dtypes import DType, working_dtype
+from ._core.dtypes import Array, DType, working_dtype
 from ._runtime import settings
 
-#: (shape, axis) for each strategy: tiles of rows and of columns, rows, panels, and sections.
-_STRATEGY_CASES = (((64, 2), 1), ((2, 2), 0), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0))
+
+def _strategy_cases(dtype: DType) -> Iterator[tuple[Array, int]]:
+    """(an array, an axis) for tiles of rows and of columns, direct rows, panels, sections, and other rows."""
+    for shape, axis in ((64, 2), 1), ((2, 2), 0), ((2, 99), 1), ((99, 99), 0), ((1 << 18,), 0):
+        yield np.ones(shape, dtype), axis
+    yield np.ones((2, 2 * 99), dtype)[:, ::2], 1
 
 
 def _shared(dtype: DType) -> None:
@@ -40,8 +44,7 @@ def _copysign(dtype: DType) -> None:
     for y in (x, 1.0):
         nk.copysign(x, y)
         nk.copysign_grad(x, y, x)
-    for shape, axis in _STRATEGY_CASES:
-        y = np.ones(shape, dtype)
+    for y, axis in _strategy_cases(dtype):
         nk.copysign_grad(y.take([0], axis), y, y)
 
 
@@ -60,8 +63,7 @@ def _index_select(dtype: DType) -> None:
 
 
 def _softmax(dtype: DType) -> None:
-    for (shape, axis), where in product(_STRATEGY_CASES, (None, True, 1)):
-        x = np.ones(shape, dtype)
+    for (x, axis), where in product(_strategy_cases(dtype), (None, True, 1)):
         for forward in (nk.softmax, nk.log_softmax, nk.logsumexp):
             forward(x, axis, where=where)
         for backward in (nk.softmax_grad, nk.log_softmax_grad):
@@ -82,8 +84,8 @@ def _segments(dtype: DType) -> None:
 
 
 def _cross_entropy(dtype: DType) -> None:
-    for (shape, axis), op in product(_STRATEGY_CASES, (nk.cross_entropy, nk.cross_entropy_and_grad)):
-        x = np.ones(shape, dtype)
+    for (x, axis), op in product(_strategy_cases(dtype), (nk.cross_entropy, nk.cross_entropy_and_grad)):
+        shape = x.shape
         classes = np.zeros(shape[:axis] + shape[axis + 1 :], np.int64)
         weights = None, np.ones(shape[axis], dtype)
         for labels, weight, smoothing in product((classes, classes.astype(np.int32), x), weights, (0.0, 0.1)):

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from ._core.arguments import StandIn, stand_in_among
+from ._core.dtypes import FLOAT_CODES, INTEGER_CODES
 from ._core.overloads import FLOAT_KINDS, Argument, Invocation, overloads
 from ._extras import needs_extra
 from ._fuse.function import fuse
 from ._fuse.overload import traced_invocation
-from ._fuse.refusals import refuse
+from ._fuse.stand_ins import Traced
 from ._ops.softmax import api, kernel
 from ._ops.softmax.api import invocation
 
@@ -25,14 +26,14 @@ __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 # The kernels refuse a bad axis. SciPy then serves the call, or raises its own error.
 _REFUSALS = (TypeError, ValueError)
-_FLOAT_CODES = "efd"
-_INTEGER_CODES = "bBhHiIlLqQ"
 
 
 def _special(*operands: Any) -> Any:
     """The module that defines the originals: a program may have put ours in `scipy.special` itself."""
-    if stand_in_among(*operands) is not None:
-        refuse("a call that nk.scipy leaves to SciPy", "pass float32 or float64 with one axis or more")
+    if isinstance(stand_in := stand_in_among(*operands), Traced):
+        stand_in.tape.refuse(
+            "a call that nk.scipy leaves to SciPy", "pass float32 or float64 with one axis or more"
+        )
     with needs_extra("scipy"):
         from scipy.special import _logsumexp
     return _logsumexp
@@ -65,7 +66,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
            [0.25, 0.25]])
     """
     try:
-        if (array := _served(x, _FLOAT_CODES)) is not None:
+        if (array := _served(x, FLOAT_CODES)) is not None:
             return api.softmax(array, axis)
     except _REFUSALS:
         if isinstance(x, StandIn):
@@ -85,7 +86,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     array([    0., -1000.])
     """
     try:
-        if (array := _served(x, _FLOAT_CODES)) is not None:
+        if (array := _served(x, FLOAT_CODES)) is not None:
             return api.forward(kernel.scipy_log_softmax, array, axis, None, 1.0, None)
     except _REFUSALS:
         if isinstance(x, StandIn):
@@ -130,11 +131,11 @@ def logsumexp(
     1000.693
     """
     try:
-        if (array := _served(a, _FLOAT_CODES + _INTEGER_CODES)) is not None:
+        if (array := _served(a, FLOAT_CODES + INTEGER_CODES)) is not None:
             if b is None and not return_sign:
                 return api.logsumexp(array, axis, keepdims=keepdims)
             is_number = isinstance(b, int | float | np.integer | np.floating)
-            weights = b if is_number else _plain(b, _FLOAT_CODES + _INTEGER_CODES + "?")
+            weights = b if is_number else _plain(b, FLOAT_CODES + INTEGER_CODES + "?")
             if b is None or weights is not None:
                 return _weighted(array, axis, weights, keepdims, bool(return_sign))
     except _REFUSALS:

@@ -219,9 +219,7 @@ def test_a_planner_agrees_with_its_explanation(name, arguments_for, verdicts):
         before = len(verdicts)
         result, _ = attempt(partial(run, op, arguments))
         for planned, explained in verdicts[before:]:
-            # With an empty axis, one change can make both a shape and an index wrong. Either may be named.
-            has_two_faults = name == "segment_sum_grad" and 0 in lengths and planned and explained
-            if planned != explained and not has_two_faults:
+            if planned != explained:
                 disagreements.append((planned, explained, summary(arguments)))
         return result
 

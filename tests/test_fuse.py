@@ -112,7 +112,7 @@ def test_scalars_and_arrays_come_back_as_numpy_returns_them():
 @pytest.mark.parametrize(
     ("shape", "axis", "kernel"),
     [
-        ((40, 300), -1, "reduce_rows"),
+        ((40, 300), -1, "reduce_direct_rows"),
         ((500, 10), -1, "reduce_tiles"),
         ((300, 40), 0, "reduce_panels"),
         ((300_000,), 0, "merge_sections"),

@@ -80,19 +80,19 @@ def test_an_array_that_gains_axes_while_it_is_traced_is_refused():
     held = np.ones(1 << 13, "f4")
 
     @nk.fuse
-    def reshaping(x):
-        result = x + held
+    def reshaping(x, y):
+        result = x + y
         held.resize((1 << 13, *(1,) * 63), refcheck=False)
         return result
 
     with pytest.raises(ValueError, match="broadcast"):
-        reshaping(np.ones(1, "f4"))
+        reshaping(np.ones(1, "f4"), held)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="protects pages")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("slab", [(1,), (2,), (5,), (10,), (33,), (2, 2), (3, 5), (2, 17)], ids=str)
-def test_tiles_that_are_collapsed_in_place_stay_within_their_array(slab, dtype, rng):
+def test_tiles_stay_within_their_array(slab, dtype, rng):
     """Whatever follows the last whole tile, down to one slab."""
     for outer in range(1, 530):
         x = against_protected_page(rng.standard_normal((outer, *slab), dtype), True)

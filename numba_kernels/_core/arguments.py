@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import FLOATS, INT64, Array, Described, DType, Shape, is_float, is_real
+from .dtypes import INT64, Array, Described, DType, Shape, is_float, is_real
 
 LOSS_REDUCTIONS = ("none", "sum", "mean")
 

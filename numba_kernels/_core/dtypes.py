@@ -15,7 +15,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 BOOL, FLOAT32, FLOAT64, INT64 = map(np.dtype, ("?", "f4", "f8", "i8"))
 #: For messages.
-FLOATS = "float16, bfloat16, float32 or float64"
+FLOAT_NAMES = "float16, bfloat16, float32 or float64"
 #: Values of `dtype.char`. bfloat16 is not among them, as it is not NumPy's.
 FLOAT_CODES = "efd"
 INTEGER_CODES = "bBhHiIlLqQ"

@@ -18,7 +18,7 @@ from .advice import CONVERT_TO_FLOAT, DO_IT_OUTSIDE, OPERATORS, spelled
 from .graph import COMPARISONS, FLOAT_TESTS, Term, where
 from .primitives import ON_MASKS, PRIMITIVES, SCIPY_NAMES, SYNONYMS
 from .refusals import refuse
-from .values import Value, check_dtype, check_mask, dtype_of, like_sample, rounded
+from .values import TypedTerm, check_dtype, check_mask, dtype_of, like_sample, rounded
 
 #: The exponents that become products and roots.
 SIMPLE_EXPONENTS = frozenset([*range(-4, 0), *range(1, 9), -1.5, -0.5, 0.5, 1.5])
@@ -65,7 +65,7 @@ def _primitive(function: Any, dtype: DType, terms: Sequence[Term]) -> Term:
     return terms[0].graph.apply(name, *terms)
 
 
-def _compared(operands: Sequence[Value]) -> tuple[DType, list[Term]]:
+def _compared(operands: Sequence[TypedTerm]) -> tuple[DType, list[Term]]:
     if not any(is_float(operand.dtype) for operand in operands):
         if any(operand.dtype == np.uint64 for operand in operands):
             refuse("comparing uint64 with integers", "convert it first, with astype(np.int64) outside")
@@ -75,7 +75,7 @@ def _compared(operands: Sequence[Value]) -> tuple[DType, list[Term]]:
     return dtype, [x.to(dtype) if x.weak is None else x.rounded_to(dtype) for x in operands]
 
 
-def _inputs(name: str, result_dtype: DType, operands: Sequence[Value]) -> tuple[DType, list[Term]]:
+def _inputs(name: str, result_dtype: DType, operands: Sequence[TypedTerm]) -> tuple[DType, list[Term]]:
     """(the dtype that an operation computes in, its operands in that)"""
     if name in COMPARISONS:
         return _compared(operands)
@@ -87,7 +87,7 @@ def _inputs(name: str, result_dtype: DType, operands: Sequence[Value]) -> tuple[
     return dtype, [operand.to(dtype) for operand in operands]
 
 
-def apply(function: Any, *operands: Value) -> Value:
+def apply(function: Any, *operands: TypedTerm) -> TypedTerm:
     """An operator or a ufunc."""
     name = _name_of(function)
     sample = function(*(operand.sample for operand in operands))
@@ -95,11 +95,11 @@ def apply(function: Any, *operands: Value) -> Value:
     return like_sample(_primitive(function, dtype, terms), sample)
 
 
-def unchanged(x: Value) -> Value:
+def unchanged(x: TypedTerm) -> TypedTerm:
     return x
 
 
-def simple_power(function: Any, exponent_type: type, exponent: float, base: Value) -> Value:
+def simple_power(function: Any, exponent_type: type, exponent: float, base: TypedTerm) -> TypedTerm:
     def power_of(number: float) -> Any:
         """NumPy has short cuts for some exponents, which depend on whether the base is a scalar."""
         sample: Any = np.full((1,) if base.ndim else (), number, base.dtype)
@@ -118,32 +118,32 @@ def simple_power(function: Any, exponent_type: type, exponent: float, base: Valu
     return like_sample(np.sqrt(term) if is_square_root else composites.simple_power(term, exponent), sample)
 
 
-def copysign(*operands: Value) -> Value:
+def copysign(*operands: TypedTerm) -> TypedTerm:
     """This package's, which has its own promotion."""
     dtype = copysign_dtype(*(x.dtype if x.weak is None else type(x.weak).__name__ for x in operands))
     if not is_float(dtype):
         refuse(f"nk.copysign on {dtype}", CONVERT_TO_FLOAT)
     term = _primitive(np.copysign, dtype, [operand.to(dtype) for operand in operands])
-    return Value(term, dtype, not term.axes)
+    return TypedTerm(term, dtype, not term.axes)
 
 
-def choose(condition: Value, chosen: Value, otherwise: Value) -> Value:
+def choose(condition: TypedTerm, chosen: TypedTerm, otherwise: TypedTerm) -> TypedTerm:
     """`np.where`"""
     dtype = np.where(True, chosen.sample, otherwise.sample).dtype
-    return Value(where(condition.term.cast(MASK), chosen.to(dtype), otherwise.to(dtype)), dtype)
+    return TypedTerm(where(condition.term.cast(MASK), chosen.to(dtype), otherwise.to(dtype)), dtype)
 
 
-def select(default: Value, *conditions_and_choices: Value) -> Value:
+def select(default: TypedTerm, *conditions_and_choices: TypedTerm) -> TypedTerm:
     conditions = conditions_and_choices[::2]
     choices = conditions_and_choices[1::2]
     dtype = np.select([x.sample for x in conditions], [x.sample for x in choices], default.sample).dtype
     term = default.to(dtype)
     for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
         term = where(condition.term, choice.to(dtype), term)
-    return Value(term, dtype)
+    return TypedTerm(term, dtype)
 
 
-def clip(x: Value, lowest: Value | None, highest: Value | None) -> Value:
+def clip(x: TypedTerm, lowest: TypedTerm | None, highest: TypedTerm | None) -> TypedTerm:
     sample = np.clip(x.sample, *(None if bound is None else bound.sample for bound in (lowest, highest)))
     dtype = dtype_of(sample)
     term = x.to(dtype)
@@ -153,22 +153,22 @@ def clip(x: Value, lowest: Value | None, highest: Value | None) -> Value:
     return like_sample(term, sample)
 
 
-def astype(dtype: DType, x: Value) -> Value:
+def astype(dtype: DType, x: TypedTerm) -> TypedTerm:
     if not dtype.isnative or not (is_float(dtype) or dtype in (x.dtype, BOOL)):
         refuse(f"astype({dtype})", "keep it a float, rounded with np.trunc, and convert the result outside")
-    return Value(x.term if dtype == x.dtype else x.rounded_to(dtype), dtype, x.is_scalar)
+    return TypedTerm(x.term if dtype == x.dtype else x.rounded_to(dtype), dtype, x.is_scalar)
 
 
-def round_to(is_after_point: bool, x: Value, power_of_ten: Value) -> Value:
+def round_to(is_after_point: bool, x: TypedTerm, power_of_ten: TypedTerm) -> TypedTerm:
     """In NumPy's steps, each rounded to the dtype, since they decide which way a near tie goes."""
     dtype = x.dtype
     scale, unscale = (operator.mul, operator.truediv) if is_after_point else (operator.truediv, operator.mul)
     factor = power_of_ten.rounded_to(dtype)
     scaled = rounded(scale(rounded(x.term, dtype), factor), dtype)
-    return Value(unscale(np.rint(scaled), factor), dtype, not x.ndim)
+    return TypedTerm(unscale(np.rint(scaled), factor), dtype, not x.ndim)
 
 
-def _stored_in(goal_dtype: DType, goal: Value, new: Value, fault: str) -> Term:
+def _stored_in(goal_dtype: DType, goal: TypedTerm, new: TypedTerm, fault: str) -> Term:
     """`new`, as an array of the shape of `goal` would hold it."""
     if not np.can_cast(new.dtype, goal_dtype, "same_kind"):
         refuse(f"putting {new.dtype} into an array of {goal_dtype}", "write y = y + z, or use np.where")
@@ -176,21 +176,21 @@ def _stored_in(goal_dtype: DType, goal: Value, new: Value, fault: str) -> Term:
     return goal.term.graph.fit(term, goal.term.axes, fault)
 
 
-def nan_to_num(x: Value, *replacements: Value) -> Value:
+def nan_to_num(x: TypedTerm, *replacements: TypedTerm) -> TypedTerm:
     fault = "nan, posinf and neginf must broadcast to the shape of the array"
     for_nan, for_highest, for_lowest = (_stored_in(x.dtype, x, value, fault) for value in replacements)
     term = rounded(x.term, x.dtype)
     bounded = where(term == math.inf, for_highest, where(term == -math.inf, for_lowest, term))
-    return Value(where(np.isnan(term), for_nan, bounded), x.dtype, not x.ndim)
+    return TypedTerm(where(np.isnan(term), for_nan, bounded), x.dtype, not x.ndim)
 
 
-def full_like(dtype: DType, model: Value, fill: Value) -> Value:
+def full_like(dtype: DType, model: TypedTerm, fill: TypedTerm) -> TypedTerm:
     check_dtype(dtype, "arrays")
     fault = "fill_value must broadcast to the shape of the array"
-    return Value(_stored_in(dtype, model, fill, fault), dtype)
+    return TypedTerm(_stored_in(dtype, model, fill, fault), dtype)
 
 
-def assign(goal: Value, new: Value, mask: Value | None) -> Value:
+def assign(goal: TypedTerm, new: TypedTerm, mask: TypedTerm | None) -> TypedTerm:
     """What an array holds after `+=`, `out=` and their kin."""
     term = _stored_in(
         goal.dtype, goal, new, "a write, such as +=, cannot broadcast the array that it changes"
@@ -202,7 +202,7 @@ def assign(goal: Value, new: Value, mask: Value | None) -> Value:
     return goal._replace(term=term)
 
 
-def mask_as_index(goal: Value, mask: Value) -> Value:
+def mask_as_index(goal: TypedTerm, mask: TypedTerm) -> TypedTerm:
     """A mask that indexes the first axes of `goal`, as one that broadcasts to it."""
     if mask.dtype != BOOL:
         refuse("a write at an array of indices", "write through a mask, or use nk.add_at outside")
@@ -210,4 +210,4 @@ def mask_as_index(goal: Value, mask: Value) -> Value:
         raise IndexError(f"too many indices for an array of {goal.ndim} axes")
     for axis, indexed in zip(mask.term.axes, goal.term.axes, strict=False):
         goal.term.graph.match(axis, indexed, "a mask must have the lengths of the axes that it indexes")
-    return Value(mask.term.placed(range(mask.ndim), goal.ndim), BOOL)
+    return TypedTerm(mask.term.placed(range(mask.ndim), goal.ndim), BOOL)

@@ -20,7 +20,7 @@ from .._core.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape, native
 from .._core.strategies.nodes import MASK
 from . import elementwise
 from .graph import ARRAY, FLOAT, INTEGER, UNIT, Axis, Graph
-from .values import Value, check_dtype, computed_in
+from .values import TypedTerm, check_dtype, computed_in
 
 __all__ = ["HugeInt", "Reader", "TapeEntry", "Value", "array_entry", "shape_of"]
 
@@ -41,7 +41,7 @@ class Reader:
     def __init__(self, entries: Sequence[TapeEntry]) -> None:
         self.graph = Graph()
         #: By their entries' places.
-        self.values: list[Value] = []
+        self.values: list[TypedTerm] = []
         #: Of the arrays.
         self.dtypes: list[DType] = []
         #: Of the numbers.
@@ -53,33 +53,33 @@ class Reader:
             for entry in entries:
                 self.values.append(self._value_of(*entry))
 
-    def _value_of(self, operation: Any, *fields: Any) -> Value:
+    def _value_of(self, operation: Any, *fields: Any) -> TypedTerm:
         if operation == ARRAY:
             return self._array(*fields)
         rule, *options = operation if type(operation) is tuple else (elementwise.apply, operation)
         return rule(*options, *map(self._operand, fields))
 
-    def _operand(self, operand: Any) -> Value | None:
+    def _operand(self, operand: Any) -> TypedTerm | None:
         if operand is None:
             return None
         return self.values[operand] if type(operand) is int else self._next_number(operand)
 
-    def _next_number(self, number_type: type) -> Value:
+    def _next_number(self, number_type: type) -> TypedTerm:
         pool, word = (INTEGER, INT64) if number_type in (int, bool) else (FLOAT, FLOAT64)
         term = self.graph.term(pool, (), self.counts[pool], word.name, ())
         self.counts[pool] += 1
         if issubclass(number_type, np.generic):
             dtype = np.dtype(number_type)
-            return Value(term.cast(computed_in(dtype)), dtype, is_scalar=True)
+            return TypedTerm(term.cast(computed_in(dtype)), dtype, is_scalar=True)
         if number_type is bool:
-            return Value(term.cast(MASK), BOOL, is_scalar=True, weak=True)
-        return Value(term, word, is_scalar=True, weak=1.0 if number_type is float else 1)
+            return TypedTerm(term.cast(MASK), BOOL, is_scalar=True, weak=True)
+        return TypedTerm(term, word, is_scalar=True, weak=1.0 if number_type is float else 1)
 
-    def _array(self, dtype: DType, ones: int | tuple[bool, ...], is_scalar: bool) -> Value:
+    def _array(self, dtype: DType, ones: int | tuple[bool, ...], is_scalar: bool) -> TypedTerm:
         check_dtype(dtype, "arrays")
         self.dtypes.append(dtype)
         flags = (False,) * ones if isinstance(ones, int) else ones
-        return Value(self.graph.array(computed_in(native(dtype)), flags), native(dtype), is_scalar)
+        return TypedTerm(self.graph.array(computed_in(native(dtype)), flags), native(dtype), is_scalar)
 
 
 def _length_of(axis: Axis, arrays: Sequence[Array]) -> int:

@@ -15,22 +15,22 @@ from . import composites
 from .advice import CONVERT_TO_FLOAT, DO_IT_OUTSIDE
 from .graph import MAX, SUM, Term, where
 from .refusals import refuse
-from .values import Value, check_mask, dtype_of
+from .values import TypedTerm, check_mask, dtype_of
 
 #: What the reductions that pass over NaN are for a dtype that has none.
 _WITHOUT_NAN = {"nansum": "sum", "nanmean": "mean", "nanmax": "max", "nanmin": "min"}
 
 
-def _reduced(term: Term, dtype: DType, along: Shape, keepdims: bool) -> Value:
+def _reduced(term: Term, dtype: DType, along: Shape, keepdims: bool) -> TypedTerm:
     term = term.view([axis for axis in range(len(term.axes)) if keepdims or axis not in along])
-    return Value(term, dtype, not term.axes)
+    return TypedTerm(term, dtype, not term.axes)
 
 
-def _result_dtype(name: str, x: Value) -> DType:
+def _result_dtype(name: str, x: TypedTerm) -> DType:
     return getattr(np, name)(x.array_sample, keepdims=True).dtype
 
 
-def reduce(name: str, axis: Shape | None, keepdims: bool, x: Value) -> Value:
+def reduce(name: str, axis: Shape | None, keepdims: bool, x: TypedTerm) -> TypedTerm:
     """One of `composites.PLAIN_REDUCTIONS`."""
     along = as_axes(axis, x.ndim)
     dtype = _result_dtype(name, x)
@@ -43,7 +43,7 @@ def reduce(name: str, axis: Shape | None, keepdims: bool, x: Value) -> Value:
     return _reduced(composites.PLAIN_REDUCTIONS[name](x.to(dtype), along), dtype, along, keepdims)
 
 
-def deviation(name: str, axis: Shape | None, keepdims: bool, x: Value, ddof: Value) -> Value:
+def deviation(name: str, axis: Shape | None, keepdims: bool, x: TypedTerm, ddof: TypedTerm) -> TypedTerm:
     """`var` or `std`."""
     along = as_axes(axis, x.ndim)
     dtype = _result_dtype(name, x)
@@ -51,7 +51,9 @@ def deviation(name: str, axis: Shape | None, keepdims: bool, x: Value, ddof: Val
     return _reduced(composites.root_of_sum(variance) if name == "std" else variance, dtype, along, keepdims)
 
 
-def best_position(op: str, axis: Shape | None, keepdims: bool, x: Value, *positions: Value) -> Value:
+def best_position(
+    op: str, axis: Shape | None, keepdims: bool, x: TypedTerm, *positions: TypedTerm
+) -> TypedTerm:
     """`argmax` or `argmin`. `positions` counts along each reduced axis."""
     along = as_axes(axis, x.ndim)
     if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
@@ -66,7 +68,7 @@ def best_position(op: str, axis: Shape | None, keepdims: bool, x: Value, *positi
     return _reduced(first.cast(INT64.name), INT64, along, keepdims)
 
 
-def average(axis: Shape | None, keepdims: bool, x: Value, weights: Value) -> Value:
+def average(axis: Shape | None, keepdims: bool, x: TypedTerm, weights: TypedTerm) -> TypedTerm:
     along = as_axes(axis, x.ndim)
     dtype = np.average(x.array_sample, weights=weights.array_sample, keepdims=True).dtype
     places = tuple(range(x.ndim))
@@ -84,7 +86,7 @@ def average(axis: Shape | None, keepdims: bool, x: Value, weights: Value) -> Val
     return _reduced(mean, dtype, along, keepdims)
 
 
-def norm(order: Any, axis: Shape | None, keepdims: bool, x: Value) -> Value:
+def norm(order: Any, axis: Shape | None, keepdims: bool, x: TypedTerm) -> TypedTerm:
     """As in NumPy, the squares are not scaled, so they may overflow."""
     along = as_axes(axis, x.ndim)
     np.linalg.norm(np.ones((1,) * x.ndim), order, axis)  # raises if the order does not go with the axes
@@ -103,7 +105,7 @@ def norm(order: Any, axis: Shape | None, keepdims: bool, x: Value) -> Value:
     return _reduced(size, dtype, along, keepdims)
 
 
-def product_with_vector(function: Any, a: Value, b: Value) -> Value:
+def product_with_vector(function: Any, a: TypedTerm, b: TypedTerm) -> TypedTerm:
     """`np.matmul` or `np.dot`, which are the same where one side is a vector."""
     if not a.ndim or not b.ndim:
         refuse("@ or dot with a scalar", "write a * b")
@@ -120,13 +122,13 @@ def product_with_vector(function: Any, a: Value, b: Value) -> Value:
     left.graph.match(left.axes[-1], right.axes[inner], "the inner lengths of @ or dot must be equal")
     products = left * right if b.ndim == 1 else left.view([0, None]) * right
     along = (len(products.axes) + inner,)
-    total = Value(products.reduce(SUM, along), summed_in).to(dtype)
+    total = TypedTerm(products.reduce(SUM, along), summed_in).to(dtype)
     return _reduced(total, dtype, along, keepdims=False)
 
 
 def softmax(
-    name: str, axis: Shape | None, keepdims: bool, x: Value, mask: Value | None, scale: Value
-) -> Value:
+    name: str, axis: Shape | None, keepdims: bool, x: TypedTerm, mask: TypedTerm | None, scale: TypedTerm
+) -> TypedTerm:
     """One of `composites.SOFTMAX_FAMILY`."""
     formula, background = composites.SOFTMAX_FAMILY[name]
     along = as_axes(axis, x.ndim)
@@ -140,4 +142,4 @@ def softmax(
     result = formula(term, along, scale.term)
     if background is None:
         return _reduced(result, dtype, along, keepdims)
-    return Value(result if mask is None else where(is_kept, result, background), dtype)
+    return TypedTerm(result if mask is None else where(is_kept, result, background), dtype)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from . import graph
 from .graph import Term, walk
-from .values import Value
+from .values import TypedTerm
 
 #: For each axis of a term, the axis of the sliced value whose slice it takes, or None if it stays whole.
 AxisCuts: TypeAlias = tuple[int | None, ...]
@@ -59,7 +59,7 @@ def _is_array_to_slice(part: CutTerm) -> bool:
     return part.term.op == graph.ARRAY and not part.is_whole
 
 
-def arrays_to_slice(x: Value, cuts: AxisCuts) -> list[tuple[int, AxisCuts]]:
+def arrays_to_slice(x: TypedTerm, cuts: AxisCuts) -> list[tuple[int, AxisCuts]]:
     """(an array's number, its cuts), in the order in which `sliced` takes their slices."""
     parts = walk([CutTerm(x.term, cuts)], _sources, _key)
     return [(part.term.detail, part.cuts) for part in parts if _is_array_to_slice(part)]
@@ -87,7 +87,7 @@ def _rebuilt(part: CutTerm, sources: list[Term]) -> Term:
     return term.graph.apply(term.op, *sources)
 
 
-def sliced(cuts: AxisCuts, x: Value, *slices: Value) -> Value:
+def sliced(cuts: AxisCuts, x: TypedTerm, *slices: TypedTerm) -> TypedTerm:
     whole = CutTerm(x.term, cuts)
     remaining = iter(slices)
     terms: dict[Any, Term] = {}
@@ -98,4 +98,4 @@ def sliced(cuts: AxisCuts, x: Value, *slices: Value) -> Value:
             terms[_key(part)] = next(remaining).term
         else:
             terms[_key(part)] = _rebuilt(part, [terms[_key(source)] for source in _sources(part)])
-    return Value(terms[_key(whole)], x.dtype)
+    return TypedTerm(terms[_key(whole)], x.dtype)

@@ -12,7 +12,7 @@ from .graph import Term
 from .refusals import refuse
 
 
-class Value(NamedTuple):
+class TypedTerm(NamedTuple):
     """A term, and what NumPy would have in its place."""
 
     term: Term
@@ -70,12 +70,12 @@ def dtype_of(sample: Any) -> DType:
     return dtype
 
 
-def like_sample(term: Term, sample: Any) -> Value:
+def like_sample(term: Term, sample: Any) -> TypedTerm:
     """The result of an element-wise operation, for which NumPy or Python gave `sample`."""
     weak = type(sample)(1) if type(sample) in (bool, int, float) else None
-    return Value(term, dtype_of(sample), not term.axes, weak)
+    return TypedTerm(term, dtype_of(sample), not term.axes, weak)
 
 
-def check_mask(mask: Value, name: str) -> None:
+def check_mask(mask: TypedTerm, name: str) -> None:
     if mask.dtype != BOOL:
         refuse(f"{name} of dtype {mask.dtype}", "pass bools, such as mask != 0")

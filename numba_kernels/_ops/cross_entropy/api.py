@@ -27,7 +27,7 @@ from ..._core.jobs import Plan
 from ..._core.lengths import BEYOND_ANY_LENGTH
 from ..._core.overloads import Argument, Invocation, Returned, overloads
 from ..._core.totals import add_losses
-from .kernel import LOSS_REDUCTIONS, CrossEntropyTable, Variant, plan_cross_entropy, stage_for, weigh_labels
+from .kernel import CrossEntropyTable, Variant, plan_cross_entropy, stage_for, weigh_labels
 
 
 def cross_entropy(
@@ -279,7 +279,8 @@ def plan_for(
         weigh=weigh_labels.of(working) if is_weighed else None,
         add=add_losses.of(working, working) if reduction != "none" else None,
         loss=tables.item(working),
-        reduction=LOSS_REDUCTIONS.index(reduction),
+        is_reduced=reduction != "none",
+        is_averaged=reduction == "mean",
     )
     arrays = {"logits": x, "labels": labels, "weight": weight, "upstream": upstream, "out": dtype}
     return Plan(plan_cross_entropy.of(), {"table": table}, arrays, explain)

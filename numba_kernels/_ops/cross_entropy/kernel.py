@@ -135,8 +135,6 @@ def stage_for(variant: Variant) -> Stage:
     return Stage(row.inputs, results, row.numbers, live=is_counted, flushes=True)
 
 
-LOSS_REDUCTIONS = ("none", "sum", "mean")
-_UNREDUCED, _AVERAGED = map(LOSS_REDUCTIONS.index, ("none", "mean"))
 # Adding so many weights at a time keeps the error of float64 ones small.
 _WEIGHTS_TOGETHER = 256
 
@@ -150,7 +148,8 @@ class CrossEntropyTable(NamedTuple):
     weigh: Slot
     add: Slot
     loss: Item
-    reduction: int
+    is_reduced: bool
+    is_averaged: bool
 
 
 @planner
@@ -187,7 +186,7 @@ def plan_cross_entropy(
 
     rows = size_of(row_shape)
     count = _count(call, table, labels, weight, classes, ignore_index) if has_classes else float(rows)
-    divisor = count if table.reduction == _AVERAGED else 1.0
+    divisor = count if table.is_averaged else 1.0
     scale = grad_scale * (1.0 / divisor if divisor else math.nan)
     by_class = Placed(weight, Integers(1, numbers((axis,))))
     last_row_axes = Integers(upstream.ndim, row_axes.values + (row_axes.length - upstream.ndim))
@@ -201,7 +200,7 @@ def plan_cross_entropy(
     arrays = stacked((*inputs, Placed(absent(), row_axes), aligned(out, logits.ndim)))
     stage = table.smoothed if label_smoothing else table.unsmoothed
     losses = run_stage(call, stage, shape, 1 << axis, arrays, numbers((label_smoothing, scale, ignore_index)))
-    if table.reduction == _UNREDUCED:
+    if not table.is_reduced:
         call.give(losses, False)
     else:
         loss = new_array(call, absent(), Integers(0, row_shape.values), words_at(0), table.loss, UNFILLED)
@@ -220,7 +219,7 @@ def _count(
     """What a mean divides by, once the labels are proved in range."""
     count = scan(call, labels, table.label_scan, between_or(0, classes - 1, ignored))
     require(count != NOT_ALLOWED, faults.LABEL)
-    if not (weight.exists() and table.reduction == _AVERAGED):
+    if not (weight.exists() and table.is_averaged):
         return float(count)
     size = size_of(labels.lengths())
     total = as_float64(call.take(1))

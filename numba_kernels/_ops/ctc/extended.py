@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 
 from ..._compiler.functions import traced
-from ..._simd.elementary import exp, exp_nonpositive, log1p_nonnegative
+from ..._simd.elementary import exp_nonpositive, flushing_exp, log1p_nonnegative
 from ..._simd.vector import Vector, fma, from_bits, maximum, minimum, select, to_bits, to_floats
 
 LOG_BASE = math.log(4)
@@ -36,7 +36,7 @@ def from_log(x: Vector) -> tuple[Vector, Vector]:
     exponent = fma(x, 1 / LOG_BASE, -_ROUNDER) + _ROUNDER
     # The remainder is NaN for -inf, and only rounding error for a huge x.
     remainder = fma(exponent, -LOG_BASE, x)
-    return exp(minimum(maximum(remainder, -1.0), 1.0)), exponent
+    return flushing_exp(minimum(maximum(remainder, -1.0), 1.0)), exponent
 
 
 @traced

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.arguments import as_axis, as_flag, as_integer, as_shape, check_shape
 from ..._core.destination import check_out
-from ..._core.dtypes import FLOATS, Array, Described, Description, DType, Shape, is_float, native
+from ..._core.dtypes import Array, Described, Description, DType, Shape, is_float, native
 
 
 def plain_axis(axis: Any) -> tuple[int, bool]:

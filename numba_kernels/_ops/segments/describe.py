@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.arguments import broadcast_shape, check_real, check_shape
 from ..._core.destination import check_out
-from ..._core.dtypes import FLOATS, Array, Description, DType, float_dtype, is_real, native
+from ..._core.dtypes import Array, Description, DType, float_dtype, is_real, native
 from ..index_select.describe import check_indices
 
 
@@ -53,14 +53,13 @@ def _rows(x: Array, name: str) -> int:
     return len(x)
 
 
-def _sum_count(x: Array, segments: Array, count: int | None, index: Any, weight: Any) -> int:
+def _edges(x: Array, index: Any, weight: Any) -> int:
     edges = _rows(x, "x")
     if index is not None:
         if index.ndim != 1:
             raise ValueError(f"index must have one axis, got shape {index.shape}")
         check_indices(index, len(x))
         edges = len(index)
-    count = _count(segments, edges, count, "one for each row of x" if index is None else "that of index")
     picked = (edges, *x.shape[1:])
     if weight is not None and weight.shape != (edges,):
         if weight.ndim != x.ndim or broadcast_shape(weight.shape, picked) != picked:
@@ -68,18 +67,24 @@ def _sum_count(x: Array, segments: Array, count: int | None, index: Any, weight:
                 f"weight must have shape {(edges,)}, or x's rank and broadcast to {picked}, "
                 f"got {weight.shape}"
             )
-    return count
+    return edges
+
+
+def _sum_count(segments: Array, edges: int, count: int | None, index: Any) -> int:
+    return _count(segments, edges, count, "one for each row of x" if index is None else "that of index")
 
 
 def explain_sum(x: Array, segments: Array, count: int | None, index: Any, weight: Any, out: Any) -> None:
     dtype = sum_dtype(x.dtype, None if weight is None else weight.dtype)
-    count = _sum_count(x, segments, count, index, weight)
+    count = _sum_count(segments, _edges(x, index, weight), count, index)
     check_out(out, Description((count, *x.shape[1:]), dtype))
 
 
 def explain_sum_grad(x: Array, segments: Array, out_grad: Array, index: Any, weight: Any) -> None:
-    count = _sum_count(x, segments, _rows(out_grad, "out_grad"), index, weight)
+    edges = _edges(x, index, weight)
+    count = _rows(out_grad, "out_grad")
     check_shape(out_grad, (count, *x.shape[1:]), "out_grad", "that of the sums")
+    _sum_count(segments, edges, count, index)
 
 
 def softmax_dtype(x: DType, g: DType | None) -> DType:

@@ -20,7 +20,7 @@ from ..._runtime.calls import Call, numbers, stacked
 from ..._runtime.faults import GRADIENT_SHAPE, MASK_SHAPE, MASK_VALUES, SCALE, require
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Axes, Out, Strided
-from ..._simd.elementary import LOG2_E, exp, log1p_nonnegative
+from ..._simd.elementary import LOG2_E, flushing_exp, log1p_nonnegative
 from ..._simd.vector import Vector, fma, select
 
 
@@ -33,7 +33,7 @@ def softmax_grad(y: Vector, out_grad: Vector, options: RowOptions) -> Vector:
 def log_softmax_grad(y: Vector, out_grad: Vector, options: RowOptions) -> Vector:
     """scale * (out_grad - exp(y) * sum(out_grad))"""
     total = row_sum(options.masked(out_grad, 0.0))
-    return fma(exp(y), total * -options.scale, out_grad * options.scale)
+    return fma(flushing_exp(y), total * -options.scale, out_grad * options.scale)
 
 
 def softmax(x: Vector, options: RowOptions) -> Vector:
