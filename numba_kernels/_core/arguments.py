@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import INT64, Array, Described, DType, Shape, is_float, is_real
+from .dtypes import FLOAT_NAMES, INT64, Array, Described, DType, Shape, is_float, is_real
 
 LOSS_REDUCTIONS = ("none", "sum", "mean")
 
@@ -66,12 +66,12 @@ def as_out(value: Any, name: str = "out") -> Array:
 
 def check_real(dtype: DType, name: str) -> None:
     if not is_real(dtype):
-        raise TypeError(f"{name} must be bool, integer, {FLOATS}, got dtype {dtype}")
+        raise TypeError(f"{name} must be bool, integer, {FLOAT_NAMES}, got dtype {dtype}")
 
 
 def check_float(dtype: DType, name: str) -> None:
     if not is_float(dtype):
-        raise TypeError(f"{name} must be {FLOATS}, got dtype {dtype}")
+        raise TypeError(f"{name} must be {FLOAT_NAMES}, got dtype {dtype}")
 
 
 def check_integers(array: Described, name: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.arguments import as_axis, as_flag, as_integer, as_shape, check_shape
 from ..._core.destination import check_out
-from ..._core.dtypes import Array, Described, Description, DType, Shape, is_float, native
+from ..._core.dtypes import FLOAT_NAMES, Array, Described, Description, DType, Shape, is_float, native
 
 
 def plain_axis(axis: Any) -> tuple[int, bool]:
@@ -53,7 +53,7 @@ def as_position(index: Any, n: int) -> int:
 
 def check_summable(dtype: DType) -> None:
     if not (dtype.kind in "iu" or is_float(dtype) or dtype.type in (np.complex64, np.complex128)):
-        raise TypeError(f"out_grad must be integer, complex, {FLOATS}, got dtype {dtype}")
+        raise TypeError(f"out_grad must be integer, complex, {FLOAT_NAMES}, got dtype {dtype}")
 
 
 def describe_grad(x_shape: Any, index: Described, g: Described, axis: Any) -> Description:

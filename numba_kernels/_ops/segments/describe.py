@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.arguments import broadcast_shape, check_real, check_shape
 from ..._core.destination import check_out
-from ..._core.dtypes import Array, Description, DType, float_dtype, is_real, native
+from ..._core.dtypes import FLOAT_NAMES, Array, Description, DType, float_dtype, is_real, native
 from ..index_select.describe import check_indices
 
 
@@ -28,7 +28,7 @@ def sum_dtype(x: DType, weight: DType | None) -> DType:
     if weight is None and x.type in (np.complex64, np.complex128):
         return native(x)
     if not is_real(x) or (common := _common(x=x, weight=weight)).kind == "b":
-        raise TypeError(f"x must be integer, {FLOATS}, or without a weight complex, got dtype {x}")
+        raise TypeError(f"x must be integer, {FLOAT_NAMES}, or without a weight complex, got dtype {x}")
     return common
 
 
