@@ -14,7 +14,7 @@ from . import graph
 from .graph import Term
 from .primitives import PRIMITIVES
 from .refusals import refuse
-from .schedule import Step, Use
+from .schedule import ScheduledStage, Use
 
 # A kernel has buffers on the stack for each of these.
 MOST_OPERANDS, MOST_ROW_VALUES = 96, 48
@@ -34,7 +34,10 @@ class Emitted:
     """A stage, with the uses that are its inputs and the terms that are its numbers."""
 
     def __init__(
-        self, step: Step, stored_as: Callable[[Term], DType], result_dtype: Callable[[Use, Any], DType]
+        self,
+        step: ScheduledStage,
+        stored_as: Callable[[Term], DType],
+        result_dtype: Callable[[Use, Any], DType],
     ) -> None:
         self.inputs: list[Use] = []
         self.numbers: list[Term] = []

@@ -10,33 +10,41 @@ from .._core.planning.destination import copy_to_out, require_out
 from .._core.planning.operand import Mover
 from .._core.planning.stages import Placed, StageTable, run_stage
 from .._core.planning.strided import may_overlap, memory_order
-from .._runtime.calls import Call, absent, arrays_at, location, records_of
+from .._runtime.calls import Call, Checkpoint, absent, arrays_at, location, records_of
 from .._runtime.faults import BROADCAST, EMPTY_REDUCTION, LENGTH_ONE, require
 from .._runtime.kernels import planner
-from .._runtime.signatures import Int64s, Integers, Out, Strided, width
+from .._runtime.signatures import STRIDED_WORDS, Int64s, Integers, Out, Strided, width
 from .._simd.pointer import address_of, words_at
 
-_STRIDED_WORDS, _PLACED_WORDS = width(Strided), width(Placed)
+_PLACED_WORDS = width(Placed)
 _placed_at = records_of(Placed)
 
 
-class Wire(NamedTuple):
-    """An operand of a stage. Slots hold the arrays, the results, and what stages leave each other."""
+class StageArray(NamedTuple):
+    """An input or a result of a stage."""
 
-    slot: int
+    number: int
+    #: The stage's axis for each of the array's.
     places: Integers
 
 
-class Step(NamedTuple):
+class StageCall(NamedTuple):
     stage: Records[StageTable]
-    #: These name words: the floats, then the integers, and then the lengths.
+    #: These two name words.
     shape: Integers
     numbers: Integers
+    #: A bit for each reduced axis.
     reduced: int
-    wires: Records[Wire]
+    #: The inputs, and then the results.
+    arrays: Records[StageArray]
+    #: The axes of all the results together.
+    result_axes: int
+    #: The stored arrays that no later stage reads.
+    expired: Integers
 
 
 class Output(NamedTuple):
+    #: This names words.
     shape: Integers
     is_scalar: bool
     mover: Mover
@@ -45,20 +53,26 @@ class Output(NamedTuple):
 
 
 class Program(NamedTuple):
-    arrays: int
-    outputs: int
-    slots: int
-    floats: int
-    integers: int
-    #: For each length, the (array, axis) pairs that broadcast to it.
+    """A formula's stages, which name arrays and words by number.
+
+    The arrays are the inputs, the outputs, and then those that stages store for later ones. The words are the
+    floats, the integers, and then the lengths.
+    """
+
+    input_count: int
+    output_count: int
+    array_count: int
+    float_count: int
+    integer_count: int
     length_count: int
+    #: For each length, the (input, axis) pairs that broadcast to it.
     lengths: Records[Integers]
     #: Words that must not be 0, and pairs of words that must be equal.
     nonempty: Integers
     equal: Integers
-    step_count: int
-    steps: Records[Step]
-    results: Records[Output]
+    stage_count: int
+    stages: Records[StageCall]
+    outputs: Records[Output]
 
 
 @inline
@@ -70,27 +84,112 @@ def _looked_up(call: Call, words: Int64s, names: Integers) -> Integers:
 
 
 @inline
+def _broadcast_length(inputs: Records[Strided], pairs: Integers) -> int:
+    common = 1
+    for at in range(0, pairs.length, 2):
+        length = inputs[pairs.values[at]].shape[pairs.values[at + 1]]
+        require(length == common or length == 1 or common == 1, BROADCAST)
+        if length != 1:
+            common = length
+    return common
+
+
+@inline
 def _words(
-    call: Call, program: Program, arrays: Records[Strided], floats: Int64s, integers: Int64s
+    call: Call, program: Program, inputs: Records[Strided], floats: Int64s, integers: Int64s
 ) -> Int64s:
-    words, first = (
-        call.take(program.floats + program.integers + program.length_count),
-        program.floats + program.integers,
-    )
-    for at in range(first):
-        words[at] = floats[at] if at < program.floats else integers[at - program.floats]
-    for number in range(program.length_count):
-        members, length = program.lengths[number], 1
-        for at in range(0, members.length, 2):
-            own = arrays[members.values[at]].shape[members.values[at + 1]]
-            require(own == length or own == 1 or length == 1, BROADCAST)
-            length = length if own == 1 else own
-        words[first + number] = length
+    first_length = program.float_count + program.integer_count
+    words = call.take(first_length + program.length_count)
+    for at in range(program.float_count):
+        words[at] = floats[at]
+    for at in range(program.integer_count):
+        words[program.float_count + at] = integers[at]
+    for at in range(program.length_count):
+        words[first_length + at] = _broadcast_length(inputs, program.lengths[at])
     for at in range(program.nonempty.length):
         require(words[program.nonempty.values[at]] > 0, EMPTY_REDUCTION)
     for at in range(0, program.equal.length, 2):
         require(words[program.equal.values[at]] == words[program.equal.values[at + 1]], LENGTH_ONE)
     return words
+
+
+@inline
+def _must_wait(program: Program, inputs: Records[Strided], out: Records[Out], number: int) -> bool:
+    """An `out` is written at the end if a later stage may read it, or another output may lie in it."""
+    if program.stage_count == 1:
+        return False
+    if not program.outputs[number].is_last:
+        for other in range(program.input_count):
+            if inputs[other].exists() and may_overlap(inputs[other], out[number]):
+                return True
+    for other in range(program.output_count):
+        if other != number and out[other].exists() and may_overlap(out[other], out[number]):
+            return True
+    return False
+
+
+@inline
+def _numbered_arrays(
+    call: Call, program: Program, words: Int64s, inputs: Records[Strided], out: Records[Out]
+) -> Records[Strided]:
+    """Those that a stage has to allocate are None."""
+    arrays = arrays_at(address_of(call.take(program.array_count * STRIDED_WORDS)))
+    for number in range(program.input_count):
+        arrays[number] = inputs[number]
+    for number in range(program.input_count, program.array_count):
+        arrays[number] = absent()
+    for number in range(program.output_count):
+        if out[number].exists():
+            require_out(call, out[number], _looked_up(call, words, program.outputs[number].shape))
+            if not _must_wait(program, inputs, out, number):
+                arrays[program.input_count + number] = out[number]
+    return arrays
+
+
+@inline
+def _run(call: Call, stage_call: StageCall, words: Int64s, arrays: Records[Strided]) -> None:
+    stage = stage_call.stage[0]
+    count = stage.inputs + stage.results
+    placed = _placed_at(address_of(call.take(count * _PLACED_WORDS)))
+    for at in range(count):
+        placed[at] = Placed(arrays[stage_call.arrays[at].number], stage_call.arrays[at].places)
+    shape = _looked_up(call, words, stage_call.shape)
+    numbers = _looked_up(call, words, stage_call.numbers)
+    run_stage(call, stage_call.stage, shape, stage_call.reduced, placed, numbers.values)
+    for at in range(stage.inputs, count):
+        arrays[stage_call.arrays[at].number] = placed[at].array
+
+
+@inline
+def _with_axes_in(room: Int64s, array: Strided) -> Strided:
+    shape = room
+    strides = room + array.ndim
+    for axis in range(array.ndim):
+        shape[axis] = array.shape[axis]
+        strides[axis] = array.strides[axis]
+    return Strided(
+        array.data, array.ndim, shape, strides, array.itemsize, array.flags, array.dtype, array.owner
+    )
+
+
+@inline
+def _free_after(
+    call: Call, stage_call: StageCall, arrays: Records[Strided], checkpoint: Checkpoint, room: Int64s
+) -> None:
+    """Give back a stage's scratch, and the arrays that it was the last to read.
+
+    The shapes and strides of its results lie in that scratch, so they move to `room`, after their owners.
+    """
+    stage = stage_call.stage[0]
+    used = stage.results
+    for at in range(stage.results):
+        number = stage_call.arrays[stage.inputs + at].number
+        room[at] = arrays[number].owner
+        arrays[number] = _with_axes_in(room + used, arrays[number])
+        used += 2 * arrays[number].ndim
+    call.free_since(checkpoint, Integers(stage.results, room))
+    for at in range(stage_call.expired.length):
+        call.free(arrays[stage_call.expired.values[at]].owner)
 
 
 @planner
@@ -104,49 +203,19 @@ def plan_formula(
 ) -> None:
     program = table[0]
     words = _words(call, program, arrays, words_at(location(floats)), words_at(location(integers)))
-    slots, first = arrays_at(address_of(call.take(program.slots * _STRIDED_WORDS))), program.arrays
-    for slot in range(program.slots):
-        slots[slot] = (
-            arrays[slot]
-            if slot < first
-            else out[slot - first]
-            if slot < first + program.outputs
-            else absent()
-        )
-    for number in range(program.outputs):
+    numbered = _numbered_arrays(call, program, words, arrays, out)
+    for number in range(program.stage_count):
+        stage_call = program.stages[number]
+        room = call.take(stage_call.stage[0].results + 2 * stage_call.result_axes)
+        checkpoint = call.checkpoint()
+        _run(call, stage_call, words, numbered)
+        if number < program.stage_count - 1:
+            _free_after(call, stage_call, numbered, checkpoint, room)
+    results = numbered + program.input_count
+    for number in range(program.output_count):
         if out[number].exists():
-            require_out(call, out[number], _looked_up(call, words, program.results[number].shape))
-            # An `out` waits for the end if a later stage may read it, or another result may lie in it.
-            for other in range(first + program.outputs if program.step_count > 1 else 0):
-                is_read = other < first and not program.results[number].is_last
-                array = arrays[other] if other < first else out[other - first]
-                if (
-                    (is_read or first <= other != first + number)
-                    and array.exists()
-                    and may_overlap(array, out[number])
-                ):
-                    slots[first + number] = absent()
-    for number in range(program.step_count):
-        step = program.steps[number]
-        inputs, count = step.stage[0].inputs, step.stage[0].inputs + step.stage[0].results
-        placed = _placed_at(address_of(call.take(count * _PLACED_WORDS)))
-        for at in range(count):
-            placed[at] = Placed(slots[step.wires[at].slot], step.wires[at].places)
-        run_stage(
-            call,
-            step.stage,
-            _looked_up(call, words, step.shape),
-            step.reduced,
-            placed,
-            _looked_up(call, words, step.numbers).values,
-        )
-        for at in range(inputs, count):
-            slots[step.wires[at].slot] = placed[at].array
-    for number in range(program.outputs):
-        result, output = slots[first + number], program.results[number]
-        if out[number].exists():
-            slots[first + number] = copy_to_out(
-                call, result, out[number], memory_order(call, result), output.mover
-            )
-    for number in range(program.outputs):
-        call.give(slots[first + number], program.results[number].is_scalar and not out[number].exists())
+            order = memory_order(call, results[number])
+            mover = program.outputs[number].mover
+            results[number] = copy_to_out(call, results[number], out[number], order, mover)
+    for number in range(program.output_count):
+        call.give(results[number], program.outputs[number].is_scalar and not out[number].exists())

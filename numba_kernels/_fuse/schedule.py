@@ -70,7 +70,7 @@ def inside(use: Use, axes: Sequence[Axis]) -> Use | None:
     return None if free else Use(term.args[0], tuple(places))
 
 
-class Step:
+class ScheduledStage:
     """One stage, as uses of terms."""
 
     def __init__(self, domain: Domain, uses: list[Use], loaded: set[Any]) -> None:
@@ -91,7 +91,7 @@ class Schedule:
     """With `is_frozen`, any axis may turn out to have length 1, so a class need not have one length."""
 
     def __init__(self, formula: Graph, results: Sequence[Term], is_frozen: bool) -> None:
-        self.graph, self.is_frozen, self.steps = formula, is_frozen, list[Step]()
+        self.graph, self.is_frozen, self.stages = formula, is_frozen, list[ScheduledStage]()
         self.stored: set[Term] = set()
         self._waiting = 0
         self._compute(list(zip(results, range(len(results)), strict=True)))
@@ -130,7 +130,7 @@ class Schedule:
     def _fuses(self, use: Use, domain: Domain) -> bool:
         return use.span == domain.kept and bool(domain.reduced) and inside(use, domain.axes) is not None
 
-    def _step(self, domain: Domain, goals: Sequence[Use]) -> tuple[Step, Term | None]:
+    def _step(self, domain: Domain, goals: Sequence[Use]) -> tuple[ScheduledStage, Term | None]:
         """(the stage, a term that must be stored before it can run)"""
 
         def is_loaded(use: Use) -> bool:
@@ -140,7 +140,7 @@ class Schedule:
             is_foreign = use.term.op in graph.REDUCTIONS and not self._fuses(use, domain)
             return [] if is_foreign or is_loaded(use) else step.operands(use)
 
-        step = Step(domain, [], set())
+        step = ScheduledStage(domain, [], set())
         fused, foreign, costly = set[Any](), set[Any](), set[Any]()
         for use in walk(goals, children, Use.key.fget):  # type: ignore[attr-defined]
             step.uses.append(use)
@@ -160,7 +160,7 @@ class Schedule:
         return step, next(self._worth_storing(step, goals, fused, foreign | costly), None)
 
     def _worth_storing(
-        self, step: Step, goals: Sequence[Use], fused: set[Any], wanted: set[Any]
+        self, step: ScheduledStage, goals: Sequence[Use], fused: set[Any], wanted: set[Any]
     ) -> Iterator[Term]:
         """The last terms that are smaller than the stage, and hold a foreign reduction or costly work."""
         for use in reversed(step.uses):
@@ -175,7 +175,7 @@ class Schedule:
 
     def _store(self, term: Term) -> None:
         """As one more result of a stage that has it for each row, or else in a stage of its own."""
-        for step in () if self.is_frozen else self.steps:
+        for step in () if self.is_frozen else self.stages:
             for use in step.uses:
                 is_whole = len(use.span) == len(list(filter(None, term.axes)))
                 if use.term is term and step.domain.reduced and use.span == step.domain.kept and is_whole:
@@ -188,7 +188,7 @@ class Schedule:
     def _compute(self, goals: list[tuple[Term, int | None]]) -> None:
         self._waiting += 1
         while goals:
-            if len(self.steps) + self._waiting > MOST_STAGES:
+            if len(self.stages) + self._waiting > MOST_STAGES:
                 refuse(
                     f"a formula of more than {MOST_STAGES} stages",
                     "fuse the body of a loop, and call that in the loop",
@@ -206,6 +206,6 @@ class Schedule:
                 self._store(missing)
                 continue
             step.results += group
-            self.steps.append(step)
+            self.stages.append(step)
             goals = [goal for goal in goals if all(goal[1] != number for _, number in group)]
         self._waiting -= 1

@@ -14,12 +14,12 @@ from .._compiler.functions import expanded, inline, traced
 from .._compiler.values import as_value, current_builder, scalar
 from .._simd.pointer import Pointer, address_of, as_bytes, words_at
 from .._simd.system import c_function, call_address
-from .faults import TOO_LARGE, require
-from .signatures import Int64s, Slot, Strided, numba_type
+from .faults import INTERNAL, TOO_LARGE, require
+from .signatures import Int64s, Integers, Slot, Strided, numba_type
 
 #: What a host does: run a kernel, find its address, give scratch or an array, count threads, judge whether
-#: interleaved axes collide, and take a result.
-RUN, RESOLVE, SCRATCH, ALLOCATE, THREADS, COLLIDES, GIVE = range(7)
+#: interleaved axes collide, take a result, and let go of an owner of memory.
+RUN, RESOLVE, SCRATCH, ALLOCATE, THREADS, COLLIDES, GIVE, FREE = range(8)
 #: How an array is wanted: as zeros if that costs nothing, and then perhaps in pages that nobody has touched.
 UNFILLED, ZEROS_IF_FREE, UNTOUCHED_ZEROS = range(3)
 #: A call's words. The list of what owns its memory follows, until it outgrows the stack, and then the arena.
@@ -56,6 +56,14 @@ class Settings(NamedTuple):
     is_c_order: bool = False
     #: Whether Python is told of each kernel that runs.
     reports: bool = False
+
+
+class Checkpoint(NamedTuple):
+    """How much memory a call had taken."""
+
+    owned: int
+    arena_next: int
+    arena_end: int
 
 
 class Call(NamedTuple):
@@ -101,6 +109,36 @@ class Call(NamedTuple):
     def give(self, result: Strided, as_scalar: bool) -> None:
         """The caller's next result: an argument, a new array, or in `@njit` code a view of either."""
         self.ask(GIVE, location(stacked((result,))), as_scalar and result.ndim == 0, 0, 0)
+
+    @inline
+    def free(self, owner: int) -> None:
+        """Give back, before the call ends, an array that `allocate` made and that is not a result."""
+        owners = self.owners()
+        count = 0
+        for at in range(self.words[OWNED]):
+            if owners[at] != owner:
+                owners[count] = owners[at]
+                count += 1
+        require(count == self.words[OWNED] - 1, INTERNAL)
+        self.words[OWNED] = count
+        self.ask(FREE, owner, 0, 0, 0)
+
+    @inline
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.words[OWNED], self.words[_NEXT], self.words[_END])
+
+    @inline
+    def free_since(self, checkpoint: Checkpoint, kept_owners: Integers) -> None:
+        """Give back all the words and arrays taken since then, except the arrays that have these owners."""
+        for at in range(self.words[OWNED] - 1, checkpoint.owned - 1, -1):
+            owner = self.owners()[at]
+            is_kept = False
+            for number in range(kept_owners.length):
+                is_kept |= kept_owners.values[number] == owner
+            if not is_kept:
+                self.free(owner)
+        self.words[_NEXT] = checkpoint.arena_next
+        self.words[_END] = checkpoint.arena_end
 
     @inline
     def owners(self) -> Int64s:

@@ -11,6 +11,7 @@ from .calls import (
     ALLOCATE,
     CALL_WORDS,
     CONTEXT,
+    FREE,
     GIVE,
     GIVEN,
     OWNED,
@@ -61,6 +62,8 @@ def host_in_numba(words: Pointer, request: int, a: int, b: int, c: int, d: int) 
         return call_address(words_at(a)[ADDRESS], 0, b, d) if b > 0 else 0
     if request == GIVE:
         _give(call, caller, arrays_at(a)[0], b != 0)
+    elif request == FREE:
+        call_address(caller.runtime[_RELEASE], a)
     elif request == ALLOCATE or request == SCRATCH:
         call.make_room()
         size = a if request == SCRATCH else b

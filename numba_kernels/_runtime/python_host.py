@@ -11,6 +11,7 @@ from .calls import (
     ALLOCATE,
     COLLIDES,
     CONTEXT,
+    FREE,
     GIVE,
     GIVEN,
     RESOLVE,
@@ -151,6 +152,9 @@ def host_in_python(words: Pointer, request: int, a: int, b: int, c: int, d: int)
             arrays_at(a)[0] = wanted
         _allocate(call, python, a, b, c)
         return address_of(arrays_at(a)[0].data)
+    if request == FREE:
+        release(a)
+        return 0
     if request == RESOLVE:
         a = words_at(a)[SPECIALISATION]
     elif request == COLLIDES:

@@ -63,6 +63,7 @@ class Strided(NamedTuple):
         return Integers(self.ndim, self.shape)
 
 
+STRIDED_WORDS = len(Strided._fields)
 #: These differ in what Python makes of an argument of another type.
 Out: TypeAlias = Annotated[Strided, "out"]
 Axes: TypeAlias = Annotated[Integers, "axes"]
