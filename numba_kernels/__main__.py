@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import platform
 import sys
 import time
@@ -20,6 +21,12 @@ from ._warmup import warm_ups
 _DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
+def _cache_folder() -> str:
+    """Its name may be any bytes, which `print` can refuse."""
+    folder = cache.folder()
+    return os.fsencode(folder).decode(errors="backslashreplace") if folder else ""
+
+
 def _info() -> None:
     vectors = target.current()
     facts = {
@@ -31,7 +38,7 @@ def _info() -> None:
         "float16": "converted by the processor" if vectors.converts_float16 else "converted in software",
         "threading layer": "helper threads of its own",
         "threads": get_num_threads(),
-        "cache folder": cache.folder() or "none is writable, so every process compiles",
+        "cache folder": _cache_folder() or "none is writable, so every process compiles",
     }
     for name, value in facts.items():
         print(f"{name:<16} {value}")
@@ -53,7 +60,7 @@ def _warmup(names: Sequence[str]) -> None:
         started = time.perf_counter()
         run()
         print(f" {time.perf_counter() - started:.1f} s")
-    print(f"Compiled kernels are in {cache.folder()}")
+    print(f"Compiled kernels are in {_cache_folder()}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -14,7 +14,7 @@ from numba_kernels._compiler import cache
 
 from .support.processes import ROOT, finish, run_code, start_python
 
-# Prints the result, how many functions Numba compiled, and where the cache is.
+# Prints the result, how many functions were compiled, and where the cache is.
 PROGRAM = """
 import ctypes, os, sys, numpy as np, numba_kernels as nk
 from numba.core import event
@@ -23,7 +23,7 @@ from numba_kernels._core.totals import add_losses
 if os.environ.get("WITHOUT_PRIVILEGES") and os.geteuid() == 0:
     header, no_capabilities = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
     assert ctypes.CDLL(None).capset(header, no_capabilities) == 0
-with event.install_recorder("numba:compile") as compiles:
+with event.install_recorder("numba_kernels:compile") as compiles:
     if os.environ.get("WHOLE_OP"):
         result = nk.rnnt_grad(np.ones((1, 1, 1, 1 << 20), sys.argv[1]), 3)
     else:  # two small kernels, and none of what a call from Python needs
@@ -242,3 +242,33 @@ def test_endless_formulas_leave_a_bounded_cache(tmp_path, monkeypatch):
     for number in range(50):
         cache.Entry("formula", {"numba_kernels._simd.vector"}, number).save((b"", b""))
     assert 8 <= len(list(tmp_path.iterdir())) < 8 + 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the size of files")
+def test_a_write_that_finds_no_room_leaves_no_file(tmp_path, monkeypatch):
+    import resource
+
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    entry = cache.Entry("formula", {"numba_kernels._simd.vector"}, 0)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+    try:
+        entry.save((bytes(1000), b""))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_rename_that_fails_leaves_no_draft(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    entry = cache.Entry("formula", {"numba_kernels._simd.vector"}, 0)
+    (tmp_path / entry.name).mkdir()
+    entry.save((b"", b""))
+    assert [file.name for file in tmp_path.iterdir()] == [entry.name]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names of any bytes")
+def test_info_shows_a_folder_whose_name_is_not_utf8(tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    child = start_python("-m", "numba_kernels", "info", NUMBA_CACHE_DIR=folder, PYTHONIOENCODING="utf-8")
+    assert r"caf\xe9" in finish(child)

@@ -137,6 +137,7 @@ def test_what_is_not_offered_says_what_is(call, message):
 USER_MODULE = """
     import numba, numpy as np, numba_kernels as nk
     from numba.core import event, runtime
+    from numba_kernels._compiler.waiting import COMPILE_EVENT
 
     @numba.njit(cache=True, parallel=True)
     def in_parallel(x, mask):
@@ -161,12 +162,13 @@ USER_MODULE = """
 
     x = np.random.default_rng(0).standard_normal((16, 5, 300)).astype("f4")
     mask = x[0, 0] > 0
-    with event.install_recorder("numba:compile") as compiles:
+    with event.install_recorder("numba:compile") as theirs, event.install_recorder(COMPILE_EVENT) as ours:
         result = in_parallel(x, mask)
         counts = allocations(in_place, x[0].copy(), mask), allocations(allocating, x[0, 0])
     assert result.tobytes() == nk.softmax(x, where=mask).tobytes()
     assert counts == (0, 1), counts
-    names = {getattr(record.data["dispatcher"], "__name__", "") for _, record in compiles.buffer}
+    names = {record.data["dispatcher"].py_func.__name__ for _, record in theirs.buffer}
+    names |= {record.data["function"].__name__ for _, record in ours.buffer}
     print(sorted(names & {"in_parallel", "reduce_rows", "reduce_panels"}))
 """
 

@@ -5,10 +5,12 @@ import ctypes
 import numba
 import numpy as np
 import pytest
+from numba.core import event
 
 from numba_kernels import _numba_check
 from numba_kernels._compiler import internals
 from numba_kernels._compiler.compiled import Compiled
+from numba_kernels._compiler.waiting import COMPILE_EVENT
 from numba_kernels._runtime import numpy_api, objects
 
 from .support.processes import ROOT, run_code
@@ -85,8 +87,32 @@ def test_a_numba_that_does_not_match_is_named(change):
     assert f'"{_numba_check.REQUIREMENT}"' in message
 
 
-def test_an_untested_numba_that_matches_is_accepted():
-    assert _import_after("numba.__version__ = '0.99.0'") == ""
+def test_an_untested_numba_that_matches_runs_everything():
+    """The version is part of each cache key, so these kernels are compiled after the import's probe."""
+    code = """
+        import numba, numpy as np
+        numba.__version__ = "0.69.0"
+        import numba_kernels as nk
+        x = np.array([1.0, -2.0])
+        signs = nk.fuse(lambda a, b: np.copysign(a, b))
+        print(nk.copysign(x, -x), signs(x, -x), numba.njit(lambda a: signs(a, -a))(x))
+    """
+    assert run_code(code) == "[-1.  2.] [-1.  2.] [-1.  2.]"
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["numba.__version__ = '0+untagged'", "numba.__version__ = '0.99.0'; numba.config.DISABLE_JIT = 1"],
+)
+def test_an_untested_numba_that_matches_is_accepted(change):
+    assert _import_after(change) == ""
+
+
+def test_a_compile_sends_our_event_and_not_numbas():
+    with event.install_recorder("numba:compile") as theirs, event.install_recorder(COMPILE_EVENT) as ours:
+        Compiled(increment, (numba.int64,))
+    assert not theirs.buffer
+    assert [record.data["function"] for _, record in ours.buffer] == [increment] * 2  # its start and its end
 
 
 def test_the_metadata_has_the_tested_versions():

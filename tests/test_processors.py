@@ -16,7 +16,7 @@ from llvmlite import binding
 from numba_kernels._compiler import cache, internals, machine, target
 triple, cpu, features = {0!r}, {1!r}, {2!r}
 target.current = lambda: target.describe(triple, features)
-cache._SOURCES.clear()
+cache.SOURCES.clear()
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
 other = binding.Target.from_triple(triple).create_target_machine(cpu, features)

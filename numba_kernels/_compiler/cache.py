@@ -15,7 +15,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -41,25 +41,25 @@ _IMPORT = re.compile(r"^ *(?:from (\S+) import (\([^)]*\)|.*)|import ([\w.]+))",
 
 # Read at import, so that they describe the code this process runs even if the files change later.
 # Where they are not files, as in a zip archive, nothing is cached.
-_SOURCES = {
+SOURCES = {
     ".".join(file.relative_to(_PACKAGE.parent).parts)[:-3]: file.read_text("utf-8")
     for file in _PACKAGE.glob("_*/**/[!.]*.py")
 }
 
 
 def _file_of(module: str) -> str:
-    return module if module in _SOURCES else f"{module}.__init__"
+    return module if module in SOURCES else f"{module}.__init__"
 
 
 @cache
 def _imported_by(file: str) -> set[str]:
     found = set()
-    for source, names, whole in _IMPORT.findall(_SOURCES[file]):
+    for source, names, whole in _IMPORT.findall(SOURCES[file]):
         module = resolve_name(source or whole, file.rpartition(".")[0])
         # A name is a module itself, or comes from the one that is named.
         members = [f"{module}.{name}" for name in re.findall(r"\w+", names)]
-        found |= {own if _file_of(own) in _SOURCES else module for own in members} or {module}
-    return (set(map(_file_of, found)) & _SOURCES.keys()) - _BYSTANDERS
+        found |= {own if _file_of(own) in SOURCES else module for own in members} or {module}
+    return (set(map(_file_of, found)) & SOURCES.keys()) - _BYSTANDERS
 
 
 def sources_of(modules: Iterable[str]) -> set[str]:
@@ -80,20 +80,25 @@ def _candidates() -> Iterator[Path]:
         yield Path(user_cache, "numba_kernels")
 
 
-def _draft(home: Path, contents: bytes) -> Path:
+@contextmanager
+def _draft(home: Path, contents: bytes) -> Iterator[Path]:
+    """A new file, removed unless it is renamed. `tempfile` would retry a refusal for hours on Windows."""
     draft = home / f"draft-{os.urandom(8).hex()}"
-    draft.write_bytes(contents)
-    return draft
+    try:
+        draft.write_bytes(contents)
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @cache
 def folder() -> Path | None:
     """The first writable cache folder, created on demand."""
-    for home in _candidates() if _SOURCES else ():
+    for home in _candidates() if SOURCES else ():
         with suppress(OSError):
             home.mkdir(parents=True, exist_ok=True)
-            _draft(home, b"").unlink()  # `tempfile` would retry a refusal for hours on Windows
-            return home
+            with _draft(home, b""):
+                return home
     return None
 
 
@@ -114,11 +119,11 @@ class Entry:
     """The place of one specialisation. Any failure only costs a compile."""
 
     def __init__(self, label: str, modules: set[str], signature: object) -> None:
-        self._is_watched = all(_file_of(module) in _SOURCES for module in modules)
+        self._is_watched = all(_file_of(module) in SOURCES for module in modules)
         sources = sorted(sources_of(modules)) if self._is_watched else []
         versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
         settings = [getattr(numba.config, setting, None) for setting in _SETTINGS]
-        key = [repr((signature, internals.machine(), versions, settings)), *map(_SOURCES.get, sources)]
+        key = [repr((signature, internals.machine(), versions, settings)), *map(SOURCES.get, sources)]
         self.name = f"nk_{label}_{hashlib.sha256(''.join(map(str, key)).encode()).hexdigest()[:24]}"
 
     def load(self) -> tuple[bytes, bytes] | None:
@@ -140,6 +145,7 @@ class Entry:
         if self._is_watched and (home := folder()):
             payload = pickle.dumps(contents)
             with suppress(OSError):
-                _draft(home, hashlib.sha256(payload).digest() + payload).replace(home / self.name)
+                with _draft(home, hashlib.sha256(payload).digest() + payload) as draft:
+                    draft.replace(home / self.name)
                 if next(_saves) % _SAVES_BETWEEN_PRUNINGS == 0:
                     _prune(home)

@@ -86,6 +86,7 @@ class Compiled:
             self._bitcode = saved[1]
 
     def _optimised(self) -> Any:
+        internals.refresh()
         lowered, library, framing = self._lower(), internals.Library(self.name), self._framing
         prototype = ir.FunctionType(I64, [I64] * (3 if framing else len(self._kinds)))
         entry = ir.Function(library.create_ir_module(self.name), prototype, self.name)

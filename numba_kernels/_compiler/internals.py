@@ -18,6 +18,7 @@ from numba import types
 from numba.core import callconv, cgutils, codegen, compiler, config, errors, funcdesc, imputils, ir, lowering
 from numba.core import ir_utils as aliasing
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.environment import _rebuild_env
 from numba.core.registry import cpu_target
 from numba.core.targetconfig import ConfigStack
 from numba.core.typed_passes import type_inference_stage
@@ -40,10 +41,15 @@ def machine() -> tuple[str, str, str]:
     return cpu_target.target_context.codegen().magic_tuple()
 
 
+def refresh() -> None:
+    """Learn the types and functions of modules that were imported since the last compile."""
+    cpu_target.target_context.refresh()
+
+
 @cache
 def context() -> Any:
-    """Numba's code generator, without reference counts or exceptions."""
-    cpu_target.target_context.refresh()
+    """Numba's code generator, without reference counts or exceptions. It shares what `refresh` learns."""
+    refresh()
     model = callconv.create_error_model("numpy", cpu_target.target_context)
     return cpu_target.target_context.subtarget(enable_nrt=False, error_model=model, enable_boundscheck=False)
 
@@ -238,6 +244,21 @@ def array_of(context: Any, builder: Any, kind: Any, owner: Any, data: Any, *axes
 def raise_exception(context: Any, builder: Any, error: type[Exception], text: str) -> None:
     """In a user's function."""
     context.call_conv.return_user_exc(builder, error, (text,))
+
+
+# Numba holds environments weakly.
+_environments: dict[str, Any] = {}
+
+
+def pickle_with_function(context: Any, builder: Any, label: str, value: object) -> None:
+    """Have `value` pickled in the cache entry of the user's function, and of every function that links it.
+
+    Numba stores each environment that a function's linked code names, so the value gets one to itself. The
+    function's own would not do: that of a parallel loop's body is not stored.
+    """
+    name = f"_ZN08NumbaEnv13numba_kernels{label}"
+    _environments[name] = _rebuild_env(type(value).__module__, [value], name)
+    context.declare_env_global(builder.module, name)
 
 
 def numba_thread_limit() -> int | None:

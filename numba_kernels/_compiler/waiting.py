@@ -20,6 +20,8 @@ from numba.core import event
 
 from . import internals
 
+#: Not "numba:compile", whose listeners may expect a dispatcher.
+COMPILE_EVENT = "numba_kernels:compile"
 _NOTICE = "numba_kernels: compiling kernels, which are kept for next time."
 #: The seconds of compiling that are left before the notice.
 _patience = 1.0
@@ -85,7 +87,7 @@ def reporting(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Iterator[
     if hasattr(sys, "ps1") and _patience > 0:  # a prompt has that, and so has IPython
         timer.start()
     try:
-        with event.trigger_event("numba:compile", {"dispatcher": function, "args": kinds}):
+        with event.trigger_event(COMPILE_EVENT, {"function": function, "args": kinds}):
             yield
     finally:
         timer.cancel()

@@ -27,7 +27,9 @@ from .._runtime.kernels import Specialisation
 from .._runtime.numba_host import RESULT_AXES, RESULT_DATA, RESULT_OWNER, enter_from_numba, host_in_numba
 from .._runtime.signatures import WRITABLE, Axes, Lengths, Out, Strided, item_of, parts_of, width
 from .._simd.pointer import WORDS
+from .._stamps import stamp
 from .dtypes import DType
+from .freshness import CallTypes, describers, freshness_test
 from .jobs import Plan, words_of
 
 _Choose: TypeAlias = Callable[..., "Invocation"]
@@ -342,16 +344,27 @@ def invoking(key: object, signature: inspect.Signature, name: str, choose: Calla
                     _check(own, item_of(hint) or hint, own_dtype)
         return invocation
 
-    def resolve(args: Any, keywords: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    def bound(args: Any, keywords: Any) -> dict[str, Any]:
         try:
             given = named.bind(*args, **keywords).arguments
         except TypeError as error:
             raise TypingError(
                 f"in @njit code, {name} takes ({', '.join(named.parameters)}): {error}"
             ) from None
-        kinds = {
+        return {
             own: given[own] if own in given else _type_of_default(defaults[own]) for own in named.parameters
         }
+
+    calls: dict[tuple[Any, ...], dict[CallTypes, None]] = {}
+
+    def describe(call: CallTypes) -> object:
+        kinds = bound(call[0], dict(call[1]))
+        plan, results, given = chosen(tuple(kinds.values()))
+        return list(kinds), plan.kernel, plan.fixed, plan.arrays, results, given
+
+    def resolve(args: Any, keywords: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        kinds = bound(args, keywords)
+        calls.setdefault(tuple(kinds.values()), {})[tuple(args), tuple(dict(keywords).items())] = None
         invocation = chosen(tuple(kinds.values()))
         results = [result.kind for result in invocation.all_results]
         return (
@@ -361,9 +374,12 @@ def invoking(key: object, signature: inspect.Signature, name: str, choose: Calla
         )
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        is_fresh = None if key in offered else freshness_test(key, list(calls[tuple(signature.args)]))
+        stamp(context, builder, is_fresh)
         emitter = _Emitter(context, builder, dict(zip(named.parameters, args, strict=True)))
         return emitter.call(chosen(tuple(signature.args)), signature.return_type)
 
+    describers[key] = describe
     lower_builtin(key, types.VarArg(types.Any))(build)
     return internals.keyword_callable_type(key, resolve)
 

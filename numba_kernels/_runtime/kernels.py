@@ -34,6 +34,12 @@ class Specialisation:
         self._compiled: list[Compiled] = []
 
     @property
+    def text(self) -> str:
+        """All that its code depends on, besides the package's sources."""
+        blueprint = self._blueprint and self._blueprint.text
+        return repr((self.kernel.name, self.elements, self._constants, blueprint))
+
+    @property
     def compiled(self) -> Compiled:
         if not self._compiled:
             kernel, words = self.kernel, enumerate(leaves(self.kernel.parameters))
