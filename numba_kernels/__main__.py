@@ -54,7 +54,11 @@ def _warmup(names: Sequence[str]) -> None:
             importlib.import_module("ml_dtypes")  # teaches NumPy the name
         except ImportError:
             sys.exit("bfloat16 needs ml_dtypes: pip install ml_dtypes")
-    steps = [(name, *step) for name in dict.fromkeys(names) for step in warm_ups(np.dtype(name)).items()]
+    steps = [
+        (dtype, family, run)
+        for dtype in dict.fromkeys(names)
+        for family, run in warm_ups(np.dtype(dtype)).items()
+    ]
     for done, (dtype, family, run) in enumerate(steps, 1):
         print(f"[{done}/{len(steps)}] {family}, {dtype} ...", end="", flush=True)
         started = time.perf_counter()

@@ -237,7 +237,7 @@ def test_a_script_is_told_nothing_but_can_log_each_compile():
 
 def test_endless_formulas_leave_a_bounded_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "folder", lambda: tmp_path)
-    monkeypatch.setattr(cache, "_MOST_ENTRIES", 8)
+    monkeypatch.setattr(cache, "_MOST_FILES", 8)
     monkeypatch.setattr(cache, "_SAVES_BETWEEN_PRUNINGS", 4)
     for number in range(50):
         cache.Entry("formula", {"numba_kernels._simd.vector"}, number).save((b"", b""))

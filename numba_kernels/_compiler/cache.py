@@ -29,14 +29,15 @@ from . import internals
 _PACKAGE = Path(__file__).parent.parent
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Numba's settings that change the code which it lends to a kernel, such as that of `min`.
-_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT", "BOUNDSCHECK")
+_NUMBA_OPTIONS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT", "BOUNDSCHECK")
 _UNUSED_SECONDS = 30 * 24 * 3600
 # Formulas can be made without end, so every so many saves the least recently used entries go too.
-_MOST_ENTRIES, _SAVES_BETWEEN_PRUNINGS = 4096, 256
+_MOST_FILES = 4096
+_SAVES_BETWEEN_PRUNINGS = 256
 _saves = itertools.count()
 # Compiling needs these, but they have no say in the code.
 _BYSTANDERS = {__name__, f"{__package__}.waiting"}
-_OWN_FILE = re.compile(r"nk_\w+_[0-9a-f]{24}|draft-[0-9a-f]{16}")
+_OUR_FILE = re.compile(r"nk_\w+_[0-9a-f]{24}|draft-[0-9a-f]{16}")
 _IMPORT = re.compile(r"^ *(?:from (\S+) import (\([^)]*\)|.*)|import ([\w.]+))", re.MULTILINE)
 
 # Read at import, so that they describe the code this process runs even if the files change later.
@@ -53,20 +54,24 @@ def _file_of(module: str) -> str:
 
 @cache
 def _imported_by(file: str) -> set[str]:
-    found = set()
+    found: set[str] = set()
     for source, names, whole in _IMPORT.findall(SOURCES[file]):
         module = resolve_name(source or whole, file.rpartition(".")[0])
         # A name is a module itself, or comes from the one that is named.
         members = [f"{module}.{name}" for name in re.findall(r"\w+", names)]
-        found |= {own if _file_of(own) in SOURCES else module for own in members} or {module}
+        found |= {member if _file_of(member) in SOURCES else module for member in members} or {module}
     return (set(map(_file_of, found)) & SOURCES.keys()) - _BYSTANDERS
 
 
 def sources_of(modules: Iterable[str]) -> set[str]:
     """These modules of the package, and all of it that they import, directly or not."""
-    files = new = set(map(_file_of, modules))
-    while new := set().union(*map(_imported_by, new)) - files:
-        files = files | new
+    files: set[str] = set()
+    pending = list(map(_file_of, modules))
+    while pending:
+        file = pending.pop()
+        if file not in files:
+            files.add(file)
+            pending += _imported_by(file)
     return files
 
 
@@ -75,8 +80,9 @@ def _candidates() -> Iterator[Path]:
         yield Path(chosen, "numba_kernels").absolute()
     # Not inside the package, where it would outlast `pip uninstall` as an empty package.
     yield _PACKAGE.with_name(".numba_kernels-cache")
-    user_cache = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
-    if os.path.isabs(user_cache := user_cache or os.path.expanduser("~/.cache")):
+    variable = "LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME"
+    user_cache = os.environ.get(variable) or os.path.expanduser("~/.cache")
+    if os.path.isabs(user_cache):
         yield Path(user_cache, "numba_kernels")
 
 
@@ -94,7 +100,9 @@ def _draft(home: Path, contents: bytes) -> Iterator[Path]:
 @cache
 def folder() -> Path | None:
     """The first writable cache folder, created on demand."""
-    for home in _candidates() if SOURCES else ():
+    if not SOURCES:
+        return None
+    for home in _candidates():
         with suppress(OSError):
             home.mkdir(parents=True, exist_ok=True)
             with _draft(home, b""):
@@ -107,12 +115,25 @@ def _prune(home: Path) -> None:
     used = {}
     for file in home.iterdir():
         with suppress(OSError):
-            if _OWN_FILE.fullmatch(file.name):
+            if _OUR_FILE.fullmatch(file.name):
                 used[file] = file.stat().st_mtime
     for rank, file in enumerate(sorted(used, key=used.__getitem__, reverse=True)):
-        if rank >= _MOST_ENTRIES or used[file] < time.time() - _UNUSED_SECONDS:
+        if rank >= _MOST_FILES or used[file] < time.time() - _UNUSED_SECONDS:
             with suppress(OSError):
                 file.unlink()
+
+
+def _read(file: Path) -> tuple[bytes, bytes] | None:
+    """None if it is missing or damaged. Reading counts as a use."""
+    with suppress(Exception):
+        stored = file.read_bytes()
+        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() == checksum:
+            with suppress(OSError):
+                os.utime(file)
+            object_code, bitcode = pickle.loads(payload)
+            return object_code, bitcode
+    return None
 
 
 class Entry:
@@ -122,21 +143,19 @@ class Entry:
         self._is_watched = all(_file_of(module) in SOURCES for module in modules)
         sources = sorted(sources_of(modules)) if self._is_watched else []
         versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
-        settings = [getattr(numba.config, setting, None) for setting in _SETTINGS]
-        key = [repr((signature, internals.machine(), versions, settings)), *map(SOURCES.get, sources)]
-        self.name = f"nk_{label}_{hashlib.sha256(''.join(map(str, key)).encode()).hexdigest()[:24]}"
+        options = [getattr(numba.config, option, None) for option in _NUMBA_OPTIONS]
+        circumstances = repr((signature, internals.machine(), versions, options))
+        key = circumstances + "".join(SOURCES[file] for file in sources)
+        self.name = f"nk_{label}_{hashlib.sha256(key.encode()).hexdigest()[:24]}"
 
     def load(self) -> tuple[bytes, bytes] | None:
         """(the object code, the LLVM code)"""
+        if not self._is_watched:
+            return None
         # Read-only folders count too: an image may ship a cache that its builder warmed up.
-        for home in _candidates() if self._is_watched else ():
-            with suppress(Exception):
-                entry = (home / self.name).read_bytes()
-                if hashlib.sha256(payload := entry[_CHECKSUM_BYTES:]).digest() == entry[:_CHECKSUM_BYTES]:
-                    with suppress(OSError):
-                        os.utime(home / self.name)
-                    code, bitcode = pickle.loads(payload)
-                    return code, bitcode
+        for home in _candidates():
+            if contents := _read(home / self.name):
+                return contents
             if numba.config.CACHE_DIR and home == folder():
                 break
         return None

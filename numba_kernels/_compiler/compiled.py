@@ -5,15 +5,15 @@ from __future__ import annotations
 import ctypes
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from llvmlite import binding, ir
 from numba import types
 
 from . import cache, internals, machine
-from .frames import RecordsType, from_words
-from .functions import Jitted, lower_inline, trace
+from .frames import KERNEL_PROTOTYPE, RecordsType, from_words
+from .functions import Jitted, Lowered, lower_inline, trace
 from .values import I64
 from .waiting import compiling, reporting
 
@@ -43,6 +43,20 @@ class Framing(NamedTuple):
     #: Words of the frame that are fixed now, by their place.
     constants: Mapping[int, int]
 
+    def words(self, builder: Any, start: Any, stop: Any, frame: Any) -> Iterator[Any]:
+        """Those of the parameters, each loaded when it is asked for."""
+        first_word = builder.inttoptr(frame, I64.as_pointer())
+        yield from (start, stop)[: self.bounds]
+        for at in itertools.count():
+            if at in self.constants:
+                yield I64(self.constants[at])
+            else:
+                yield builder.load(builder.gep(first_word, [I64(at)]))
+
+
+def _return_negated(builder: Any, fault: Any) -> None:
+    builder.ret(builder.neg(builder.zext(fault, I64)))
+
 
 def _records_in(kinds: Any) -> Iterator[type]:
     for kind in kinds:
@@ -67,46 +81,54 @@ class Compiled:
         framing: Framing | None = None,
         blueprint: Blueprint | None = None,
     ) -> None:
-        plain = function.function if isinstance(function, Jitted) else function
-        body = plain if blueprint is None else lambda *args: plain(*args, blueprint)
-        self._lower = partial(lower_inline if plain is function else trace, body, kinds)
-        self._kinds, self._framing, self._is_traced = kinds, framing, plain is not function
-        modules = {__name__, plain.__module__, *(record.__module__ for record in _records_in(kinds))}
-        signature = plain.__module__, str(kinds), framing, blueprint and blueprint.text
+        self._is_traced = isinstance(function, Jitted)
+        self._function = function.function if isinstance(function, Jitted) else function
+        self._kinds = kinds
+        self._framing = framing
+        self._blueprint = blueprint
         with compiling():
-            entry = cache.Entry(
-                plain.__name__, modules | (blueprint.modules if blueprint else set()), signature
-            )
+            entry = self._cache_entry()
             self.name = entry.name
-            if (saved := entry.load()) is None:
-                with reporting(plain, kinds):
-                    module = self._optimised()
-                    entry.save(saved := (machine.object_code(module), module.as_bitcode()))
-            self.address, self._engine = machine.load(saved[0], self.name)
-            self._bitcode = saved[1]
+            object_code, self._bitcode = entry.load() or self._compile_into(entry)
+            self.address, self._engine = machine.load(object_code, self.name)
+
+    def _cache_entry(self) -> cache.Entry:
+        home = self._function.__module__
+        modules = {__name__, home, *(record.__module__ for record in _records_in(self._kinds))}
+        if self._blueprint:
+            modules |= self._blueprint.modules
+        signature = home, str(self._kinds), self._framing, self._blueprint and self._blueprint.text
+        return cache.Entry(self._function.__name__, modules, signature)
+
+    def _compile_into(self, entry: cache.Entry) -> tuple[bytes, bytes]:
+        with reporting(self._function, self._kinds):
+            module = self._optimised()
+            contents = machine.object_code(module), module.as_bitcode()
+            entry.save(contents)
+        return contents
+
+    def _lowered(self) -> Lowered:
+        internals.refresh()
+        function = self._function
+        blueprint = self._blueprint
+        body = function if blueprint is None else lambda *args: function(*args, blueprint)
+        return trace(body, self._kinds) if self._is_traced else lower_inline(body, self._kinds)
 
     def _optimised(self) -> Any:
-        internals.refresh()
-        lowered, library, framing = self._lower(), internals.Library(self.name), self._framing
-        prototype = ir.FunctionType(I64, [I64] * (3 if framing else len(self._kinds)))
+        lowered = self._lowered()
+        library = internals.Library(self.name)
+        prototype = KERNEL_PROTOTYPE if self._framing else ir.FunctionType(I64, [I64] * len(self._kinds))
         entry = ir.Function(library.create_ir_module(self.name), prototype, self.name)
         entry.attributes.add("noinline")
-        builder, words = ir.IRBuilder(entry.append_basic_block()), iter(entry.args)
-        if framing:
-            frame, fixed = builder.inttoptr(entry.args[2], I64.as_pointer()), framing.constants
-            rest = (
-                I64(fixed[at]) if at in fixed else builder.load(builder.gep(frame, [I64(at)]))
-                for at in itertools.count()
-            )
-            words = itertools.chain(entry.args[: framing.bounds], rest)
+        builder = ir.IRBuilder(entry.append_basic_block())
+        words = self._framing.words(builder, *entry.args) if self._framing else iter(entry.args)
         arguments = [from_words(builder, kind, words) for kind in self._kinds]
-        result = lowered.call(
-            builder, arguments, lambda _, code: builder.ret(builder.neg(builder.zext(code, I64)))
-        )
+        result = lowered.call(builder, arguments, _return_negated)
         builder.ret(I64(0) if lowered.result == types.none else result)
         library.add_ir_module(entry.module)
         library.add_linking_library(lowered.library)
-        machine.optimise(module := library.linked(), self.name, self._is_traced)
+        module = library.linked()
+        machine.optimise(module, self.name, self._is_traced)
         return module
 
     @cached_property

@@ -28,15 +28,17 @@ def branch(
     """`usual() if condition else other()`. A condition that is a Python `bool` emits only its own arm."""
     if isinstance(condition, bool):
         return usual() if condition else other()
-    builder, outcomes = current_builder(), []
+    builder = current_builder()
+    outcomes = []
     with builder.if_else(_test(condition), likely) as arms:
         for arm, emit in zip(arms, (usual, other), strict=True):
             with arm:
                 outcomes.append((as_value(builder, emit()), builder.block))
-    merged = builder.phi(outcomes[0][0].code.type)
+    first, _ = outcomes[0]
+    merged = builder.phi(first.code.type)
     for value, block in outcomes:
         merged.add_incoming(value.code, block)
-    return wrapped(builder, outcomes[0][0].kind, merged)
+    return wrapped(builder, first.kind, merged)
 
 
 def choose(condition: int, a: _T, b: _T) -> _T:
@@ -60,17 +62,18 @@ class Variable(Generic[_T]):
     def __init__(self, initial: _T) -> None:
         self._builder = current_builder()
         first = as_value(self._builder, initial)
+        self._kind = first.kind
         with self._builder.goto_entry_block():
-            self._kind, self._slot = first.kind, self._builder.alloca(first.code.type)
+            self._address = self._builder.alloca(first.code.type)
         self.value = initial
 
     @property
     def value(self) -> _T:
-        return wrapped(self._builder, self._kind, self._builder.load(self._slot))
+        return wrapped(self._builder, self._kind, self._builder.load(self._address))
 
     @value.setter
     def value(self, new: _T) -> None:
-        self._builder.store(as_value(self._builder, new).code, self._slot)
+        self._builder.store(as_value(self._builder, new).code, self._address)
 
 
 def as_long_as(condition: Callable[[], int]) -> Iterator[None]:
@@ -90,5 +93,6 @@ def each(start: int, stop: int, step: int = 1) -> Iterator[int]:
     """`range`, with a positive step."""
     counter = Variable(start)
     for _ in as_long_as(lambda: counter.value < stop):
-        yield (at := counter.value)
+        at = counter.value
+        yield at
         counter.value = at + step

@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import models, register_model
 
@@ -20,7 +19,7 @@ from .values import I64, Value, as_scalar, as_value, current_builder, scalar, wr
 
 _T = TypeVar("_T")
 #: Every kernel is a C function (start, stop, address of a frame) -> int64.
-ENTRY = ir.FunctionType(I64, [I64] * 3)
+KERNEL_PROTOTYPE = ir.FunctionType(I64, [I64] * 3)
 
 
 class PointerType(types.Type):
@@ -32,10 +31,13 @@ class PointerType(types.Type):
     traced_as: type
 
     def __init__(self, element: str, registers: int = 0, is_swapped: bool = False) -> None:
-        self.element, self.registers, self.is_swapped = element, registers, is_swapped
+        self.element = element
+        self.registers = registers
+        self.is_swapped = is_swapped
         self.itemsize = 2 if element == "bfloat16" else np.dtype(element).itemsize
         self.is_float = "float" in element
-        super().__init__(f"pointer({element}, {registers}{', swapped' * is_swapped})")
+        byte_order = ", swapped" if is_swapped else ""
+        super().__init__(f"pointer({element}, {registers}{byte_order})")
 
 
 class Records(Value, Generic[_T]):
@@ -54,15 +56,13 @@ class Records(Value, Generic[_T]):
     def __setitem__(self, index: int, record: _T) -> None:
         value = as_value(self.builder, record)
         check_fit(value.kind, self.kind.record, "an item")
-        for word, place in zip(
-            to_words(self.builder, value.kind, value.code), self._words(index), strict=False
-        ):
+        words = to_words(self.builder, value.kind, value.code)
+        for word, place in zip(words, self._words(index), strict=False):
             self.builder.store(word, place)
 
     def __add__(self, count: int) -> Records[_T]:
-        return Records(
-            self.builder, self.kind, self.builder.bitcast(next(self._words(count)), self.code.type)
-        )
+        first_word = next(self._words(count))
+        return Records(self.builder, self.kind, self.builder.bitcast(first_word, self.code.type))
 
 
 class RecordsType(types.Type):
@@ -86,30 +86,35 @@ def words_in(kind: Any) -> int:
     return sum(map(words_in, kind)) if isinstance(kind, types.BaseTuple) else 1
 
 
+def _is_alike(given: Any, wanted: Any) -> bool:
+    """Whatever the fields or the items are."""
+    if isinstance(wanted, types.BaseNamedTuple):
+        return getattr(given, "instance_class", None) is wanted.instance_class
+    if isinstance(wanted, RecordsType):
+        return isinstance(given, RecordsType)
+    if isinstance(wanted, PointerType):
+        return isinstance(given, PointerType) and wanted.element in (given.element, BYTES.element)
+    return isinstance(given, types.Float if wanted == types.float64 else types.Integer | types.Boolean)
+
+
 def check_fit(given: Any, wanted: Any, name: str) -> None:
     """Refuse, while compiling, a value whose words a kernel would read as something else."""
-    if isinstance(wanted, types.BaseNamedTuple):
-        fits = getattr(given, "instance_class", None) is wanted.instance_class
-        for own, kind, field in zip(given, wanted, wanted.fields, strict=True) if fits else ():
-            check_fit(own, kind, f"{name}.{field}")
-    elif isinstance(wanted, RecordsType):
-        if fits := isinstance(given, RecordsType):
-            check_fit(given.record, wanted.record, name)
-    elif isinstance(wanted, PointerType):
-        fits = isinstance(given, PointerType) and wanted.element in (given.element, BYTES.element)
-    else:
-        fits = isinstance(given, types.Float if wanted == types.float64 else types.Integer | types.Boolean)
-    if not fits:
+    if not _is_alike(given, wanted):
         raise TypingError(f"{name} must be {wanted}, got {given}")
+    if isinstance(wanted, types.BaseNamedTuple):
+        for field, given_field, wanted_field in zip(wanted.fields, given, wanted, strict=True):
+            check_fit(given_field, wanted_field, f"{name}.{field}")
+    elif isinstance(wanted, RecordsType):
+        check_fit(given.record, wanted.record, name)
 
 
 def from_words(builder: Any, kind: Any, words: Iterator[Any]) -> Any:
     """A value of type `kind`, made of the next words."""
     if isinstance(kind, types.BaseTuple):
-        return internals.context().make_tuple(builder, kind, [from_words(builder, k, words) for k in kind])
+        return internals.tuple_of(builder, kind, [from_words(builder, field, words) for field in kind])
     if isinstance(kind, PointerType | RecordsType):
-        return builder.inttoptr(next(words), cgutils.voidptr_t)
-    return builder.bitcast(next(words), internals.context().get_value_type(kind))
+        return builder.inttoptr(next(words), internals.BYTE_POINTER)
+    return builder.bitcast(next(words), internals.llvm_type(kind))
 
 
 def to_words(builder: Any, kind: Any, value: Any) -> Iterator[Any]:
@@ -120,23 +125,22 @@ def to_words(builder: Any, kind: Any, value: Any) -> Iterator[Any]:
         yield builder.ptrtoint(value, I64)
     else:
         wide = types.float64 if isinstance(kind, types.Float) else types.int64
-        yield builder.bitcast(internals.context().cast(builder, value, kind, wide), I64)
+        yield builder.bitcast(internals.cast(builder, value, kind, wide), I64)
 
 
 def stack_words(builder: Any, words: list[Any]) -> Any:
     """The address of a copy of these words, valid until the function that is being built returns."""
     with builder.goto_entry_block():
-        slots = builder.alloca(ir.ArrayType(I64, len(words)))
+        room = builder.alloca(ir.ArrayType(I64, len(words)))
     for at, word in enumerate(words):
-        builder.store(word, builder.gep(slots, [I64(0), I64(at)]))
-    return builder.ptrtoint(slots, I64)
+        builder.store(word, builder.gep(room, [I64(0), I64(at)]))
+    return builder.ptrtoint(room, I64)
 
 
 def records_at(kind: Any, address: Any) -> Records[Any]:
     builder = current_builder()
-    return Records(
-        builder, RecordsType(kind), builder.inttoptr(as_scalar(builder, address), cgutils.voidptr_t)
-    )
+    pointer = builder.inttoptr(as_scalar(builder, address), internals.BYTE_POINTER)
+    return Records(builder, RecordsType(kind), pointer)
 
 
 @traced
@@ -144,6 +148,6 @@ def call_kernel(address: int, start: int, stop: int, arguments: tuple[Any, ...])
     """Run one kernel from another. Nothing checks the tuple."""
     builder = current_builder()
     frame = as_value(builder, arguments)
-    entry = builder.inttoptr(as_scalar(builder, address), ENTRY.as_pointer())
+    entry = builder.inttoptr(as_scalar(builder, address), KERNEL_PROTOTYPE.as_pointer())
     words = stack_words(builder, list(to_words(builder, frame.kind, frame.code)))
     return scalar(builder, builder.call(entry, [as_scalar(builder, start), as_scalar(builder, stop), words]))

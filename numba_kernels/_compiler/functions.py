@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from llvmlite import ir
@@ -20,7 +20,7 @@ from . import internals
 from .values import as_value, call_named, tracing, wrapped
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_numbers = itertools.count()
+_serial_numbers = itertools.count()
 
 
 class Deferred:
@@ -42,17 +42,19 @@ def lower_inline(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Lowere
 
 
 def trace(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Lowered:
-    name = f"numba_kernels.traced.{next(_numbers)}"
+    name = f"numba_kernels.traced.{next(_serial_numbers)}"
     library = internals.Library(name)
-    prototype = ir.FunctionType(ir.VoidType(), map(internals.context().get_value_type, kinds))
+    prototype = ir.FunctionType(ir.VoidType(), map(internals.llvm_type, kinds))
     body = ir.Function(library.create_ir_module(name), prototype, name)
     body.attributes.add("alwaysinline")
-    # The entry block is kept for stack slots.
-    builder, start = ir.IRBuilder(body.append_basic_block()), body.append_basic_block()
+    # The entry block is kept for room on the stack.
+    builder = ir.IRBuilder(body.append_basic_block())
+    start = body.append_basic_block()
     builder.branch(start)
     builder.position_at_end(start)
     with tracing(builder):
-        result = as_value(builder, function(*map(partial(wrapped, builder), kinds, body.args)))
+        arguments = [wrapped(builder, kind, code) for kind, code in zip(kinds, body.args, strict=True)]
+        result = as_value(builder, function(*arguments))
     builder.ret(result.code)
     prototype.return_type = body.return_value.type = returned = result.code.type  # known only now
     library.add_ir_module(body.module)
@@ -62,9 +64,11 @@ def trace(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Lowered:
 _lower_traced = cache(trace)
 
 
-class Jitted:
+class Jitted(internals.SelfTyped):
     def __init__(self, function: Callable[..., Any], lower: Callable[..., Lowered]) -> None:
-        self.function, self.lower, self.__doc__ = function, lower, function.__doc__
+        self.function = function
+        self.lower = lower
+        self.__doc__ = function.__doc__
         lower_builtin(self, types.VarArg(types.Any))(self.emit)
 
     def __call__(self, *args: Any) -> Any:
@@ -79,11 +83,10 @@ class Jitted:
 
     def emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lowered = self.lower(self.function, tuple(map(types.unliteral, signature.args)))
-        context.add_linking_libs([lowered.library])
+        internals.link(context, lowered.library)
         return lowered.call(builder, args, internals.leave_with_fault)
 
-    @cached_property
-    def _numba_type_(self) -> Any:
+    def numba_type(self) -> Any:
         return internals.callable_type(self, self.result_for)
 
 
@@ -132,7 +135,8 @@ def trace_operator(operation: Any, *patterns: tuple[Any, ...], function: Any = N
         fits = any(all(map(isinstance, kinds, pattern)) for pattern in patterns)
         return jitted.result_for(tuple(map(types.unliteral, kinds))) if fits else None
 
-    typers = (lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c))
-    type_callable(operation)(lambda context: typers[len(patterns[0]) - 1])
+    # Numba reads the signature of the function that types a call.
+    by_arity = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 3: lambda a, b, c: result(a, b, c)}
+    type_callable(operation)(lambda context: by_arity[len(patterns[0])])
     for pattern in patterns:
         lower_builtin(operation, *pattern)(jitted.emit)

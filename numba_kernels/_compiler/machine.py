@@ -39,19 +39,22 @@ def optimise(module: Any, entry: str, is_traced: bool) -> None:
     """Leave `entry` as the only symbol that another module could see, or have too."""
     for number, value in enumerate([*module.functions, *module.global_variables]):
         if not value.is_declaration and value.name != entry:
-            value.linkage, value.name = "internal", f"{entry}.{number}"
+            value.linkage = "internal"
+            value.name = f"{entry}.{number}"
     # Vectors are written by hand, and so is any unrolling.
     tuning = binding.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = False
     tuning.loop_unrolling = tuning.loop_interleaving = False
     passes = binding.create_pass_builder(_target_machine(), tuning)
-    (_tidying() if is_traced else passes.getModulePassManager()).run(module, passes)
+    manager = _tidying() if is_traced else passes.getModulePassManager()
+    manager.run(module, passes)
     module.verify()
 
 
 def object_code(module: Any) -> bytes:
     # LLVM reserves no room for the addresses of C functions, so this leaves it the rest of a writable page.
-    (whole := module.clone()).link_in(binding.parse_assembly("@writable = global i64 1"))
+    whole = module.clone()
+    whole.link_in(binding.parse_assembly("@writable = global i64 1"))
     return _target_machine().emit_object(whole)
 
 

@@ -36,14 +36,30 @@ def describe(triple: str, features: str) -> Target:
     """Read an LLVM target triple and feature string."""
     enabled = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     if triple.startswith(("aarch64", "arm64")):
-        return Target("NEON", False, 16, True, None)
+        return Target("NEON", is_x86=False, register_bytes=16, converts_float16=True, masked_bytes=None)
     is_intel = "sse4a" not in enabled  # only AMD has that
     if {"avx512f", "avx512bw", "avx512vl"} <= enabled:
         is_skylake = "avx512vbmi" not in enabled  # every later design has that
-        return Target("AVX-512", True, 64, True, 1, is_intel, not is_skylake)
+        return Target(
+            "AVX-512",
+            is_x86=True,
+            register_bytes=64,
+            converts_float16=True,
+            masked_bytes=1,
+            prefetches_streams=is_intel,
+            bypass_pays=not is_skylake,
+        )
     if "avx" in enabled:
-        return Target("AVX2" if "avx2" in enabled else "AVX", True, 32, "f16c" in enabled, 4, is_intel)
-    return Target("128-bit baseline", triple.startswith("x86_64"), 16, False, None)
+        return Target(
+            "AVX2" if "avx2" in enabled else "AVX",
+            is_x86=True,
+            register_bytes=32,
+            converts_float16="f16c" in enabled,
+            masked_bytes=4,
+            prefetches_streams=is_intel,
+        )
+    is_x86 = triple.startswith("x86_64")
+    return Target("128-bit baseline", is_x86, register_bytes=16, converts_float16=False, masked_bytes=None)
 
 
 @cache

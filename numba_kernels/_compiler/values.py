@@ -8,13 +8,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.errors import TypingError
 
 from . import internals
 
 I64 = ir.IntType(64)
-_CONSTANTS = {bool: types.boolean, int: types.int64, float: types.float64}
+LARGEST_INT64 = (1 << 63) - 1
+_KIND_OF_CONSTANT = {bool: types.boolean, int: types.int64, float: types.float64}
 # One for each function that is being traced. The compiler's lock guards it.
 _builders: list[Any] = []
 
@@ -36,10 +36,21 @@ class Value:
     """A Numba type, and the LLVM code that computes a value of it."""
 
     def __init__(self, builder: Any, kind: Any, code: Any) -> None:
-        self.builder, self.kind, self.code = builder, kind, code
+        self.builder = builder
+        self.kind = kind
+        self.code = code
 
     def __bool__(self) -> bool:
         raise TypingError("a traced function cannot branch on a value: use when, choose or select")
+
+
+def _common_kind(builder: Any, a: Any, b: Any) -> Any:
+    """The type that two numbers are combined in. A Python float does not make it a float."""
+    floats = [x.kind for x in (a, b) if isinstance(x, Scalar) and isinstance(x.kind, types.Float)]
+    if floats:
+        return max(floats)
+    is_logical = all(as_value(builder, x).kind == types.boolean for x in (a, b))
+    return types.boolean if is_logical else types.int64
 
 
 def _operator(
@@ -47,19 +58,20 @@ def _operator(
 ) -> tuple[Any, Any]:
     """The method and its reflection."""
 
+    def is_unchanged_by(operand: Any, other: Any) -> bool:
+        return type(other) is int and other == neutral and operand.kind == types.int64
+
     def apply(a: Any, b: Any) -> Any:
         if not (isinstance(a, Scalar | int | float) and isinstance(b, Scalar | int | float)):
             return NotImplemented
-        for own, other in ((a, b), (b, a)) if neutral is not None else ():
-            if type(other) is int and other == neutral and own.kind == types.int64:  # type: ignore[union-attr]
-                return own
-        builder, kinds = current_builder(), [value.kind for value in (a, b) if isinstance(value, Scalar)]
-        floats = [kind for kind in kinds if isinstance(kind, types.Float)]
-        is_logical = all(as_value(builder, value).kind == types.boolean for value in (a, b))
-        kind = max(floats) if floats else types.boolean if is_logical else types.int64
-        code = (for_floats if floats else for_integers)(
-            builder, *(as_scalar(builder, own, kind) for own in (a, b))
-        )
+        if is_unchanged_by(a, b):
+            return a
+        if is_unchanged_by(b, a):
+            return b
+        builder = current_builder()
+        kind = _common_kind(builder, a, b)
+        emit = for_floats if isinstance(kind, types.Float) else for_integers
+        code = emit(builder, as_scalar(builder, a, kind), as_scalar(builder, b, kind))
         return Scalar(builder, result or kind, code)
 
     return apply, lambda a, b: apply(b, a)
@@ -89,10 +101,12 @@ class Scalar(Value):
 def wrapped(builder: Any, kind: Any, code: Any) -> Any:
     """What a traced function sees of a value. A record is the named tuple itself."""
     if isinstance(kind, types.BaseTuple):
-        parts = [wrapped(builder, own, builder.extract_value(code, at)) for at, own in enumerate(kind)]
+        parts = [wrapped(builder, item, builder.extract_value(code, at)) for at, item in enumerate(kind)]
         return kind.instance_class(*parts) if isinstance(kind, types.BaseNamedTuple) else tuple(parts)
-    is_number = isinstance(kind, types.Number | types.Boolean)
-    return (Scalar if is_number else getattr(kind, "traced_as", Value))(builder, kind, code)
+    if isinstance(kind, types.Number | types.Boolean):
+        return Scalar(builder, kind, code)
+    value_class = getattr(kind, "traced_as", Value)
+    return value_class(builder, kind, code)
 
 
 def as_value(builder: Any, value: Any) -> Value:
@@ -100,13 +114,13 @@ def as_value(builder: Any, value: Any) -> Value:
     if isinstance(value, Value):
         return value
     if value is None:
-        return Value(builder, types.none, internals.context().get_dummy_value())
+        return Value(builder, types.none, internals.none())
     if isinstance(value, tuple):
         parts = [as_value(builder, part) for part in value]
-        kind = types.BaseTuple.from_types([part.kind for part in parts], type(value))
-        return Value(builder, kind, internals.context().make_tuple(builder, kind, [p.code for p in parts]))
-    kind = _CONSTANTS[type(value)]
-    return Scalar(builder, kind, internals.context().get_constant(kind, value))
+        kind = internals.tuple_type([part.kind for part in parts], type(value))
+        return Value(builder, kind, internals.tuple_of(builder, kind, [part.code for part in parts]))
+    kind = _KIND_OF_CONSTANT[type(value)]
+    return Scalar(builder, kind, internals.number(kind, value))
 
 
 def as_scalar(builder: Any, value: Any, kind: Any = types.int64) -> Any:
@@ -116,9 +130,9 @@ def as_scalar(builder: Any, value: Any, kind: Any = types.int64) -> Any:
     value = as_value(builder, value)
     if value.kind is kind:
         return value.code
-    if kind == types.boolean != value.kind:
-        return cgutils.is_not_null(builder, value.code)
-    return internals.context().cast(builder, value.code, value.kind, kind)
+    if kind == types.boolean and value.kind != types.boolean:
+        return internals.is_not_null(builder, value.code)
+    return internals.cast(builder, value.code, value.kind, kind)
 
 
 def scalar(builder: Any, code: Any, kind: Any = types.int64) -> Any:
@@ -129,4 +143,4 @@ def scalar(builder: Any, code: Any, kind: Any = types.int64) -> Any:
 def call_named(builder: Any, name: str, result: Any, *args: Any) -> Any:
     """Call an LLVM intrinsic or a C function."""
     prototype = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
+    return builder.call(internals.declared_function(builder.module, prototype, name), args)

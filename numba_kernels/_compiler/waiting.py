@@ -38,13 +38,13 @@ if hasattr(os, "register_at_fork"):
 def _swap_handler(handler: Any) -> Any:
     """Set Python's handler of Ctrl-C, and put back the system's, which may have been installed from C."""
     if os.name == "nt":
-        system = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(
-            signal.SIGINT
-        )
+        get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+        system = get_handler(signal.SIGINT)
         before = signal.signal(signal.SIGINT, handler)
         ctypes.pythonapi.PyOS_setsig(signal.SIGINT, ctypes.c_void_p(system))
         return before
-    sigaction, action = ctypes.CDLL(None).sigaction, (ctypes.c_int64 * 64)()
+    sigaction = ctypes.CDLL(None).sigaction
+    action = (ctypes.c_int64 * 64)()  # room for any system's `struct sigaction`
     sigaction(signal.SIGINT, None, action)
     before = signal.signal(signal.SIGINT, handler)
     sigaction(signal.SIGINT, action, None)
@@ -83,7 +83,8 @@ def _give_notice() -> None:
 def reporting(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Iterator[None]:
     """Around a compile. One call may need several, so the notice goes by their sum."""
     global _patience
-    started, timer = time.perf_counter(), threading.Timer(_patience, _give_notice)
+    started = time.perf_counter()
+    timer = threading.Timer(_patience, _give_notice)
     if hasattr(sys, "ps1") and _patience > 0:  # a prompt has that, and so has IPython
         timer.start()
     try:
@@ -91,5 +92,6 @@ def reporting(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Iterator[
             yield
     finally:
         timer.cancel()
-        _patience -= (seconds := time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        _patience -= seconds
     logging.getLogger("numba_kernels").debug("compiled %s in %.2f s", function.__name__, seconds)
