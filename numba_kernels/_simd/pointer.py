@@ -8,10 +8,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .._compiler import target
+from .._compiler import internals, target
 from .._compiler.frames import PointerType
 from .._compiler.functions import trace_operator, traced
 from .._compiler.values import I64, Value, as_scalar, call_named, current_builder, scalar, tracing
@@ -19,7 +18,12 @@ from . import halves
 from .vector import I32, Vector, as_vector, call_llvm, vector_type
 
 LINE_BYTES = 64
+HUGE_PAGE = 2 << 20
 WORDS = PointerType("int64")
+# The options of LLVM's prefetch.
+_FOR_READING = I32(0)
+_INTO_ALL_CACHES = I32(3)
+_AS_DATA = I32(1)
 
 
 def working_type(pointer: PointerType) -> Any:
@@ -69,16 +73,16 @@ class Pointer(Value):
         """The bit patterns to store for a vector, or for a scalar in every lane."""
         if not isinstance(values, Vector):
             values = as_vector(self.builder, values, working_type(self.kind), width)
-        values = (
-            values != 0 if self.kind.element == "bool" != str(values.kind.element) else values
-        ).converted(working_type(self.kind))
+        if self.kind.element == "bool" and values.kind.element != types.boolean:
+            values = values != 0
+        values = values.converted(working_type(self.kind))
         if self.kind.is_float and self.kind.itemsize == 2:
             return halves.narrow(self.kind.element, values).code
         return values.converted(types.Integer(f"uint{8 * self.kind.itemsize}"), "bitcast").code
 
 
 def _is_not_null(pointer: Pointer) -> Any:
-    return scalar(pointer.builder, cgutils.is_not_null(pointer.builder, pointer.code), types.boolean)
+    return scalar(pointer.builder, internals.is_not_null(pointer.builder, pointer.code), types.boolean)
 
 
 PointerType.traced_as = Pointer
@@ -113,7 +117,7 @@ def pointer_like(pointer: Pointer, address: int) -> Pointer:
 def words_at(address: int) -> Pointer:
     """The pointer to int64 at an absolute address."""
     builder = current_builder()
-    return Pointer(builder, WORDS, builder.inttoptr(as_scalar(builder, address), cgutils.voidptr_t))
+    return Pointer(builder, WORDS, builder.inttoptr(as_scalar(builder, address), internals.BYTE_POINTER))
 
 
 def retyped(pointer: Pointer, element: str = "", registers: int = 0) -> Pointer:
@@ -139,9 +143,8 @@ def on_stack(kind: PointerType, count: int) -> Pointer:
     with builder.goto_entry_block():
         buffer = builder.alloca(ir.ArrayType(ir.IntType(8), count * kind.itemsize + LINE_BYTES))
     buffer.align = LINE_BYTES
-    return Pointer(
-        builder, kind, builder.bitcast(builder.gep(buffer, [I64(0), I64(LINE_BYTES)]), cgutils.voidptr_t)
-    )
+    second_line = builder.gep(buffer, [I64(0), I64(LINE_BYTES)])
+    return Pointer(builder, kind, builder.bitcast(second_line, internals.BYTE_POINTER))
 
 
 def _stack_buffer(choose: Callable[[PointerType], Any]) -> Callable[[Pointer, int], Pointer]:
@@ -172,10 +175,8 @@ stack_buffer_64 = _stack_buffer(lambda like: "float64" if like.is_float else "in
 @traced
 def prefetch(pointer: Pointer) -> None:
     """Ask for the cache line at `pointer`. This never faults, so the address may be out of bounds."""
-    read, keep_in_all_caches, data = I32(0), I32(3), I32(1)
-    call_named(
-        pointer.builder, "llvm.prefetch.p0", ir.VoidType(), pointer.code, read, keep_in_all_caches, data
-    )
+    options = _FOR_READING, _INTO_ALL_CACHES, _AS_DATA
+    call_named(pointer.builder, "llvm.prefetch.p0", ir.VoidType(), pointer.code, *options)
 
 
 @traced

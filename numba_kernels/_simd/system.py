@@ -7,9 +7,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from .._compiler import target
+from .._compiler import internals, target
 from .._compiler.frames import Records
 from .._compiler.functions import traced
 from .._compiler.values import I64, as_scalar, call_named, current_builder, scalar
@@ -26,23 +25,23 @@ _RETURNS = {
 
 def _word(value: Any) -> Any:
     builder = current_builder()
-    return (
-        builder.ptrtoint(value.code, I64)
-        if isinstance(value, Pointer | Records)
-        else as_scalar(builder, value)
-    )
+    if isinstance(value, Pointer | Records):
+        return builder.ptrtoint(value.code, I64)
+    return as_scalar(builder, value)
 
 
 def _atomic(operation: str) -> Callable[[Pointer, int], int]:
     def apply(word: Pointer, value: int) -> int:
-        builder, address = word.builder, word.builder.bitcast(word.code, I64.as_pointer())
+        builder = word.builder
+        address = builder.bitcast(word.code, I64.as_pointer())
         return scalar(builder, builder.atomic_rmw(operation, address, as_scalar(builder, value), "seq_cst"))
 
     return traced(apply)
 
 
 # All are sequentially consistent, and return what the word held before.
-atomic_add, atomic_swap = _atomic("add"), _atomic("xchg")
+atomic_add = _atomic("add")
+atomic_swap = _atomic("xchg")
 
 
 @traced
@@ -65,34 +64,39 @@ def c_function(name: str, returns: str = "word") -> Callable[..., Any]:
 @traced
 def call_address(address: Any, *args: Any) -> int:
     """Call a C function of 64-bit words."""
-    builder, prototype = current_builder(), ir.FunctionType(I64, [I64] * len(args))
-    return scalar(
-        builder,
-        builder.call(builder.inttoptr(_word(address), prototype.as_pointer()), list(map(_word, args))),
-    )
+    builder = current_builder()
+    prototype = ir.FunctionType(I64, [I64] * len(args))
+    function = builder.inttoptr(_word(address), prototype.as_pointer())
+    return scalar(builder, builder.call(function, list(map(_word, args))))
+
+
+def _swap_mxcsr(builder: Any, keep: Any, add: Any) -> Any:
+    register = internals.stack_room(builder, I32)
+    address = builder.bitcast(register, internals.BYTE_POINTER)
+    call_named(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), address)
+    old = builder.zext(builder.load(register), I64)
+    new = builder.or_(builder.and_(old, keep), add)
+    builder.store(builder.trunc(new, I32), register)
+    call_named(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), address)
+    return old
+
+
+def _swap_fpcr(builder: Any, keep: Any, add: Any) -> Any:
+    old = call_named(builder, "llvm.aarch64.get.fpcr", I64)
+    new = builder.or_(builder.and_(old, keep), add)
+    call_named(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), new)
+    return old
 
 
 @traced
 def swap_float_mode(keep: Any, add: Any) -> int:
-    """Set this thread's rounding and flushing bits to `old & keep | add`, and return the old ones."""
-    builder, keep, add = current_builder(), _word(keep), _word(add)
-    if not target.current().is_x86:
-        if target.current().name != "NEON":
-            return 0
-        old = call_named(builder, "llvm.aarch64.get.fpcr", I64)
-        call_named(
-            builder,
-            "llvm.aarch64.set.fpcr",
-            ir.VoidType(),
-            builder.or_(builder.and_(old, keep), add),
-        )
-        return scalar(builder, old)
-    slot = cgutils.alloca_once(builder, I32)
-    call_named(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))
-    old = builder.zext(builder.load(slot), I64)
-    builder.store(builder.trunc(builder.or_(builder.and_(old, keep), add), I32), slot)
-    call_named(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), builder.bitcast(slot, cgutils.voidptr_t))
-    return scalar(builder, old)
+    """Set this thread's rounding and flushing bits to `(old & keep) | add`, and return the old ones."""
+    builder = current_builder()
+    if target.current().is_x86:
+        return scalar(builder, _swap_mxcsr(builder, _word(keep), _word(add)))
+    if target.current().name == "NEON":
+        return scalar(builder, _swap_fpcr(builder, _word(keep), _word(add)))
+    return 0
 
 
 @traced

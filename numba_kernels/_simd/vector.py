@@ -28,9 +28,8 @@ _T = TypeVar("_T")
 @cache
 def _constant(element: Any, texts: tuple[str, ...]) -> Any:
     """llvmlite takes longer to write out a vector than LLVM takes to compile it, but does so only once."""
-    return ir.VectorType(element, len(texts))(
-        [element(float.fromhex(own) if element != I32 else int(own)) for own in texts]
-    )
+    parse = int if element == I32 else float.fromhex
+    return ir.VectorType(element, len(texts))([element(parse(text)) for text in texts])
 
 
 def integers(values: Iterable[int]) -> Any:
@@ -58,8 +57,8 @@ def as_vector(builder: Any, value: Any, element: Any, width: int) -> Vector:
     if type(value) in (int, float) and isinstance(element, types.Float):
         with np.errstate(all="ignore"):
             text = float(np.dtype(element.name).type(value)).hex()
-        own = ir.FloatType() if element.bitwidth == 32 else ir.DoubleType()
-        return Vector(builder, kind, _constant(own, (text,) * width))
+        llvm_element = ir.FloatType() if element.bitwidth == 32 else ir.DoubleType()
+        return Vector(builder, kind, _constant(llvm_element, (text,) * width))
     value = as_value(builder, value)
     if isinstance(value, Vector) and value.kind == kind:
         return value
@@ -77,7 +76,8 @@ def _alike(*operands: Any) -> list[Vector]:
 def _operator(for_floats: str, for_signed: str, for_unsigned: str = "", *, swapped: bool = False) -> _Binary:
     def apply(self: Vector, other: Vector | float) -> Vector:
         is_signed = getattr(self.kind.element, "signed", False)
-        name = for_floats if self.is_float else for_signed if is_signed else for_unsigned or for_signed
+        for_integers = for_signed if is_signed else (for_unsigned or for_signed)
+        name = for_floats if self.is_float else for_integers
         if not name:
             raise TypingError(f"{self.kind} has no {for_floats or for_signed}")
         a, b = _alike(other, self) if swapped else _alike(self, other)
@@ -97,6 +97,19 @@ def _comparison(symbol: str) -> _Binary:
     return apply
 
 
+def _conversion(source: Any, goal: Any) -> str:
+    """The LLVM instruction from one element type to another, but not from a float to an integer."""
+    grows = source == types.boolean or goal.bitwidth > source.bitwidth
+    is_signed = getattr(source, "signed", False)
+    if isinstance(source, types.Float):
+        return "fpext" if grows else "fptrunc"
+    if isinstance(goal, types.Float):
+        return "sitofp" if is_signed else "uitofp"
+    if not grows:
+        return "trunc"
+    return "sext" if is_signed else "zext"
+
+
 class Vector(Value):
     """Values of one scalar type, one in each lane. Boolean vectors are masks."""
 
@@ -104,8 +117,11 @@ class Vector(Value):
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swapped=True)
     __mul__, __rmul__ = _operator("fmul", "mul"), _operator("fmul", "mul", swapped=True)
     __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", swapped=True)
-    __and__, __or__, __xor__ = _operator("", "and_"), _operator("", "or_"), _operator("", "xor")
-    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr", "lshr")
+    __and__ = _operator("", "and_")
+    __or__ = _operator("", "or_")
+    __xor__ = _operator("", "xor")
+    __lshift__ = _operator("", "shl")
+    __rshift__ = _operator("", "ashr", "lshr")
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
     __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
 
@@ -122,6 +138,7 @@ class Vector(Value):
         return Vector(self.builder, vector_type(element or self.kind.element, code.type.count), code)
 
     def spread(self, value: Vector | float) -> Vector:
+        """`value` as a vector like this one."""
         if isinstance(value, Vector) and value.kind is self.kind:
             return value
         return as_vector(self.builder, value, self.kind.element, self.kind.width)
@@ -131,19 +148,11 @@ class Vector(Value):
 
     def converted(self, element: Any, instruction: str = "") -> Vector:
         """The values as `element`s: rounded, extended or cut. `instruction` overrides how."""
-        source, is_float = self.kind.element, isinstance(element, types.Float)
-        if not instruction and source != element:
-            if self.is_float and not is_float:
+        if not instruction and self.kind.element != element:
+            if self.is_float and not isinstance(element, types.Float):
                 raise TypingError(f"{self.kind} does not convert to {element}")
-            grows = source == types.boolean or element.bitwidth > source.bitwidth
-            is_signed = getattr(source, "signed", False)
-            if self.is_float:
-                instruction = "fpext" if grows else "fptrunc"
-            elif is_float:
-                instruction = "sitofp" if is_signed else "uitofp"
-            else:
-                instruction = ("sext" if is_signed else "zext") if grows else "trunc"
-        like = ir.VectorType(internals.context().get_value_type(element), self.kind.width)
+            instruction = _conversion(self.kind.element, element)
+        like = ir.VectorType(internals.llvm_type(element), self.kind.width)
         code = self.code if like == self.code.type else getattr(self.builder, instruction)(self.code, like)
         return self.holding(code, element)
 
@@ -169,7 +178,7 @@ vector_type = cache(VectorType)
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: VectorType) -> None:
-        element = manager.lookup(vector.element).get_value_type()
+        element = internals.llvm_type(vector.element)
         super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
 
@@ -186,16 +195,12 @@ def select(mask: Vector, chosen: Vector | float, otherwise: Vector | float) -> V
 
 
 @traced
-def spread(like: Vector, value: float) -> Vector:
-    """A vector like another, with `value` in every lane."""
-    return like.spread(value)
-
-
-@traced
 def fma(a: Vector | float, b: Vector | float, c: Vector | float) -> Vector:
     """`a * b + c`, with one rounding where the processor can fuse them."""
-    lead, *_ = operands = _alike(a, b, c)
-    kind, codes = lead.code.type, [operand.code for operand in operands]
+    operands = _alike(a, b, c)
+    lead = operands[0]
+    kind = lead.code.type
+    codes = [operand.code for operand in operands]
     return lead.holding(call_llvm(lead.builder, "llvm.fmuladd.{}", kind, kind, *codes))
 
 
@@ -234,7 +239,8 @@ def lane_sum(values: Vector) -> Any:
 @traced
 def count_lanes(mask: Vector) -> int:
     """How many lanes are set."""
-    builder, kind = mask.builder, ir.IntType(max(mask.kind.width, 64))
+    builder = mask.builder
+    kind = ir.IntType(max(mask.kind.width, 64))
     bits = builder.zext(builder.bitcast(mask.code, ir.IntType(mask.kind.width)), kind)
     return scalar(builder, builder.trunc(builder.ctpop(bits), ir.IntType(64)))
 
