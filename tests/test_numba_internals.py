@@ -1,5 +1,6 @@
 """The undocumented parts of Numba and NumPy that the package leans on. These fail first if one moves."""
 
+import ast
 import ctypes
 
 import numba
@@ -113,6 +114,22 @@ def test_a_compile_sends_our_event_and_not_numbas():
         Compiled(increment, (numba.int64,))
     assert not theirs.buffer
     assert [record.data["function"] for _, record in ours.buffer] == [increment] * 2  # its start and its end
+
+
+def test_only_internals_imports_what_numba_does_not_document():
+    documented = {"numba.core.errors", "numba.core.event"}
+    users = set()
+    for file in (ROOT / "numba_kernels").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                parts = [f"{prefix}{alias.name}".split(".") for alias in node.names]
+                modules = {
+                    ".".join(part[:3]) for part in parts if part[:2] in (["numba", "core"], ["numba", "np"])
+                }
+                if modules - documented:
+                    users.add(file.relative_to(ROOT / "numba_kernels").as_posix())
+    assert users - {"_simd/memory.py"} == {"_compiler/internals.py"}
 
 
 def test_the_metadata_has_the_tested_versions():

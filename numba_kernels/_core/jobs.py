@@ -12,18 +12,20 @@ import numpy as np
 
 from .._runtime import faults, python_entry, services
 from .._runtime.kernels import Kernel, Specialisation
-from .._runtime.python_entry import Step
+from .._runtime.python_entry import WRONG_KEYWORDS, Job, Reading
 from .._runtime.signatures import Integers, Strided, hints_of, item_of, parts_of, width
 from .._simd.pointer import Pointer
 from . import arguments
 from .dtypes import DType
 
 _SCALARS = {
-    int: (python_entry.INTEGER, arguments.as_integer),
-    bool: (python_entry.FLAG, arguments.as_flag),
-    float: (python_entry.FLOAT, arguments.as_number),
+    int: (python_entry.AS_INTEGER, arguments.as_integer),
+    bool: (python_entry.AS_FLAG, arguments.as_flag),
+    float: (python_entry.AS_FLOAT, arguments.as_number),
 }
-_CONVERSIONS = {None: arguments.as_array, "out": arguments.as_out, "axes": arguments.as_any_axes}
+# These are by what qualifies the annotation.
+_TO_ARRAY = {None: arguments.as_array, "out": arguments.as_out}
+_TO_INTEGERS = {None: arguments.as_shape, "lengths": arguments.as_shape, "axes": arguments.as_any_axes}
 
 
 def words_of(value: Any, pointer: Callable[[Any], Any]) -> Iterator[Any]:
@@ -31,8 +33,10 @@ def words_of(value: Any, pointer: Callable[[Any], Any]) -> Iterator[Any]:
     if isinstance(value, tuple):
         for field in value:
             yield from words_of(field, pointer)
+    elif isinstance(value, list | Specialisation | np.dtype):
+        yield pointer(value)
     else:
-        yield pointer(value) if isinstance(value, list | Specialisation | np.dtype) else int(value or 0)
+        yield int(value or 0)
 
 
 class Plan:
@@ -50,102 +54,115 @@ class Plan:
         arrays: Mapping[str, Any],
         explain: Callable[..., object] | None = None,
     ) -> None:
-        self.kernel, self.fixed, self.arrays, self.explain = kernel, fixed, arrays, explain
+        self.kernel = kernel
+        self.fixed = fixed
+        self.arrays = arrays
+        self.explain = explain
         leading = {"tasks": int, "work": int} if kernel.kernel.bounds else {}
         self.parameters: dict[str, Any] = leading | kernel.kernel.parameters
 
     @cached_property
     def run(self) -> Callable[..., Any]:
-        return _Layout(self).builtin()
+        return _JobMaker(self).builtin()
 
 
-class _Layout:
-    """The words of a `Job`."""
+class _JobMaker:
+    """Lays out the words of a plan's `Job`."""
 
     def __init__(self, plan: Plan) -> None:
-        self.kernel, self.explain = plan.kernel, plan.explain
-        self.kept: list[Any] = [plan.kernel]
-        self.steps: list[tuple[Step, str]] = []
-        self.names: list[str] = []
-        self.template, place = [0] * sum(map(width, plan.parameters.values())), 0
+        self._kernel = plan.kernel
+        self._explain = plan.explain
+        #: The objects whose addresses are in the words.
+        self._kept: list[Any] = [plan.kernel]
+        self._keywords: list[str] = []
+        self._readings: list[Reading] = []
+        self._reading_names: list[str] = []
+        self._template = [0] * sum(map(width, plan.parameters.values()))
+        place = 0
         for name, hint in plan.parameters.items():
             if name in plan.fixed:
-                self.template[place : place + width(hint)] = words_of(plan.fixed[name], self._address)
+                self._template[place : place + width(hint)] = words_of(plan.fixed[name], self._address)
             elif name != "call":
-                self.names.append(sys.intern(name))
+                self._keywords.append(sys.intern(name))
                 self._add(name, hint, place, plan.arrays.get(name))
             place += width(hint)
 
     def _address(self, value: Any) -> int:
-        self.kept.append(value)
+        self._kept.append(value)
         if isinstance(value, list):
-            self.kept.append(words := np.array(list(words_of(tuple(value), self._address)), np.int64))
+            words = np.array(list(words_of(tuple(value), self._address)), np.int64)
+            self._kept.append(words)
             return words.ctypes.data
         return ctypes.addressof(value.slot) if isinstance(value, Specialisation) else id(value)
 
     def _add(self, name: str, hint: Any, place: int, dtype: Any) -> None:
-        def step(
-            kind: int, detail: int = 0, items: int = 0, convert: Callable[..., Any] | None = None
-        ) -> None:
+        """The readings of one value, whose words start at `place` in the frame."""
+
+        def read(how: int, *, detail: int = 0, items: int = 0, convert: Any = None) -> None:
             converter = self._address(partial(convert, name=name)) if convert else 0
-            self.steps.append((Step(kind, place, detail, items, converter), name))
+            self._readings.append(Reading(how, place, detail, items, converter))
+            self._reading_names.append(name)
 
         kind, qualifier = parts_of(hint)
         if item := item_of(kind):
-            step(python_entry.LIST, first := len(self.template), len(dtype))
-            self.template += [0] * (width(item) * len(dtype))
-            for number, own in enumerate(dtype):
-                self._add(name, item, first + number * width(item), own)
+            first_item = len(self._template)
+            read(python_entry.AS_LIST, detail=first_item, items=len(dtype))
+            self._template += [0] * (width(item) * len(dtype))
+            for number, item_dtype in enumerate(dtype):
+                self._add(name, item, first_item + number * width(item), item_dtype)
         elif kind is Pointer:
-            step(python_entry.POINTER, self._address(self.kernel.elements.dtype_of(qualifier)))
+            read(python_entry.AS_POINTER, detail=self._address(self._kernel.elements.dtype_of(qualifier)))
         elif kind is Strided:
-            step(
-                python_entry.STRIDED, 0 if dtype is None else self._address(dtype), 0, _CONVERSIONS[qualifier]
-            )
+            dtype_address = 0 if dtype is None else self._address(dtype)
+            read(python_entry.AS_STRIDED, detail=dtype_address, convert=_TO_ARRAY[qualifier])
         elif kind is Integers:
-            step(
-                python_entry.INTEGERS,
-                convert=_CONVERSIONS["axes"] if qualifier == "axes" else arguments.as_shape,
-            )
+            read(python_entry.AS_INTEGERS, convert=_TO_INTEGERS[qualifier])
         elif kind in _SCALARS:
-            step(_SCALARS[kind][0], convert=_SCALARS[kind][1])
+            how, convert = _SCALARS[kind]
+            read(how, convert=convert)
         else:
-            step(python_entry.RECORD, id(kind), len(hints_of(kind)))
-            for field, own in hints_of(kind).items():
-                self._add(f"{name}.{field}", own, place, None)
-                place += width(own)
+            read(python_entry.AS_RECORD, detail=id(kind), items=len(hints_of(kind)))
+            for field, field_hint in hints_of(kind).items():
+                self._add(f"{name}.{field}", field_hint, place, None)
+                place += width(field_hint)
 
     def builtin(self) -> Callable[..., Any]:
         refuse = partial(
-            _refuse, self.kernel.kernel.name, self.names, [name for _, name in self.steps], self.explain
+            _refuse, self._kernel.kernel.name, self._keywords, self._reading_names, self._explain
         )
         fields: dict[str, Any] = {
             "python": services.interpreter(),
-            "kernel": self.kernel,
-            "is_planner": not self.kernel.kernel.bounds,
-            "parameters": len(self.names),
-            "names": list(map(id, self.names)),
-            "step_count": len(self.steps),
-            "steps": [step for step, _ in self.steps],
-            "words": len(self.template),
-            "template": self.template,
+            "kernel": self._kernel,
+            "is_planner": not self._kernel.kernel.bounds,
+            "keyword_count": len(self._keywords),
+            "keywords": list(map(id, self._keywords)),
+            "reading_count": len(self._readings),
+            "readings": self._readings,
+            "frame_words": len(self._template),
+            "template": self._template,
             "refuse": id(refuse),
         }
-        words = np.array(list(words_of(python_entry.Job(**fields), self._address)), np.int64)
-        return services.builtin(words, (self.kept, refuse))
+        words = np.array(list(words_of(Job(**fields), self._address)), np.int64)
+        return services.builtin(words, (self._kept, refuse))
 
 
 def _refuse(
-    kernel: str, names: Sequence[str], steps: Sequence[str], explain: Any, fault: int, step: int, *values: Any
+    kernel: str,
+    keywords: Sequence[str],
+    reading_names: Sequence[str],
+    explain: Any,
+    fault: int,
+    progress: int,
+    *values: Any,
 ) -> NoReturn:
-    if step < -1:
-        raise TypeError(f"{kernel} takes these keywords, in this order: {', '.join(names)}")
+    if progress == WRONG_KEYWORDS:
+        raise TypeError(f"{kernel} takes these keywords, in this order: {', '.join(keywords)}")
     if explain:
-        explain(**dict(zip(names, values, strict=True)))
+        explain(**dict(zip(keywords, values, strict=True)))
     error, text = faults.EXCEPTIONS[fault]
-    raise error(
-        f"{steps[step]} does not have the type that {kernel} takes" if fault == faults.MISFIT else text
-    )
+    if fault == faults.MISFIT and progress >= 0:
+        text = f"{reading_names[progress]} does not have the type that {kernel} takes"
+    raise error(text)
 
 
 @cache

@@ -1,36 +1,29 @@
 """How a call in a user's `@njit` function reaches the planner that Python calls too.
 
-While Numba types the call, an op's overload checks the types and chooses a plan. The call itself only fills a
-frame. The plan's kernels are linked into the user's function, so they hold in any process that loads it.
+While Numba types the call, an op's overload checks the types and chooses a plan. The call itself, which
+`njit_call.py` emits, only fills a frame.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba import typeof, types
-from numba.core import cgutils
+from numba import types
 from numba.core.errors import TypingError
 from numba.extending import lower_builtin
 
 from .._compiler import internals
-from .._compiler.compiled import Compiled
-from .._compiler.frames import stack_words
-from .._compiler.values import I64
-from .._runtime import faults, settings
-from .._runtime.kernels import Specialisation
-from .._runtime.numba_host import RESULT_AXES, RESULT_DATA, RESULT_OWNER, enter_from_numba, host_in_numba
-from .._runtime.signatures import WRITABLE, Axes, Lengths, Out, Strided, item_of, parts_of, width
-from .._simd.pointer import WORDS
+from .._compiler.values import Value
+from .._runtime.signatures import Axes, Lengths, Out, item_of
 from .._stamps import stamp
 from .dtypes import DType
 from .freshness import CallTypes, describers, freshness_test
-from .jobs import Plan, words_of
+from .jobs import Plan
+from .njit_call import CallEmitter
 
 _Choose: TypeAlias = Callable[..., "Invocation"]
 #: Sets of dtype kinds, and how an error describes an array of them.
@@ -93,9 +86,9 @@ class Argument(NamedTuple):
         """Of an array or a scalar."""
         element = self.kind.dtype if self.is_array else types.unliteral(self.kind)
         is_number = isinstance(element, types.Number | types.Boolean) and element != types.float16
-        if not (is_number and (dtype := np.dtype(str(element))).kind in kinds):
+        if not is_number or np.dtype(str(element)).kind not in kinds:
             self.refuse(f"an array of {_WORDING[kinds]}")
-        return dtype
+        return np.dtype(str(element))
 
     def dtype_or_none(self, kinds: str = REAL_KINDS) -> DType | None:
         return None if self.is_none else self.dtype(kinds)
@@ -120,11 +113,15 @@ class Returned(NamedTuple):
     is_absent: bool = False
 
     @property
+    def given_out(self) -> Argument | None:
+        return self.out if self.out and not self.out.is_none else None
+
+    @property
     def kind(self) -> Any:
         if self.is_absent:
             return types.none
-        if self.out and not self.out.is_none:
-            return self.out.kind
+        if self.given_out:
+            return self.given_out.kind
         element = types.boolean if self.dtype.kind == "b" else getattr(types, self.dtype.name)
         if self.is_view:
             return types.Array(element, self.ndim, "A", readonly=self.is_fixed)
@@ -142,18 +139,26 @@ class Invocation(NamedTuple):
     def all_results(self) -> Sequence[Returned]:
         return [self.results] if isinstance(self.results, Returned) else self.results
 
+    @property
+    def kind(self) -> Any:
+        kinds = [result.kind for result in self.all_results]
+        return kinds[0] if isinstance(self.results, Returned) else types.Tuple(kinds)
 
-def _check(argument: Argument, hint: Any, dtype: Any) -> None:
-    kind = argument.kind
-    if hint == Out and not (
-        argument.is_none or (argument.is_array and kind.mutable and str(kind.dtype) == dtype.name)
-    ):
+
+def _check_out(argument: Argument, dtype: DType) -> None:
+    is_fit = argument.is_array and argument.kind.mutable and str(argument.kind.dtype) == dtype.name
+    if not (is_fit or argument.is_none):
         argument.refuse(f"None or a writable array of the result's dtype {dtype}")
-    if hint in (int, Axes) and not (isinstance(kind, types.Integer) or (hint == Axes and argument.is_none)):
-        argument.refuse("one integer" + " or None" * (hint == Axes))
-    if hint == Lengths and not all(
-        isinstance(own, types.Integer) for own in (kind if isinstance(kind, types.BaseTuple) else [kind])
-    ):
+
+
+def _check_option(argument: Argument, hint: Any) -> None:
+    kind = argument.kind
+    items = kind if isinstance(kind, types.BaseTuple) else [kind]
+    if hint is int and not isinstance(kind, types.Integer):
+        argument.refuse("one integer")
+    if hint == Axes and not isinstance(kind, types.Integer | types.NoneType):
+        argument.refuse("one integer or None")
+    if hint == Lengths and not all(isinstance(item, types.Integer) for item in items):
         argument.refuse("an integer or a tuple of integers")
     if hint is float and not isinstance(kind, types.Integer | types.Float | types.Omitted):
         argument.refuse("a real number")
@@ -161,227 +166,117 @@ def _check(argument: Argument, hint: Any, dtype: Any) -> None:
         argument.refuse("True or False")
 
 
-@cache
-def _hosts() -> tuple[Compiled, Compiled]:
-    entry = Compiled(enter_from_numba, (types.int64, WORDS, types.int64, WORDS, WORDS))
-    return entry, Compiled(host_in_numba, (WORDS, *[types.int64] * 5))
+def _check_arguments(invocation: Invocation) -> None:
+    """Against the planner's parameters. The overload has checked the dtypes of its inputs."""
+    for parameter, given in invocation.given.items():
+        hint = invocation.plan.parameters[parameter]
+        if item_of(hint) == Out:
+            for argument, dtype in zip(given, invocation.plan.arrays[parameter], strict=True):
+                if isinstance(argument, Argument):
+                    _check_out(argument, dtype)
+        elif isinstance(given, Argument) and hint == Out:
+            _check_out(given, invocation.plan.arrays[parameter])
+        elif isinstance(given, Argument):
+            _check_option(given, hint)
 
 
-class _Emitter:
-    """The code for one call."""
+def _emit(context: Any, builder: Any, invocation: Invocation, codes: Mapping[str, Any]) -> Any:
+    """The call's result, for the LLVM code of each argument."""
+    emitter = CallEmitter(context, builder)
 
-    def __init__(self, context: Any, builder: Any, values: dict[str, Any]) -> None:
-        self.context, self.builder, self.values = context, builder, values
+    def code_of(argument: Argument) -> Any:
+        whole = codes[argument.name]
+        return whole if argument.item is None else builder.extract_value(whole, argument.item)
 
-    def value(self, argument: Argument) -> Any:
-        whole = self.values[argument.name]
-        return whole if argument.item is None else self.builder.extract_value(whole, argument.item)
+    def value_of(given: Any) -> Any:
+        if isinstance(given, list):
+            return list(map(value_of, given))
+        if not isinstance(given, Argument):
+            return emitter.constant(given)
+        if isinstance(given.kind, types.Omitted):
+            return emitter.constant(given.kind.value)
+        return Value(builder, given.kind, code_of(given))
 
-    def symbol(self, compiled: Compiled, arguments: int) -> Any:
-        self.context.add_linking_libs([compiled.library])
-        return cgutils.get_or_insert_function(
-            self.builder.module, ir.FunctionType(I64, [I64] * arguments), compiled.name
-        )
-
-    def constant(self, words: Sequence[Any]) -> Any:
-        contents = ir.ArrayType(I64, len(words))(
-            [I64(word) if isinstance(word, int) else word for word in words]
-        )
-        return cgutils.global_constant(self.builder, "numba_kernels.table", contents).ptrtoint(I64)
-
-    def pointer(self, value: Any) -> Any:
-        if isinstance(value, Specialisation):
-            return self.constant([self.symbol(value.compiled, 3).ptrtoint(I64), value.kernel.fingerprint])
-        return self.constant(list(words_of(tuple(value), self.pointer))) if isinstance(value, list) else 0
-
-    def integer(self, kind: Any, value: Any) -> Any:
-        """A uint64 beyond int64 stays out of any range, where a cast would wrap it into one."""
-        wide = self.context.cast(self.builder, value, kind, types.int64)
-        if types.unliteral(kind) != types.uint64:
-            return wide
-        return self.builder.select(self.builder.icmp_signed("<", wide, I64(0)), I64((1 << 63) - 1), wide)
-
-    def array(self, kind: Any, value: Any) -> Iterator[Any]:
-        builder, element = self.builder, types.unliteral(getattr(kind, "dtype", kind))
-        if isinstance(kind, types.Array):
-            owner, data, shape, strides = internals.array_parts(self.context, builder, kind, value)
-        else:
-            data = cgutils.alloca_once_value(builder, self.context.get_value_as_data(builder, element, value))
-            owner, shape, strides = data.type(None), [], []
-        axes, itemsize = (
-            [stack_words(builder, own) for own in (shape, strides)],
-            np.dtype(str(element)).itemsize,
-        )
-        fields: Any = (
-            builder.ptrtoint(data, I64),
-            len(shape),
-            *axes,
-            itemsize,
-            WRITABLE,
-            0,
-            builder.ptrtoint(owner, I64),
-        )
-        yield from Strided(*fields)
-
-    def words(self, given: Any, hint: Any) -> Iterator[Any]:
-        builder, plain = self.builder, parts_of(hint)[0]
-        if item := item_of(plain):
-            yield stack_words(builder, [word for own in given for word in self.values_of(own, item)])
-            return
-        if isinstance(given, Argument):
-            given = given.kind.value if isinstance(given.kind, types.Omitted) else given
-        if isinstance(given, Argument):
-            kind, value = given.kind, self.value(given)
-        elif isinstance(given, np.ndarray):
-            value = self.context.make_constant_array(builder, kind := typeof(given), given)
-        else:
-            value = self.context.get_constant_generic(builder, kind := typeof(given), given)
-        if isinstance(kind, types.NoneType):
-            yield from [0, -1, *[0] * (width(hint) - 2)] if plain is Strided else [-1, 0]
-        elif plain is Strided:
-            yield from self.array(kind, value)
-        elif plain is float:
-            yield builder.bitcast(self.context.cast(builder, value, kind, types.float64), I64)
-        elif plain in (int, bool):
-            yield self.integer(kind, value)
-        else:
-            pairs = (
-                zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
-                if isinstance(kind, types.BaseTuple)
-                else [(kind, value)]
-            )
-            lengths = [self.integer(*pair) for pair in pairs]
-            yield from (len(lengths), stack_words(builder, lengths))
-
-    def values_of(self, given: Any, hint: Any) -> list[Any]:
-        return [I64(word) if isinstance(word, int) else word for word in self.words(given, hint)]
-
-    def raise_fault(self, outcome: Any) -> None:
-        builder = self.builder
-        with builder.if_then(builder.icmp_signed("<", outcome, I64(0)), likely=False):
-            for code, (error, text) in faults.EXCEPTIONS.items():
-                with builder.if_then(builder.icmp_signed("==", outcome, I64(-code))):
-                    internals.raise_exception(self.context, builder, error, text)
-
-    def result(self, result: Returned, address: Any) -> Any:
-        builder, kind = self.builder, result.kind
+    def result_of(result: Returned, address: Any) -> Any:
         if result.is_absent:
-            return self.context.get_dummy_value()
-        if result.out and not result.out.is_none:
-            return self.value(result.out)
-        words = builder.inttoptr(address, I64.as_pointer())
-        places = [builder.gep(words, [I64(at)]) for at in range(RESULT_AXES + 2 * result.ndim)]
-        if not isinstance(kind, types.Array):
-            stored = builder.bitcast(places[RESULT_DATA], self.context.get_data_type(kind).as_pointer())
-            return self.context.unpack_value(builder, kind, stored)
-        owner, data, axes = (
-            places[RESULT_OWNER],
-            places[RESULT_DATA],
-            list(map(builder.load, places[RESULT_AXES:])),
-        )
-        return internals.array_of(
-            self.context, builder, kind, builder.load(owner), builder.load(data), axes[::2], axes[1::2]
-        )
+            return internals.none()
+        return code_of(result.given_out) if result.given_out else emitter.result(result.kind, address)
 
-    def call(self, invocation: Invocation, returned: Any) -> Any:
-        builder, plan, frame = self.builder, invocation.plan, [I64(0)]
-        for name, hint in list(plan.parameters.items())[1:]:
-            if name in plan.fixed:
-                frame += [
-                    I64(own) if isinstance(own, int) else own
-                    for own in words_of(plan.fixed[name], self.pointer)
-                ]
-            else:
-                frame += self.values_of(invocation.given.get(name), hint)
-        rooms = [
-            stack_words(builder, [I64(0)] * (RESULT_AXES + 2 * own.ndim)) for own in invocation.all_results
-        ]
-        caller = stack_words(
-            builder,
-            [builder.ptrtoint(self.context.nrt.get_nrt_api(builder), I64), stack_words(builder, rooms)],
-        )
-        (entry, host), thresholds = _hosts(), list(map(int, settings.defaults()._replace(is_c_order=True)))
-        words = [
-            self.symbol(host, 6).ptrtoint(I64),
-            caller,
-            self.constant(thresholds),
-            self.pointer(plan.kernel),
-        ]
-        self.raise_fault(builder.call(self.symbol(entry, 5), [*words, stack_words(builder, frame)]))
-        results = list(map(self.result, invocation.all_results, rooms))
-        return (
-            results[0]
-            if isinstance(invocation.results, Returned)
-            else self.context.make_tuple(builder, returned, results)
-        )
+    values = {parameter: value_of(given) for parameter, given in invocation.given.items()}
+    addresses = emitter.run(invocation.plan, values, [result.ndim for result in invocation.all_results])
+    results = list(map(result_of, invocation.all_results, addresses))
+    if isinstance(invocation.results, Returned):
+        return results[0]
+    return internals.tuple_of(builder, invocation.kind, results)
 
 
 def _type_of_default(value: Any) -> Any:
-    return (
-        types.none
-        if value is None
-        else types.literal(value)
-        if isinstance(value, int | str)
-        else types.Omitted(value)
-    )
+    if value is None:
+        return types.none
+    return types.literal(value) if isinstance(value, int | str) else types.Omitted(value)
 
 
-def invoking(key: object, signature: inspect.Signature, name: str, choose: Callable[..., Invocation]) -> Any:
-    """The Numba type of a callable for which `choose(*an Argument for each parameter)` says what to run."""
-    named = inspect.Signature([own for own in signature.parameters.values() if own.kind != own.VAR_KEYWORD])
-    defaults = {own.name: own.default for own in named.parameters.values() if own.default is not own.empty}
+class _Overload:
+    """Types and lowers the calls of one function."""
 
-    @cache
-    def chosen(kinds: tuple[Any, ...]) -> Invocation:
-        invocation = choose(*map(Argument, named.parameters, kinds))
-        for parameter, given in invocation.given.items():
-            hint = invocation.plan.parameters[parameter]
-            dtype: Any = invocation.plan.arrays.get(parameter)
-            for own, own_dtype in (
-                zip(given, dtype, strict=True) if isinstance(given, list) else [(given, dtype)]
-            ):
-                if isinstance(own, Argument) and item_of(hint) in (None, Out):
-                    _check(own, item_of(hint) or hint, own_dtype)
-        return invocation
+    def __init__(self, key: object, signature: inspect.Signature, name: str, choose: _Choose) -> None:
+        self._key = key
+        self._name = name
+        self._choose = choose
+        named = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        self._signature = inspect.Signature(named)
+        self._defaults = {p.name: p.default for p in named if p.default is not p.empty}
+        #: Both are by the parameters' types. The calls are those that came to such types, with the defaults.
+        self._invocations: dict[tuple[Any, ...], Invocation] = {}
+        self._calls: dict[tuple[Any, ...], list[CallTypes]] = defaultdict(list)
 
-    def bound(args: Any, keywords: Any) -> dict[str, Any]:
+    def _parameter_kinds(self, call: CallTypes) -> tuple[Any, ...]:
+        args, keywords = call
+        names = self._signature.parameters
         try:
-            given = named.bind(*args, **keywords).arguments
+            given = self._signature.bind(*args, **dict(keywords)).arguments
         except TypeError as error:
-            raise TypingError(
-                f"in @njit code, {name} takes ({', '.join(named.parameters)}): {error}"
-            ) from None
-        return {
-            own: given[own] if own in given else _type_of_default(defaults[own]) for own in named.parameters
-        }
-
-    calls: dict[tuple[Any, ...], dict[CallTypes, None]] = {}
-
-    def describe(call: CallTypes) -> object:
-        kinds = bound(call[0], dict(call[1]))
-        plan, results, given = chosen(tuple(kinds.values()))
-        return list(kinds), plan.kernel, plan.fixed, plan.arrays, results, given
-
-    def resolve(args: Any, keywords: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-        kinds = bound(args, keywords)
-        calls.setdefault(tuple(kinds.values()), {})[tuple(args), tuple(dict(keywords).items())] = None
-        invocation = chosen(tuple(kinds.values()))
-        results = [result.kind for result in invocation.all_results]
-        return (
-            results[0] if isinstance(invocation.results, Returned) else types.Tuple(results),
-            kinds,
-            defaults,
+            raise TypingError(f"in @njit code, {self._name} takes ({', '.join(names)}): {error}") from None
+        return tuple(
+            given[name] if name in given else _type_of_default(self._defaults[name]) for name in names
         )
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        is_fresh = None if key in offered else freshness_test(key, list(calls[tuple(signature.args)]))
-        stamp(context, builder, is_fresh)
-        emitter = _Emitter(context, builder, dict(zip(named.parameters, args, strict=True)))
-        return emitter.call(chosen(tuple(signature.args)), signature.return_type)
+    def _invocation(self, kinds: tuple[Any, ...]) -> Invocation:
+        if kinds not in self._invocations:
+            invocation = self._choose(*map(Argument, self._signature.parameters, kinds))
+            _check_arguments(invocation)
+            self._invocations[kinds] = invocation
+        return self._invocations[kinds]
 
-    describers[key] = describe
-    lower_builtin(key, types.VarArg(types.Any))(build)
-    return internals.keyword_callable_type(key, resolve)
+    def _by_name(self, items: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self._signature.parameters, items, strict=True))
+
+    def resolve(self, args: Any, keywords: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        call = tuple(args), tuple(dict(keywords).items())
+        kinds = self._parameter_kinds(call)
+        invocation = self._invocation(kinds)
+        if call not in self._calls[kinds]:
+            self._calls[kinds].append(call)
+        return invocation.kind, self._by_name(kinds), self._defaults
+
+    def lower(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kinds = tuple(signature.args)
+        is_fused = self._key not in offered
+        stamp(context, builder, freshness_test(self._key, self._calls[kinds]) if is_fused else None)
+        return _emit(context, builder, self._invocation(kinds), self._by_name(args))
+
+    def describe(self, call: CallTypes) -> object:
+        """All that decides the call's code, besides the package's sources."""
+        plan, results, given = self._invocation(self._parameter_kinds(call))
+        return list(self._signature.parameters), plan.kernel, plan.fixed, plan.arrays, results, given
+
+
+def invoking(key: object, signature: inspect.Signature, name: str, choose: _Choose) -> Any:
+    """The Numba type of a callable for which `choose(*an Argument for each parameter)` says what to run."""
+    overload = _Overload(key, signature, name, choose)
+    describers[key] = overload.describe
+    lower_builtin(key, types.VarArg(types.Any))(overload.lower)
+    return internals.keyword_callable_type(key, overload.resolve)
 
 
 def overloads(public: Callable[..., Any]) -> Callable[[_Choose], _Choose]:

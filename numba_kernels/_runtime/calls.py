@@ -1,7 +1,7 @@
 """One call, as a planner sees it. Its host is Python or a user's `@njit` function.
 
 A planner asks the host for memory and has it run kernels. The host frees, when the call ends, all that was
-not given to the caller, so a planner may stop at any fault.
+not given to the caller or freed before, so a planner may stop at any fault.
 """
 
 from __future__ import annotations
@@ -15,24 +15,34 @@ from .._compiler.values import as_value, current_builder, scalar
 from .._simd.pointer import Pointer, address_of, as_bytes, words_at
 from .._simd.system import c_function, call_address
 from .faults import INTERNAL, TOO_LARGE, require
-from .signatures import Int64s, Integers, Slot, Strided, numba_type
+from .signatures import ABSENT, Int64s, Integers, Slot, Strided, numba_type
 
-#: What a host does: run a kernel, find its address, give scratch or an array, count threads, judge whether
-#: interleaved axes collide, take a result, and let go of an owner of memory.
+#: What a host is asked, each with up to four words:
+#: RUN(slot, tasks, work, frame), for the sum of the kernel's results; RESOLVE(slot), for its address;
+#: SCRATCH(size), for an address; ALLOCATE(array, size, how), which fills in the array; THREADS(work), for a
+#: count; COLLIDES(array), whether its interleaved axes do; GIVE(array, as_scalar), a result; and FREE(owner).
 RUN, RESOLVE, SCRATCH, ALLOCATE, THREADS, COLLIDES, GIVE, FREE = range(8)
 #: How an array is wanted: as zeros if that costs nothing, and then perhaps in pages that nobody has touched.
 UNFILLED, ZEROS_IF_FREE, UNTOUCHED_ZEROS = range(3)
-#: A call's words. The list of what owns its memory follows, until it outgrows the stack, and then the arena.
-HOST, CONTEXT, SETTINGS, _NEXT, _END, GIVEN, OWNED, _TAKEN, _OWNERS, _ROOM, _FIRST_OWNER = range(11)
+#: A call's words. First come the host's function, the host's own record, and the `Settings`.
+HOST, CONTEXT, SETTINGS = range(3)
+#: The part of the arena's current block that `take` has not handed out.
+_ARENA_NEXT, _ARENA_END = 3, 4
+#: How many results are given, how many owners of memory are listed, and the bytes that `announce` has seen.
+GIVEN, OWNED, _ANNOUNCED = 5, 6, 7
+#: The list of owners and its capacity. It follows here until it outgrows the stack. Then comes the arena.
+_OWNERS, _OWNER_ROOM, _FIRST_OWNER = 8, 9, 10
 _STACKED_OWNERS = 54
 _ARENA_WORDS = 1024
 CALL_WORDS = _FIRST_OWNER + _STACKED_OWNERS + _ARENA_WORDS
 # A smaller array is no reason for the C library to return pages to the system.
-_MAPPED_BYTES = 256 << 10
+_LEAST_ANNOUNCED = 256 << 10
 # These need no GIL.
-_malloc, _free = c_function("PyMem_RawMalloc"), c_function("PyMem_RawFree")
+_malloc = c_function("PyMem_RawMalloc")
+_free = c_function("PyMem_RawFree")
 # These are hidden from `tracemalloc`, which would count a block that takes no memory.
-_reserve, _unreserve = c_function("malloc"), c_function("free")
+_reserve = c_function("malloc")
+_unreserve = c_function("free")
 _MAY_BE_GLIBC = sys.platform == "linux"
 
 
@@ -90,13 +100,14 @@ class Call(NamedTuple):
     @inline
     def take(self, count: int) -> Int64s:
         """Uninitialised words, until the call ends."""
-        if count > (self.words[_END] - self.words[_NEXT]) >> 3:
-            require(count < 1 << 58, TOO_LARGE)
+        words_left = (self.words[_ARENA_END] - self.words[_ARENA_NEXT]) >> 3
+        if count > words_left:
+            require(count < (1 << 58), TOO_LARGE)
             size = 8 * max(count, self.settings().arena_words)
-            self.words[_NEXT] = self.ask(SCRATCH, size, 0, 0, 0)
-            self.words[_END] = self.words[_NEXT] + size
-        self.words[_NEXT] += 8 * count
-        return words_at(self.words[_NEXT] - 8 * count)
+            self.words[_ARENA_NEXT] = self.ask(SCRATCH, size, 0, 0, 0)
+            self.words[_ARENA_END] = self.words[_ARENA_NEXT] + size
+        self.words[_ARENA_NEXT] += 8 * count
+        return words_at(self.words[_ARENA_NEXT] - 8 * count)
 
     @inline
     def allocate(self, wanted: Strided, size: int, how: int) -> Strided:
@@ -125,7 +136,7 @@ class Call(NamedTuple):
 
     @inline
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.words[OWNED], self.words[_NEXT], self.words[_END])
+        return Checkpoint(self.words[OWNED], self.words[_ARENA_NEXT], self.words[_ARENA_END])
 
     @inline
     def free_since(self, checkpoint: Checkpoint, kept_owners: Integers) -> None:
@@ -137,15 +148,15 @@ class Call(NamedTuple):
                 is_kept |= kept_owners.values[number] == owner
             if not is_kept:
                 self.free(owner)
-        self.words[_NEXT] = checkpoint.arena_next
-        self.words[_END] = checkpoint.arena_end
+        self.words[_ARENA_NEXT] = checkpoint.arena_next
+        self.words[_ARENA_END] = checkpoint.arena_end
 
     @inline
     def owners(self) -> Int64s:
         return words_at(self.words[_OWNERS])
 
     @inline
-    def own(self, owner: int) -> None:
+    def add_owner(self, owner: int) -> None:
         """For a host, which has called `make_room`."""
         self.owners()[self.words[OWNED]] = owner
         self.words[OWNED] += 1
@@ -154,13 +165,14 @@ class Call(NamedTuple):
     def make_room(self) -> None:
         """For one more owner, before there is one to lose."""
         count = self.words[OWNED]
-        if count == self.words[_ROOM]:
+        if count == self.words[_OWNER_ROOM]:
             longer = _malloc(16 * count)
             require(longer != 0, TOO_LARGE)
             for at in range(count):
                 words_at(longer)[at] = self.owners()[at]
             self.free_list()
-            self.words[_OWNERS], self.words[_ROOM] = longer, 2 * count
+            self.words[_OWNERS] = longer
+            self.words[_OWNER_ROOM] = 2 * count
 
     @inline
     def announce(self, size: int) -> None:
@@ -170,25 +182,31 @@ class Call(NamedTuple):
         size pass that, and every call would fault them in again. So it is shown one block of their total.
         """
         large = self.settings().large_bytes
-        if _MAY_BE_GLIBC and _MAPPED_BYTES <= size < large:
-            self.words[_TAKEN] += size
-            if self.words[_TAKEN] > size:
-                _unreserve(_reserve(min(self.words[_TAKEN], large - _MAPPED_BYTES)))
+        if _MAY_BE_GLIBC and _LEAST_ANNOUNCED <= size < large:
+            self.words[_ANNOUNCED] += size
+            if self.words[_ANNOUNCED] > size:
+                _unreserve(_reserve(min(self.words[_ANNOUNCED], large - _LEAST_ANNOUNCED)))
 
     @inline
     def free_list(self) -> None:
         """For a host, once it has let go of the owners."""
-        if self.words[_ROOM] > _STACKED_OWNERS:
+        if self.words[_OWNER_ROOM] > _STACKED_OWNERS:
             _free(self.words[_OWNERS])
 
 
 @inline
 def begin(words: Pointer, host: int, context: int, settings: int) -> Call:
     """For a host, on `CALL_WORDS` of its stack."""
-    words[HOST], words[CONTEXT], words[SETTINGS], words[GIVEN], words[OWNED] = host, context, settings, 0, 0
-    words[_TAKEN], words[_OWNERS], words[_ROOM] = 0, address_of(words + _FIRST_OWNER), _STACKED_OWNERS
-    words[_NEXT] = address_of(words + (_FIRST_OWNER + _STACKED_OWNERS))
-    words[_END] = words[_NEXT] + 8 * min(Call(words).settings().arena_words, _ARENA_WORDS)
+    words[HOST] = host
+    words[CONTEXT] = context
+    words[SETTINGS] = settings
+    words[GIVEN] = 0
+    words[OWNED] = 0
+    words[_ANNOUNCED] = 0
+    words[_OWNERS] = address_of(words + _FIRST_OWNER)
+    words[_OWNER_ROOM] = _STACKED_OWNERS
+    words[_ARENA_NEXT] = address_of(words + (_FIRST_OWNER + _STACKED_OWNERS))
+    words[_ARENA_END] = words[_ARENA_NEXT] + 8 * min(Call(words).settings().arena_words, _ARENA_WORDS)
     return Call(words)
 
 
@@ -203,14 +221,16 @@ def stacked(items: tuple[Any, ...]) -> Records[Any]:
 def numbers(values: tuple[float, ...]) -> Int64s:
     """`stacked`, for integers and floats."""
     builder = current_builder()
-    own = as_value(builder, values)
-    return words_at(scalar(builder, stack_words(builder, list(to_words(builder, own.kind, own.code)))))
+    packed = as_value(builder, values)
+    words = list(to_words(builder, packed.kind, packed.code))
+    return words_at(scalar(builder, stack_words(builder, words)))
 
 
 @traced
 def absent() -> Strided:
     """None."""
-    return Strided(as_bytes(words_at(0)), -1, words_at(0), words_at(0), 0, 0, 0, 0)
+    null = words_at(0)
+    return Strided(as_bytes(null), ABSENT, shape=null, strides=null, itemsize=0, flags=0, dtype=0, owner=0)
 
 
 @traced

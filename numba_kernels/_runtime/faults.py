@@ -17,7 +17,8 @@ EXCEPTIONS: dict[int, tuple[type[Exception], str]] = {}
 
 
 def _fault(error: type[Exception], text: str) -> int:
-    EXCEPTIONS[code := len(EXCEPTIONS) + 1] = error, text
+    code = len(EXCEPTIONS) + 1
+    EXCEPTIONS[code] = error, text
     return code
 
 
@@ -77,7 +78,7 @@ def _require(typing: Any, condition: Any, fault: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with builder.if_then(builder.not_(args[0]), likely=False):
             internals.leave_with_fault(builder, args[1])
-        return context.get_dummy_value()
+        return internals.none()
 
     return types.none(types.boolean, types.int64), build
 

@@ -29,7 +29,10 @@ class Specialisation:
     def __init__(
         self, kernel: Kernel, elements: Elements, constants: dict[str, int], blueprint: Blueprint | None
     ) -> None:
-        self.kernel, self.elements, self._constants, self._blueprint = kernel, elements, constants, blueprint
+        self.kernel = kernel
+        self.elements = elements
+        self._constants = constants
+        self._blueprint = blueprint
         self.slot = (ctypes.c_int64 * 3)(0, kernel.fingerprint, id(self))
         self._compiled: list[Compiled] = []
 
@@ -39,17 +42,25 @@ class Specialisation:
         blueprint = self._blueprint and self._blueprint.text
         return repr((self.kernel.name, self.elements, self._constants, blueprint))
 
+    def _compile(self) -> Compiled:
+        kernel = self.kernel
+        words = enumerate(leaves(kernel.parameters))
+        fixed = {at: int(self._constants[name]) for at, (name, hint) in words if hint == Constant}
+        kinds = [types.int64] * kernel.bounds
+        kinds += [numba_type(hint, self.elements) for hint in kernel.parameters.values()]
+        return Compiled(kernel.function, tuple(kinds), Framing(kernel.bounds, fixed), self._blueprint)
+
     @property
     def compiled(self) -> Compiled:
         if not self._compiled:
-            kernel, words = self.kernel, enumerate(leaves(self.kernel.parameters))
-            fixed = {at: int(self._constants[name]) for at, (name, hint) in words if hint == Constant}
-            kinds = [numba_type(hint, self.elements) for hint in kernel.parameters.values()]
-            signature, framing = (*[types.int64] * kernel.bounds, *kinds), Framing(kernel.bounds, fixed)
             # Threads may race to here. The first one's code is kept, and is the only one that runs.
-            self._compiled.append(Compiled(kernel.function, signature, framing, self._blueprint))
+            self._compiled.append(self._compile())
         self.slot[ADDRESS] = self._compiled[0].address
         return self._compiled[0]
+
+
+def _is_blueprint(hint: Any) -> bool:
+    return hasattr(hint, "modules")
 
 
 @inline
@@ -58,7 +69,7 @@ def _launch(call: Call, kernel: Slot, fingerprint: int, tasks: int, work: int, f
     return call.ask(RUN, address_of(kernel), tasks, work, frame)
 
 
-class Kernel:
+class Kernel(internals.SelfTyped):
     """A serial function `(start, stop, ...)` that does tasks `start` to `stop`, and returns a count or None.
 
     Its annotations are its signature, and its arguments go by keyword and are checked against them. A planner
@@ -66,11 +77,13 @@ class Kernel:
     the bytes moved, and decides on threads. A traced kernel may take a blueprint last.
     """
 
+    #: How many of `start` and `stop` it takes.
     bounds = 2
     _LEADING: tuple[str, ...] = ("call", "slot", "tasks", "work")
 
     def __init__(self, function: Callable[..., int | None]) -> None:
-        self.function, self._plain = function, getattr(function, "function", function)
+        self.function = function
+        self._plain = getattr(function, "function", function)
         self.name: str = self._plain.__name__
         self.fingerprint = zlib.crc32(self.name.encode())
         lower_builtin(self, types.VarArg(types.Any))(self._emit)
@@ -81,11 +94,10 @@ class Kernel:
     @cached_property
     def parameters(self) -> dict[str, Any]:
         """Those in the frame, so neither the bounds nor a blueprint."""
-        hints = hints_of(self._plain).items()
         return {
             name: hint
-            for name, hint in hints
-            if name not in ("start", "stop", "return") and not hasattr(hint, "modules")
+            for name, hint in hints_of(self._plain).items()
+            if name not in ("start", "stop", "return") and not _is_blueprint(hint)
         }
 
     @cache  # noqa: B019
@@ -106,21 +118,23 @@ class Kernel:
             check_fit(kinds[name], numba_type(hint), f"{self.name}'s {name}")
         return types.int64, kinds, {}
 
-    @cached_property
-    def _numba_type_(self) -> Any:
+    def numba_type(self) -> Any:
         return internals.keyword_callable_type(self, self._resolve)
 
     def _emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        given = dict(zip(signature.pysig.parameters, zip(signature.args, args, strict=True), strict=True))
-        frame = stack_words(
-            builder, [word for name in self.parameters for word in to_words(builder, *given[name])]
-        )
-        tasks, work = (
-            next(to_words(builder, *given[name])) if self.bounds else I64(1) for name in ("tasks", "work")
-        )
+        given = internals.named_arguments(signature, args)
+
+        def words_of(*names: str) -> list[Any]:
+            return [word for name in names for word in to_words(builder, *given[name])]
+
+        frame = stack_words(builder, words_of(*self.parameters))
+        tasks, work = words_of("tasks", "work") if self.bounds else (I64(1), I64(1))
+        call_kind, call = given["call"]
+        slot_kind, slot = given["slot"]
         launch: Any = _launch
-        values = [*args[:2], I64(self.fingerprint), tasks, work, frame]
-        return launch.emit(context, builder, types.int64(*signature.args[:2], *[types.int64] * 4), values)
+        launch_signature = types.int64(call_kind, slot_kind, *[types.int64] * 4)
+        arguments = [call, slot, I64(self.fingerprint), tasks, work, frame]
+        return launch.emit(context, builder, launch_signature, arguments)
 
 
 class Planner(Kernel):
@@ -133,4 +147,5 @@ class Planner(Kernel):
     _LEADING = ("call", "slot")
 
 
-kernel, planner = Kernel, Planner
+kernel = Kernel
+planner = Planner

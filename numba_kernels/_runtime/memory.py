@@ -20,23 +20,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._simd.pointer import HUGE_PAGE, LINE_BYTES
 from . import limits, settings
 from .threads import without_signals
 
-HUGE_PAGE = 2 << 20
-_LINE_BYTES = 64
-_SETTING = "NUMBA_KERNELS_RECYCLE_MB"
+_BOUND_VARIABLE = "NUMBA_KERNELS_RECYCLE_MB"
 # A buffer that is found idle so many times in a row, so many seconds apart, goes back to the system.
-_IDLE_LOOKS, _SECONDS_BETWEEN_LOOKS = 4, 0.4
+_IDLE_LOOKS = 4
+_SECONDS_BETWEEN_LOOKS = 0.4
+# For fewer elements, finding the address would cost more than alignment saves.
+_WORTH_ALIGNING = 1 << 12
 
 
 @cache
 def _bound() -> int:
-    if chosen := os.environ.get(_SETTING, "").strip():
+    if chosen := os.environ.get(_BOUND_VARIABLE, "").strip():
         if not chosen.isdecimal():
-            raise ValueError(f"{_SETTING} must be a whole number of MiB, got {chosen!r}")
+            raise ValueError(f"{_BOUND_VARIABLE} must be a whole number of MiB, got {chosen!r}")
         return int(chosen) << 20
     return min(1 << 30, limits.memory() // 16)
+
+
+def _rounded_up(number: int, step: int) -> int:
+    return -(-number // step) * step
 
 
 class _Buffer:
@@ -45,7 +51,8 @@ class _Buffer:
     def __init__(self, size: int, make: Callable[..., NDArray[Any]]) -> None:
         # The bytes skipped are never touched. Beyond `maxsize`, NumPy's refusal would be no `MemoryError`.
         self._memory = make(min(size + HUGE_PAGE, sys.maxsize), np.uint8)
-        self.size, self.address = size, -(-self._memory.ctypes.data // HUGE_PAGE) * HUGE_PAGE
+        self.size = size
+        self.address = _rounded_up(self._memory.ctypes.data, HUGE_PAGE)
         self.idle_looks = 0
 
 
@@ -107,32 +114,51 @@ def release_memory() -> None:
     _pool.clear()
 
 
+def _keep_to_the_bound() -> None:
+    oldest_first = list(_pool.copy())
+    excess = sum(buffer.size for buffer in oldest_first) - _bound()
+    for buffer in oldest_first:
+        if excess > 0:
+            _pool.pop(buffer, None)
+            excess -= buffer.size
+
+
+def _start_watching() -> None:
+    try:
+        with without_signals():
+            _thread.start_new_thread(_watch, ())
+    except RuntimeError:  # the system refuses a thread
+        release_memory()
+
+
 def _lend(buffer: _Buffer, size: int, is_pooled: bool) -> NDArray[Any]:
-    lease, buffer.idle_looks = _Lease(buffer, size), 0
+    lease = _Lease(buffer, size)
+    buffer.idle_looks = 0
     if is_pooled:
         _pool[buffer] = weakref.ref(lease)
-        known = list(_pool.copy())
-        excess = sum(other.size for other in known) - _bound()
-        for other in known:
-            if excess > 0:
-                _pool.pop(other, None)
-                excess -= other.size
+        _keep_to_the_bound()
         if not _watching.locked():
-            try:
-                with without_signals():
-                    _thread.start_new_thread(_watch, ())
-            except RuntimeError:  # the system refuses a thread
-                release_memory()
+            _start_watching()
     return np.asarray(lease)
 
 
-def _large(size: int, zeros: bool, is_pooled: bool) -> tuple[NDArray[Any], bool]:
-    # A larger buffer serves too, so that shapes which vary share one, but must not pin much more memory.
-    idle = [buffer for buffer, lease in _pool.copy().items() if is_pooled and lease() is None]
+def _take_idle(size: int) -> _Buffer | None:
+    """A larger buffer serves too, so that shapes which vary share one, but must not pin much more memory."""
+    idle = [buffer for buffer, lease in _pool.copy().items() if lease() is None]
     for buffer in sorted(idle, key=lambda buffer: buffer.size):
-        if size <= buffer.size <= size + size // 2 and (lease := _pool.pop(buffer, None)) and lease() is None:
-            return _lend(buffer, size, is_pooled), True
-    return _lend(_Buffer(size, np.zeros if zeros else np.empty), size, is_pooled), False
+        if size <= buffer.size <= size + size // 2:
+            # Another thread may have taken it meanwhile, and even lent it again.
+            lease = _pool.pop(buffer, None)
+            if lease is not None and lease() is None:
+                return buffer
+    return None
+
+
+def _large(size: int, zeros: bool, is_pooled: bool) -> tuple[NDArray[Any], bool]:
+    """(the bytes, whether they are recycled)"""
+    recycled = _take_idle(size) if is_pooled else None
+    buffer = recycled or _Buffer(size, np.zeros if zeros else np.empty)
+    return _lend(buffer, size, is_pooled), recycled is not None
 
 
 def obtain(
@@ -148,7 +174,8 @@ def obtain(
     A recycled array is cold and holds an earlier result. With `zeros`, a large one that is not recycled is
     zero pages, which cost nothing until they are touched.
     """
-    is_large = settings.is_large(size := math.prod(shape) * dtype.itemsize)
+    size = math.prod(shape) * dtype.itemsize
+    is_large = settings.is_large(size)
     is_pooled = is_large and recycle and size <= _bound()
     for _ in range(2):
         try:
@@ -179,12 +206,14 @@ def filled(shape: tuple[int, ...], dtype: np.dtype[Any], value: ArrayLike) -> ND
 
 def scratch(dtype: np.dtype[Any], *shapes: tuple[int, ...]) -> list[NDArray[Any]]:
     """Arrays that start on cache lines, so that no whole vector straddles two. They are recycled as one."""
-    line, sizes = _LINE_BYTES // dtype.itemsize, list(map(math.prod, shapes))
-    if sum(sizes) < 1 << 12:  # finding the address would cost more than it saves
+    sizes = list(map(math.prod, shapes))
+    if sum(sizes) < _WORTH_ALIGNING:
         return [allocate(shape, dtype) for shape in shapes]
-    memory, arrays = allocate((sum(sizes) + line * len(sizes),), dtype), []
-    at = -memory.ctypes.data % _LINE_BYTES // dtype.itemsize
+    line = LINE_BYTES // dtype.itemsize
+    memory = allocate((sum(sizes) + line * len(sizes),), dtype)
+    at = (-memory.ctypes.data % LINE_BYTES) // dtype.itemsize
+    arrays = []
     for shape, size in zip(shapes, sizes, strict=True):
         arrays.append(memory[at : at + size].reshape(shape))
-        at += -(-size // line) * line
+        at += _rounded_up(size, line)
     return arrays

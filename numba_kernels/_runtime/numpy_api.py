@@ -15,15 +15,17 @@ import numpy as np
 
 from .._compiler.compiled import keep_for_ever
 
-#: (table, slot), which NumPy's ABI fixes.
-NEW_FROM_DESCR, RETURN, _FROM_FUNC_AND_DATA = ("_ARRAY_API", 94), ("_ARRAY_API", 76), ("_UFUNC_API", 1)
+#: (table, index), which NumPy's ABI fixes.
+NEW_FROM_DESCR = ("_ARRAY_API", 94)
+RETURN = ("_ARRAY_API", 76)
+_FROM_FUNC_AND_DATA = ("_UFUNC_API", 1)
 _NO_IDENTITY = -1
 
 
-def address_in(table: str, slot: int) -> int:
+def address_in(table: str, index: int) -> int:
     open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(c_void_p), py_object, c_char_p)
     capsule = getattr(importlib.import_module("numpy._core._multiarray_umath"), table)
-    return open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[slot]
+    return open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[index]
 
 
 def binary_ufunc(name: str, doc: str, loops: Sequence[tuple[np.dtype[Any], int, int]]) -> np.ufunc:
@@ -31,9 +33,13 @@ def binary_ufunc(name: str, doc: str, loops: Sequence[tuple[np.dtype[Any], int, 
     prototype = ctypes.PYFUNCTYPE(
         py_object, c_void_p, c_void_p, c_char_p, *[c_int] * 4, c_char_p, c_char_p, c_int
     )
-    dtypes, *columns = zip(*loops, strict=True)
-    functions, data = ((c_void_p * len(loops))(*column) for column in columns)
-    type_numbers = bytes(dtype.num for dtype in dtypes for _ in range(3))
-    args = (functions, data, type_numbers, len(loops), 2, 1, _NO_IDENTITY, name.encode(), doc.encode(), 0)
+    dtypes, addresses, last_arguments = zip(*loops, strict=True)
+    functions = (c_void_p * len(loops))(*addresses)
+    data = (c_void_p * len(loops))(*last_arguments)
+    inputs, outputs = 2, 1
+    type_numbers = bytes(dtype.num for dtype in dtypes for _ in range(inputs + outputs))
+    counts = len(loops), inputs, outputs
+    unused = 0
+    args = (functions, data, type_numbers, *counts, _NO_IDENTITY, name.encode(), doc.encode(), unused)
     keep_for_ever(args)  # NumPy keeps pointers into these and copies nothing
     return prototype(address_in(*_FROM_FUNC_AND_DATA))(*args)

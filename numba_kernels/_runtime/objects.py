@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._compiler.functions import inline, traced
-from .._simd.pointer import Pointer, words_at
+from .._compiler.values import LARGEST_INT64
+from .._simd.pointer import Pointer, as_int32, stack_like, words_at
 from .._simd.system import c_function
 
 #: The words in every object's header, of which the last is its type.
@@ -12,21 +13,41 @@ HEADER = object.__basicsize__ // 8
 DATA, NDIM, SHAPE, STRIDES, _, DTYPE, FLAGS = range(HEADER, HEADER + 7)
 ITEMSIZE = HEADER + 3
 WRITABLE_FLAG = 0x400
+_PY_EQ = 2
 
-tuple_item, tuple_size = c_function("PyTuple_GetItem"), c_function("PyTuple_Size")
-new_tuple, set_tuple_item = c_function("PyTuple_New"), c_function("PyTuple_SetItem", "int")
-to_integer, from_integer = c_function("PyLong_AsLongLongAndOverflow"), c_function("PyLong_FromLongLong")
+tuple_item = c_function("PyTuple_GetItem")
+tuple_size = c_function("PyTuple_Size")
+new_tuple = c_function("PyTuple_New")
+set_tuple_item = c_function("PyTuple_SetItem", "int")
+_to_integer_and_overflow = c_function("PyLong_AsLongLongAndOverflow")
+from_integer = c_function("PyLong_FromLongLong")
 to_float = c_function("PyFloat_AsDouble", "double")
-retain, release = c_function("Py_IncRef"), c_function("Py_DecRef")
-call_object, clear_error = c_function("PyObject_CallObject"), c_function("PyErr_Clear")
-compare = c_function("PyObject_RichCompareBool", "int")
-release_gil, take_gil = c_function("PyEval_SaveThread"), c_function("PyEval_RestoreThread")
+retain = c_function("Py_IncRef")
+release = c_function("Py_DecRef")
+call_object = c_function("PyObject_CallObject")
+clear_error = c_function("PyErr_Clear")
+_compare = c_function("PyObject_RichCompareBool", "int")
+release_gil = c_function("PyEval_SaveThread")
+take_gil = c_function("PyEval_RestoreThread")
 is_subtype = c_function("PyType_IsSubtype", "int")
 
 
 @traced
 def type_of(value: int) -> int:
     return words_at(value)[HEADER - 1]
+
+
+@inline
+def are_equal(a: int, b: int) -> bool:
+    return a == b or _compare(a, b, _PY_EQ) > 0
+
+
+@inline
+def to_integer(value: int) -> int:
+    """One beyond 64 bits stays out of any range."""
+    overflow_sign = as_int32(stack_like(words_at(0), 1))
+    number = _to_integer_and_overflow(value, overflow_sign)
+    return overflow_sign[0] * LARGEST_INT64 if overflow_sign[0] else number
 
 
 @inline

@@ -1,6 +1,6 @@
 """The built-in function through which Python runs any kernel or planner, a tenth of a dispatcher's cost.
 
-It checks each argument against its parameter while it fills the frame, by steps that `_core/jobs.py` lists.
+It checks each argument against its parameter while it fills the frame, as `_core/jobs.py` has listed.
 """
 
 from __future__ import annotations
@@ -12,21 +12,23 @@ from .._compiler.functions import inline
 from .._simd.pointer import Pointer, address_of, as_bytes, as_float64, as_int32, stack_like, words_at
 from .._simd.system import call_address
 from . import objects
-from .calls import CALL_WORDS, GIVEN, OWNED, RUN, Call, absent, arrays_at, begin, records_of
+from .calls import CALL_WORDS, GIVEN, OWNED, RUN, Call, absent, arrays_at, begin, location, records_of
 from .faults import MISFIT, RAISED, require
 from .objects import DATA, DTYPE, FLAGS, ITEMSIZE, NDIM, SHAPE, STRIDES, call_with, tuple_item, type_of
 from .python_host import IS_RESULT, IS_SCALAR, Interpreter
-from .signatures import WRITABLE, Int64s, Slot, Strided
+from .signatures import ABSENT, WRITABLE, Int64s, Slot, Strided
 
-#: What a step reads. Those up to `POINTER` have an exact type, and Python converts any other.
-INTEGER, FLAG, FLOAT, INTEGERS, STRIDED, POINTER, RECORD, LIST = range(8)
-_EQUAL, _LARGEST = 2, (1 << 63) - 1
+#: How a value is read. Those before `AS_POINTER` have an exact type, and Python converts any other.
+AS_INTEGER, AS_FLAG, AS_FLOAT, AS_INTEGERS, AS_STRIDED, AS_POINTER, AS_RECORD, AS_LIST = range(8)
+#: A call's progress is the number of the reading that it is at, or one of these.
+WRONG_KEYWORDS = -2
+ALL_READ = -1
 
 
-class Step(NamedTuple):
-    """One value: an argument, or an item of a record or a list, whose steps follow its own."""
+class Reading(NamedTuple):
+    """Of one value: an argument, or an item of a record or a list, whose readings follow its own."""
 
-    kind: int
+    how: int
     #: Its first word in the frame.
     place: int
     #: An array's dtype, or 0 if it must be None. A record's class. Where a list's items lie in the frame.
@@ -41,15 +43,14 @@ class Job(NamedTuple):
     kernel: Slot
     #: A planner's frame starts with its call. The two words before a kernel's are its tasks and its work.
     is_planner: bool
-    #: The keywords, in order.
-    parameters: int
-    names: Int64s
-    step_count: int
-    steps: Records[Step]
+    keyword_count: int
+    keywords: Int64s
+    reading_count: int
+    readings: Records[Reading]
+    frame_words: int
     #: The frame, with what is fixed in it.
-    words: int
     template: Int64s
-    #: `refuse(fault, the step that failed, *the arguments)`, which raises.
+    #: `refuse(fault, progress, *the arguments)`, which raises.
     refuse: int
 
 
@@ -57,154 +58,201 @@ _job_at = records_of(Job)
 
 
 @inline
-def _integer(value: int, spare: Pointer) -> int:
-    """One beyond 64 bits stays out of any range."""
-    number = objects.to_integer(value, spare)
-    return as_int32(spare)[0] * _LARGEST if as_int32(spare)[0] else number
-
-
-@inline
-def _is_exact(python: Interpreter, kind: int, value: int) -> bool:
-    own = type_of(value)
-    if kind == INTEGERS and own == python.tuple_type:
+def _is_exact(python: Interpreter, how: int, value: int) -> bool:
+    value_type = type_of(value)
+    if how == AS_STRIDED:
+        return value == python.none or value_type == python.ndarray
+    if how == AS_FLOAT:
+        return value_type == python.float_type
+    if how == AS_FLAG:
+        return value_type == python.bool_type
+    if how == AS_INTEGERS and value_type == python.tuple_type:
         for at in range(objects.tuple_size(value)):
             if type_of(tuple_item(value, at)) != python.int_type:
                 return False
         return True
-    if kind >= STRIDED:
-        return value == python.none or own == python.ndarray
-    return own == (
-        python.float_type if kind == FLOAT else python.bool_type if kind == FLAG else python.int_type
-    )
+    return value_type == python.int_type
 
 
 @inline
-def _read_integers(call: Call, python: Interpreter, words: Pointer, value: int) -> None:
+def _converted(call: Call, convert: int, value_at: Pointer) -> int:
+    """The call keeps it alive."""
+    call.make_room()
+    value = call_with(convert, value_at, 1)
+    require(value != 0, RAISED)
+    call.add_owner(value)
+    return value
+
+
+@inline
+def _read_integers(call: Call, python: Interpreter, goal: Pointer, value: int) -> None:
     is_tuple = type_of(value) == python.tuple_type
-    length = objects.tuple_size(value) if is_tuple else -1 if value == python.none else 1
+    if is_tuple:
+        length = objects.tuple_size(value)
+    else:
+        length = ABSENT if value == python.none else 1
     values = call.take(max(length, 0))
     for at in range(length):
-        values[at] = _integer(tuple_item(value, at) if is_tuple else value, words)
-    words[0], words[1] = length, address_of(values)
+        values[at] = objects.to_integer(tuple_item(value, at) if is_tuple else value)
+    goal[0] = length
+    goal[1] = address_of(values)
 
 
 @inline
-def _read_array(call: Call, python: Interpreter, words: Pointer, value: int, step: Step) -> None:
-    if value == python.none:
-        words[0] = 0
-        if step.kind == STRIDED:
-            arrays_at(address_of(words))[0] = absent()
-        return
-    require(
-        type_of(value) == python.ndarray or objects.is_subtype(type_of(value), python.ndarray) != 0, MISFIT
-    )
+def _strided(call: Call, value: int) -> Strided:
     array = words_at(value)
-    dtype, ndim = array[DTYPE], as_int32(array + NDIM)[0]
-    require(
-        step.detail != 0 and (dtype == step.detail or objects.compare(dtype, step.detail, _EQUAL) > 0), MISFIT
-    )
-    words[0] = array[DATA]
-    if step.kind == STRIDED:
-        # A copy, since another thread may give the array a new shape while this one waits.
-        axes, flags = call.take(2 * ndim), WRITABLE if array[FLAGS] & objects.WRITABLE_FLAG else 0
-        for axis in range(ndim):
-            axes[axis], axes[ndim + axis] = words_at(array[SHAPE])[axis], words_at(array[STRIDES])[axis]
-        data, itemsize = as_bytes(words_at(array[DATA])), words_at(dtype)[ITEMSIZE]
-        arrays_at(address_of(words))[0] = Strided(
-            data, ndim, axes, axes + ndim, itemsize, flags, dtype, value
-        )
+    ndim = as_int32(array + NDIM)[0]
+    # Copies, since another thread may give the array a new shape while this one waits.
+    shape = call.take(2 * ndim)
+    strides = shape + ndim
+    for axis in range(ndim):
+        shape[axis] = words_at(array[SHAPE])[axis]
+        strides[axis] = words_at(array[STRIDES])[axis]
+    flags = WRITABLE if array[FLAGS] & objects.WRITABLE_FLAG else 0
+    dtype = array[DTYPE]
+    itemsize = words_at(dtype)[ITEMSIZE]
+    return Strided(as_bytes(words_at(array[DATA])), ndim, shape, strides, itemsize, flags, dtype, value)
 
 
-def fill_and_run(words: Pointer, address: int, arguments: Pointer, progress: Pointer) -> int:
-    """The kernel's total. `progress[0]` follows the steps."""
-    call, job = Call(words), _job_at(address)[0]
-    python, frame = job.python[0], call.take(job.words + job.step_count + 1)
-    for place in range(job.words):
+@inline
+def _read_array(call: Call, python: Interpreter, goal: Pointer, value: int, reading: Reading) -> None:
+    if value == python.none:
+        if reading.how == AS_STRIDED:
+            arrays_at(address_of(goal))[0] = absent()
+        else:
+            goal[0] = 0
+        return
+    is_array = type_of(value) == python.ndarray or objects.is_subtype(type_of(value), python.ndarray) != 0
+    require(is_array, MISFIT)
+    require(reading.detail != 0 and objects.are_equal(words_at(value)[DTYPE], reading.detail), MISFIT)
+    if reading.how == AS_STRIDED:
+        arrays_at(address_of(goal))[0] = _strided(call, value)
+    else:
+        goal[0] = words_at(value)[DATA]
+
+
+@inline
+def _push_items(python: Interpreter, top: Pointer, value: int, reading: Reading) -> None:
+    """Those of a record or a list, with the first on top."""
+    wanted_type = reading.detail if reading.how == AS_RECORD else python.tuple_type
+    require(type_of(value) == wanted_type, MISFIT)
+    require(objects.tuple_size(value) == reading.items, MISFIT)
+    for at in range(reading.items):
+        top[at] = tuple_item(value, reading.items - 1 - at)
+
+
+def fill_and_run(words: Pointer, job_address: int, arguments: Pointer, progress: Pointer) -> int:
+    """The kernel's total. `progress[0]` is kept up to date, for the message of a fault."""
+    call = Call(words)
+    job = _job_at(job_address)[0]
+    python = job.python[0]
+    frame = call.take(job.frame_words + job.reading_count + 1)
+    for place in range(job.frame_words):
         frame[place] = job.template[place]
-    # The values still to be read, the next one last.
-    pending, count = frame + job.words, job.parameters
-    for at in range(count):
-        pending[count - 1 - at] = arguments[at]
-    for number in range(job.step_count):
-        progress[0], step, count = number, job.steps[number], count - 1
-        value, goal = pending[count], frame + step.place
-        if step.kind < POINTER and not _is_exact(python, step.kind, value):
-            call.make_room()
-            value = call_with(step.convert, pending + count, 1)
-            require(value != 0, RAISED)
-            call.own(value)
-        if step.kind == STRIDED or step.kind == POINTER:
-            _read_array(call, python, goal, value, step)
-        elif step.kind == INTEGER:
-            goal[0] = _integer(value, goal)
-        elif step.kind == FLOAT:
+    # A stack of the values still to be read.
+    pending = frame + job.frame_words
+    depth = job.keyword_count
+    for at in range(depth):
+        pending[depth - 1 - at] = arguments[at]
+    for number in range(job.reading_count):
+        progress[0] = number
+        reading = job.readings[number]
+        goal = frame + reading.place
+        depth -= 1
+        value = pending[depth]
+        if reading.how < AS_POINTER and not _is_exact(python, reading.how, value):
+            value = _converted(call, reading.convert, pending + depth)
+        if reading.how == AS_STRIDED or reading.how == AS_POINTER:
+            _read_array(call, python, goal, value, reading)
+        elif reading.how == AS_INTEGER:
+            goal[0] = objects.to_integer(value)
+        elif reading.how == AS_FLOAT:
             as_float64(goal)[0] = objects.to_float(value)
-        elif step.kind == FLAG:
+        elif reading.how == AS_FLAG:
             goal[0] = value == python.true
-        elif step.kind == INTEGERS:
+        elif reading.how == AS_INTEGERS:
             _read_integers(call, python, goal, value)
         else:
-            require(type_of(value) == (step.detail if step.kind == RECORD else python.tuple_type), MISFIT)
-            require(objects.tuple_size(value) == step.items, MISFIT)
-            for at in range(step.items):
-                pending[count + at] = tuple_item(value, step.items - 1 - at)
-            count += step.items
-            if step.kind == LIST:
-                goal[0] = address_of(frame + step.detail)
-    progress[0] = -1
+            _push_items(python, pending + depth, value, reading)
+            depth += reading.items
+            if reading.how == AS_LIST:
+                goal[0] = address_of(frame + reading.detail)
+    progress[0] = ALL_READ
     if job.is_planner:
         frame[0] = address_of(words)
         return call.ask(RUN, address_of(job.kernel), 1, 0, address_of(frame))
-    return call.ask(RUN, address_of(job.kernel), frame[0], frame[1], address_of(frame + 2))
+    tasks, work = frame[0], frame[1]
+    return call.ask(RUN, address_of(job.kernel), tasks, work, address_of(frame + 2))
 
 
 @inline
 def _collect(call: Call, python: Interpreter, succeeded: bool) -> int:
     """A new reference to the one result, or to a tuple of several. All else is let go."""
-    wanted, count = call.words[GIVEN], 0
-    results = objects.new_tuple(wanted) if succeeded and wanted > 1 else 0
-    succeeded = succeeded and (wanted == 1 or results != 0)
+    given = call.words[GIVEN]
+    results = objects.new_tuple(given) if succeeded and given > 1 else 0
+    keeps_results = succeeded and (given == 1 or results != 0)
+    count = 0
     for at in range(call.words[OWNED]):
         marked = call.owners()[at]
         owner = marked & ~(IS_RESULT | IS_SCALAR)
-        if not (succeeded and marked & IS_RESULT):
+        if not (keeps_results and (marked & IS_RESULT)):
             objects.release(owner)
             continue
-        owner = call_address(python.to_scalar, owner) if marked & IS_SCALAR else owner
-        if wanted == 1:
-            results = owner
-        elif owner:
-            objects.set_tuple_item(results, count, owner)
+        result = call_address(python.to_scalar, owner) if marked & IS_SCALAR else owner
+        if given == 1:
+            results = result
+        elif result:
+            objects.set_tuple_item(results, count, result)
         else:
             objects.release(results)
-            results, succeeded = 0, False
+            results = 0
+            keeps_results = False
         count += 1
     call.free_list()
     return results
 
 
+@inline
+def _are_its_keywords(job: Job, keywords: int, count: int) -> bool:
+    if count != job.keyword_count:
+        return False
+    for at in range(count):
+        if not objects.are_equal(tuple_item(keywords, at), job.keywords[at]):
+            return False
+    return True
+
+
+@inline
+def _raise(job: Job, fault: int, progress: int, arguments: Pointer, count: int) -> None:
+    refusal = objects.new_tuple(2 + count)
+    if not refusal:
+        return
+    objects.set_tuple_item(refusal, 0, objects.from_integer(fault))
+    objects.set_tuple_item(refusal, 1, objects.from_integer(progress))
+    for at in range(count):
+        objects.retain(arguments[at])
+        objects.set_tuple_item(refusal, 2 + at, arguments[at])
+    objects.release(objects.call_object(job.refuse, refusal))
+    objects.release(refusal)
+
+
 def enter(owner: int, arguments: Pointer, positional: int, keywords: int) -> int:
     """A C function for `METH_FASTCALL | METH_KEYWORDS`, whose owner is (the job's words, and more)."""
-    address = words_at(tuple_item(owner, 0))[DATA]
-    job, spare = _job_at(address)[0], stack_like(arguments, 4)
-    python, given = job.python[0], objects.tuple_size(keywords) if keywords else 0
-    call = begin(stack_like(arguments, CALL_WORDS), python.host, words_at(address)[0], python.settings)
-    fits, spare[0] = positional == 0 and given == job.parameters, -2
-    for at in range(given if fits else 0):
-        name = tuple_item(keywords, at)
-        fits = fits and (name == job.names[at] or objects.compare(name, job.names[at], _EQUAL) > 0)
-    total = call_address(python.fill_and_run, call.words, address, arguments, spare) if fits else -MISFIT
+    job_address = words_at(tuple_item(owner, 0))[DATA]
+    job = _job_at(job_address)[0]
+    python = job.python[0]
+    call = begin(stack_like(arguments, CALL_WORDS), python.host, location(job.python), python.settings)
+    keyword_count = objects.tuple_size(keywords) if keywords else 0
+    progress = stack_like(arguments, 1)
+    if positional == 0 and _are_its_keywords(job, keywords, keyword_count):
+        progress[0] = 0
+        total = call_address(python.fill_and_run, call.words, job_address, arguments, progress)
+    else:
+        progress[0] = WRONG_KEYWORDS
+        total = -MISFIT
     results = _collect(call, python, total >= 0 and call.words[GIVEN] > 0)
     if total >= 0:
         return results if call.words[GIVEN] else objects.from_integer(total)
     if total != -RAISED:
-        refusal = objects.new_tuple(2 + positional + given)
-        if refusal:
-            objects.set_tuple_item(refusal, 0, objects.from_integer(-total))
-            objects.set_tuple_item(refusal, 1, objects.from_integer(spare[0]))
-            for at in range(positional + given):
-                objects.retain(arguments[at])
-                objects.set_tuple_item(refusal, 2 + at, arguments[at])
-            objects.release(objects.call_object(job.refuse, refusal))
-            objects.release(refusal)
+        _raise(job, -total, progress[0], arguments, positional + keyword_count)
     return 0

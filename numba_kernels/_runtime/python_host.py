@@ -35,14 +35,17 @@ from .objects import (
     to_integer,
     tuple_item,
 )
-from .signatures import SPECIALISATION, WRITABLE, Int64s, Slot, Strided
+from .signatures import SPECIALISATION, STRIDED_WORDS, WRITABLE, Int64s, Slot, Strided
 
 #: What Python is asked, besides those requests of a planner that it serves itself.
 REPORT = -1
 #: Marks the owners that are results, and those of them that become scalars. An object's address is even.
 IS_RESULT, IS_SCALAR = 1, 2
+#: Where the host finds the function that runs a kernel on the team, and the team's words.
+TEAM_LEAD, TEAM_WORDS = range(2)
 # Less work takes about a microsecond. Giving up the GIL for it could cost the wait to get it back.
 _BRIEF_WORK = 1 << 16
+_BYTE_ARRAY_WORDS = STRIDED_WORDS + 2
 
 
 class Interpreter(NamedTuple):
@@ -64,7 +67,7 @@ class Interpreter(NamedTuple):
     host: int
     fill_and_run: int
     settings: int
-    #: Those of `team.addresses`, once `serve` has given out more than one thread.
+    #: The words `TEAM_LEAD` and `TEAM_WORDS`, once `serve` has given out more than one thread.
     team: Int64s
 
 
@@ -75,7 +78,9 @@ interpreter_at = records_of(Interpreter)
 def _serve(python: Interpreter, request: int, a: int, b: int) -> int:
     """A new reference to what Python answers."""
     numbers = stack_like(python.team, 3)
-    numbers[0], numbers[1], numbers[2] = from_integer(request), from_integer(a), from_integer(b)
+    numbers[0] = from_integer(request)
+    numbers[1] = from_integer(a)
+    numbers[2] = from_integer(b)
     answer = call_with(python.serve, numbers, 3) if numbers[0] and numbers[1] and numbers[2] else 0
     for at in range(3):
         release(numbers[at])
@@ -86,7 +91,7 @@ def _serve(python: Interpreter, request: int, a: int, b: int) -> int:
 @inline
 def _ask(python: Interpreter, request: int, a: int) -> int:
     answer = _serve(python, request, a, 0)
-    number = to_integer(answer, stack_like(python.team, 1))
+    number = to_integer(answer)
     release(answer)
     return number
 
@@ -100,11 +105,11 @@ def _run(call: Call, python: Interpreter, kernel: Slot, tasks: int, work: int, f
         _ask(python, REPORT, kernel[SPECIALISATION])
     threads = min(tasks, call.threads(work)) if tasks > 1 else 1
     if threads > 1:
-        return call_address(python.team[0], python.team[1], entry, frame, tasks, threads)
-    state = release_gil(0) if work >= _BRIEF_WORK else 0
+        return call_address(python.team[TEAM_LEAD], python.team[TEAM_WORDS], entry, frame, tasks, threads)
+    thread_state = release_gil(0) if work >= _BRIEF_WORK else 0
     total = call_address(entry, 0, tasks, frame)
-    if state:
-        take_gil(state)
+    if thread_state:
+        take_gil(thread_state)
     return total
 
 
@@ -113,7 +118,9 @@ def _allocate(call: Call, python: Interpreter, address: int, size: int, how: int
     """Fill in the array at `address`. Python has the pool, and knows what to do when memory is short."""
     call.make_room()
     call.announce(size)
-    like, owner, flags = arrays_at(address)[0], 0, WRITABLE
+    like = arrays_at(address)[0]
+    owner = 0
+    flags = WRITABLE
     if size < call.settings().large_bytes:
         retain(like.dtype)
         owner = call_address(
@@ -123,40 +130,56 @@ def _allocate(call: Call, python: Interpreter, address: int, size: int, how: int
         clear_error(0)
         pair = _serve(python, ALLOCATE, address, how)
         owner = tuple_item(pair, 0)
-        flags |= to_integer(tuple_item(pair, 1), stack_like(python.team, 1))
+        flags |= to_integer(tuple_item(pair, 1))
         retain(owner)
         release(pair)
-    call.own(owner)
-    data = as_bytes(words_at(words_at(owner)[DATA]))
-    arrays_at(address)[0] = Strided(
-        data, like.ndim, like.shape, like.strides, like.itemsize, flags, like.dtype, owner
-    )
+    call.add_owner(owner)
+    arrays_at(address)[0] = like.in_memory(words_at(owner)[DATA], flags, owner)
+
+
+@inline
+def _byte_array(room: Int64s, python: Interpreter, size: int) -> int:
+    """The address of a `Strided` that asks for `size` bytes. It is put together in `room`."""
+    shape = room + STRIDED_WORDS
+    strides = shape + 1
+    shape[0] = size
+    strides[0] = 1
+    no_data = as_bytes(words_at(0))
+    arrays_at(address_of(room))[0] = Strided(no_data, 1, shape, strides, 1, 0, python.byte_dtype, 0)
+    return address_of(room)
+
+
+@inline
+def _give(call: Call, owner: int, as_scalar: bool) -> None:
+    call.make_room()
+    retain(owner)
+    call.add_owner(owner | IS_RESULT | (IS_SCALAR if as_scalar else 0))
+    call.words[GIVEN] += 1
 
 
 def host_in_python(words: Pointer, request: int, a: int, b: int, c: int, d: int) -> int:
-    call, python = Call(words), interpreter_at(words[CONTEXT])[0]
+    """`calls.py` says what `a` to `d` are for each request."""
+    call = Call(words)
+    python = interpreter_at(words[CONTEXT])[0]
     if request == RUN:
         return _run(call, python, words_at(a), b, c, d)
     if request == GIVE:
-        call.make_room()
-        retain(arrays_at(a)[0].owner)
-        call.own(arrays_at(a)[0].owner | IS_RESULT | IS_SCALAR * b)
-        words[GIVEN] += 1
+        _give(call, arrays_at(a)[0].owner, b != 0)
         return 0
-    if request == ALLOCATE or request == SCRATCH:
-        scratch = stack_like(words, 16)
-        if request == SCRATCH:
-            scratch[0], scratch[1] = a, 1
-            wanted = Strided(as_bytes(scratch), 1, scratch, scratch + 1, 1, 0, python.byte_dtype, 0)
-            a, b, c = address_of(scratch + 2), a, UNFILLED
-            arrays_at(a)[0] = wanted
+    if request == ALLOCATE:
         _allocate(call, python, a, b, c)
-        return address_of(arrays_at(a)[0].data)
+        return 0
+    if request == SCRATCH:
+        scratch = _byte_array(stack_like(words, _BYTE_ARRAY_WORDS), python, a)
+        _allocate(call, python, scratch, a, UNFILLED)
+        return address_of(arrays_at(scratch)[0].data)
     if request == FREE:
         release(a)
         return 0
+    # Python serves the rest, and is given objects in place of a slot or an array.
+    subject = a
     if request == RESOLVE:
-        a = words_at(a)[SPECIALISATION]
+        subject = words_at(a)[SPECIALISATION]
     elif request == COLLIDES:
-        a = arrays_at(a)[0].owner
-    return _ask(python, request, a)
+        subject = arrays_at(a)[0].owner
+    return _ask(python, request, subject)

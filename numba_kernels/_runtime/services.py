@@ -33,12 +33,15 @@ def _object(address: int) -> Any:
 def collides(array: NDArray[Any]) -> bool:
     """Whether two elements share a byte."""
     axes = sorted((abs(stride), n) for n, stride in zip(array.shape, array.strides, strict=True) if n > 1)
-    reach, is_nested = array.itemsize, True
+    spanned_bytes = array.itemsize
+    is_nested = True
     for stride, n in axes:
-        is_nested &= stride >= reach
-        reach += stride * (n - 1)
-    if is_nested or not array.size or reach < array.nbytes:
-        return not is_nested and array.size > 0
+        is_nested &= stride >= spanned_bytes
+        spanned_bytes += stride * (n - 1)
+    if is_nested or not array.size:
+        return False
+    if spanned_bytes < array.nbytes:
+        return True
     # Only `as_strided` interleaves axes, and then only the offsets tell.
     offsets = np.zeros(1, np.int64)
     for stride, n in axes:
@@ -56,15 +59,21 @@ def _allocate(address: int, how: int) -> tuple[NDArray[Any], int]:
         zeros=how != calls.UNFILLED,
         recycle=how != calls.UNTOUCHED_ZEROS,
     )
-    return array, COLD * is_cold + ZEROED * is_zero
+    return array, (COLD if is_cold else 0) | (ZEROED if is_zero else 0)
+
+
+def _ready_threads(work: int) -> int:
+    count = threads.threads_for(work)
+    if count > 1:
+        threads.hire(count)
+        _team[python_host.TEAM_LEAD] = team.entries().lead
+        _team[python_host.TEAM_WORDS] = team.entries().words
+    return count
 
 
 def _serve(request: int, a: int, b: int) -> Any:
     if request == calls.THREADS:
-        if (count := threads.threads_for(a)) > 1:
-            threads.hire(count)
-            _team[0], _team[1], _ = team.entries()
-        return count
+        return _ready_threads(a)
     if request == calls.ALLOCATE:
         return _allocate(a, b)
     if request == calls.RESOLVE:
@@ -87,11 +96,11 @@ class _Method(ctypes.Structure):
 
 @cache
 def _started() -> tuple[NDArray[Any], _Method]:
-    entry, filling = (
-        Compiled(enter, (int64, WORDS, int64, int64)),
-        Compiled(fill_and_run, (WORDS, int64, WORDS, WORDS)),
-    )
-    host, byte, thresholds = Compiled(host_in_python, (WORDS, *[int64] * 5)), np.dtype("u1"), settings.words()
+    entry = Compiled(enter, (int64, WORDS, int64, int64))
+    filling = Compiled(fill_and_run, (WORDS, int64, WORDS, WORDS))
+    host = Compiled(host_in_python, (WORDS, *[int64] * 5))
+    byte = np.dtype("u1")
+    thresholds = settings.words()
     addresses: dict[str, Any] = {
         "none": id(None),
         "true": id(True),
@@ -106,20 +115,21 @@ def _started() -> tuple[NDArray[Any], _Method]:
         "settings": thresholds.ctypes.data,
         "team": ctypes.addressof(_team),
     }
-    started = (
-        np.array(Interpreter(**addresses), np.int64),
-        _Method(b"job", entry.address, _FASTCALL_WITH_KEYWORDS),
-    )
-    keep_for_ever((started, entry, filling, host, byte, thresholds, _serve, _team))
-    return started
+    words = np.array(Interpreter(**addresses), np.int64)
+    method = _Method(b"job", entry.address, _FASTCALL_WITH_KEYWORDS)
+    keep_for_ever((words, method, entry, filling, host, byte, thresholds, _serve, _team))
+    return words, method
 
 
 def interpreter() -> int:
     """The address of the `Interpreter`. Asking compiles the host."""
-    return _started()[0].ctypes.data
+    words, _ = _started()
+    return words.ctypes.data
 
 
 def builtin(job: NDArray[Any], kept: object) -> Callable[..., Any]:
     """`enter`, for the words of a `Job` and the objects that they name."""
-    new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return new(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(_started()[1]), (job, kept), None)
+    _, method = _started()
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new_function(ctypes.addressof(method), (job, kept), None)

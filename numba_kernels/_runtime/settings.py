@@ -16,9 +16,9 @@ from .limits import cores
 
 #: The names of the kernels that have run, while `reports` is set.
 reported: list[str] = []
-_THREADED_WORK, _LARGE_BYTES, _BYPASSES = map(
-    Settings._fields.index, ("threaded_work", "large_bytes", "bypasses")
-)
+_THREADED_WORK = Settings._fields.index("threaded_work")
+_LARGE_BYTES = Settings._fields.index("large_bytes")
+_BYPASSES = Settings._fields.index("bypasses")
 
 
 def defaults() -> Settings:

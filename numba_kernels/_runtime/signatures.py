@@ -13,9 +13,10 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin, 
 import numpy as np
 from numba import types
 
+from .._compiler import internals
 from .._compiler.frames import PointerType, Records, RecordsType, words_in
 from .._compiler.functions import traced
-from .._simd.pointer import Pointer, working_type
+from .._simd.pointer import Pointer, as_bytes, words_at, working_type
 
 Bytes: TypeAlias = Annotated[Pointer, "uint8"]
 Int64s: TypeAlias = Annotated[Pointer, "int64"]
@@ -32,17 +33,19 @@ ADDRESS, FINGERPRINT, SPECIALISATION = range(3)
 
 #: An array's flags. A cold one is in no cache, and is best written past them.
 WRITABLE, COLD, ZEROED = 1, 2, 4
+#: The `length` of the `Integers`, and the `ndim` of the `Strided`, that stands for None.
+ABSENT = -1
 
 
 class Integers(NamedTuple):
-    """An integer or a tuple of them. None has the length -1."""
+    """An integer or a tuple of them, or None."""
 
     length: int
     values: Int64s
 
 
 class Strided(NamedTuple):
-    """An array of any dtype and rank. None has -1 axes."""
+    """An array of any dtype and rank, or None."""
 
     data: Bytes
     ndim: int
@@ -61,6 +64,11 @@ class Strided(NamedTuple):
     @traced
     def lengths(self) -> Integers:
         return Integers(self.ndim, self.shape)
+
+    @traced
+    def in_memory(self, address: int, flags: int, owner: int) -> Strided:
+        """For a host, which has found memory for an array like this one."""
+        return self._replace(data=as_bytes(words_at(address)), flags=flags, owner=owner)
 
 
 STRIDED_WORDS = len(Strided._fields)
@@ -99,9 +107,9 @@ class Elements(NamedTuple):
     def dtype_of(self, qualifier: str | None) -> np.dtype[Any]:
         if qualifier == "working":
             return np.dtype(str(working_type(pointer_to(self.dtype))))
-        return (
-            self.dtype if qualifier is None else self.other if qualifier == "other" else np.dtype(qualifier)
-        )
+        if qualifier == "other":
+            return self.other
+        return self.dtype if qualifier is None else np.dtype(qualifier)
 
 
 @cache
@@ -112,9 +120,7 @@ def numba_type(hint: Any, elements: Elements = Elements()) -> Any:  # noqa: B008
     if kind is Pointer:
         return pointer_to(elements.dtype_of(qualifier), 0 if qualifier else elements.registers)
     if issubclass(kind, tuple):
-        return types.BaseTuple.from_types(
-            [numba_type(own, elements) for own in hints_of(kind).values()], kind
-        )
+        return internals.tuple_type([numba_type(field, elements) for field in hints_of(kind).values()], kind)
     return {int: types.int64, bool: types.int64, float: types.float64}[kind]
 
 
@@ -128,4 +134,7 @@ def leaves(hints: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, hint in hints.items():
         kind = parts_of(hint)[0]
         is_record = not item_of(kind) and issubclass(kind, tuple)
-        yield from leaves(hints_of(kind)) if is_record else [(name, hint)]
+        if is_record:
+            yield from leaves(hints_of(kind))
+        else:
+            yield name, hint

@@ -22,12 +22,13 @@ import ctypes
 import os
 from collections.abc import Callable
 from functools import cache, partial
+from typing import NamedTuple
 
 from numba import int64
 
 from .._compiler.compiled import Compiled, keep_for_ever
 from .._compiler.functions import inline
-from .._simd.pointer import WORDS, Pointer, address_of
+from .._simd.pointer import LINE_BYTES, WORDS, Pointer, address_of
 from .._simd.system import atomic_add, atomic_read, atomic_swap, c_function, call_address, swap_float_mode
 from .objects import release_gil, take_gil
 
@@ -37,29 +38,29 @@ _PIECES_EACH = 16
 # About 0.1 ms of looking before a sleep. Yielding leaves the core to any BLAS thread that wants it.
 _YIELDS = 200
 _STACK_BYTES = 1 << 20
+_EVERY_BIT = -1
+_NO_THREAD = -1
 
-# The shared words come in slots of two cache lines: first the job, then its progress, then the members.
-_SLOT = 16
-_ENTRY, _FRAME, _TASKS, _THREADS, _FLOAT_MODE, _HIRED, _HELPER_ENTRY = range(7)
-_BUSY, _UNFINISHED, _TOTAL = range(_SLOT, _SLOT + 3)
-# A member's words. Member 0 is the caller.
-_LEFT, _ASLEEP, _LOCK, _NUMBER = range(4)
+# The shared words come in groups, two cache lines apart: the job, then its progress, then each member's.
+_SPACING = 2 * LINE_BYTES // 8
+_FIRST_MEMBER = 2
+_KERNEL, _FRAME, _TASKS, _MEMBERS, _FLOAT_MODE, _HIRED, _HELPER_ENTRY = range(7)
+_BUSY, _UNFINISHED, _RESULT_SUM = range(_SPACING, _SPACING + 3)
+# A member's words. The caller has rank 0.
+_LEFT, _ASLEEP, _LOCK, _RANK = range(4)
 
 _yield = c_function("SwitchToThread" if os.name == "nt" else "sched_yield", "int")
-_new_lock, _start_thread = (
-    c_function("PyThread_allocate_lock"),
-    c_function("PyThread_start_new_thread", "int"),
-)
-_acquire, _release = c_function("PyThread_acquire_lock", "int"), c_function("PyThread_release_lock")
-_stack_size, _set_stack_size = (
-    c_function("PyThread_get_stacksize"),
-    c_function("PyThread_set_stacksize", "int"),
-)
+_new_lock = c_function("PyThread_allocate_lock")
+_acquire = c_function("PyThread_acquire_lock", "int")
+_release = c_function("PyThread_release_lock")
+_start_thread = c_function("PyThread_start_new_thread", "int")
+_stack_size = c_function("PyThread_get_stacksize")
+_set_stack_size = c_function("PyThread_set_stacksize", "int")
 
 
 @inline
-def _member(team: Pointer, number: int) -> Pointer:
-    return team + _SLOT * (2 + number)
+def _member(team: Pointer, rank: int) -> Pointer:
+    return team + _SPACING * (_FIRST_MEMBER + rank)
 
 
 @inline
@@ -84,43 +85,52 @@ def _wait_until(word: Pointer, is_positive: bool, member: Pointer) -> None:
 
 
 @inline
-def _work(team: Pointer, number: int) -> None:
+def _first_task(piece: int, pieces: int, tasks: int) -> int:
+    """`piece * tasks // pieces`, which could overflow."""
+    return piece * (tasks // pieces) + piece * (tasks % pieces) // pieces
+
+
+@inline
+def _do_piece(team: Pointer, piece: int) -> None:
+    """For the piece's owner."""
+    pieces = team[_MEMBERS] * _PIECES_EACH
+    start = _first_task(piece, pieces, team[_TASKS])
+    stop = _first_task(piece + 1, pieces, team[_TASKS])
+    if start < stop:
+        swap_float_mode(0, team[_FLOAT_MODE])
+        atomic_add(team + _RESULT_SUM, call_address(team[_KERNEL], start, stop, team[_FRAME]))
+    if atomic_add(team + _UNFINISHED, -1) == 1:
+        _wake(_member(team, 0))
+
+
+@inline
+def _work(team: Pointer, rank: int) -> None:
     """Work through one's own stretch, then help with the others'.
 
     Stretches keep threads on different pages of a fresh result, and on the same data from call to call.
     """
     # Outside a piece this may be another job's count. It only says where to look.
-    threads = atomic_read(team + _THREADS)
+    threads = atomic_read(team + _MEMBERS)
     for turn in range(threads):
-        owner = (number + turn) % threads
+        owner = (rank + turn) % threads
         # Members are woken down a tree, by whoever starts on their parent's stretch.
         for child in range(2 * owner + 1, min(2 * owner + 3, threads)):
             if atomic_read(_member(team, child) + _LEFT) > 0:
                 _wake(_member(team, child))
         left = _member(team, owner) + _LEFT
-        while number < atomic_read(team + _THREADS) and atomic_read(left) > 0:
+        while rank < atomic_read(team + _MEMBERS) and atomic_read(left) > 0:
             claim = atomic_add(left, -1)
             if claim <= 0:
                 break
-            piece, pieces = (owner + 1) * _PIECES_EACH - claim, team[_THREADS] * _PIECES_EACH
-            size, larger = team[_TASKS] // pieces, team[_TASKS] % pieces
-            start, stop = (
-                piece * size + piece * larger // pieces,
-                (piece + 1) * size + (piece + 1) * larger // pieces,
-            )
-            if start < stop:
-                swap_float_mode(0, team[_FLOAT_MODE])
-                atomic_add(team + _TOTAL, call_address(team[_ENTRY], start, stop, team[_FRAME]))
-            if atomic_add(team + _UNFINISHED, -1) == 1:
-                _wake(_member(team, 0))
+            _do_piece(team, (owner + 1) * _PIECES_EACH - claim)
 
 
 def _help(member: Pointer) -> None:
-    number = member[_NUMBER]
-    team = member + -_SLOT * (2 + number)
-    while number:
+    rank = member[_RANK]
+    team = member + -_SPACING * (_FIRST_MEMBER + rank)
+    while rank:  # for ever, as no helper has rank 0
         _wait_until(member + _LEFT, True, member)
-        _work(team, number)
+        _work(team, rank)
 
 
 def _hire(team: Pointer, threads: int) -> None:
@@ -134,13 +144,14 @@ def _hire(team: Pointer, threads: int) -> None:
             if not lock:
                 break
             _acquire(lock, 1)
-            member[_LOCK], member[_NUMBER] = lock, team[_HIRED]
+            member[_LOCK] = lock
+            member[_RANK] = team[_HIRED]
         if team[_HIRED]:
             chosen = _stack_size(0)
             _set_stack_size(_STACK_BYTES)
             thread = _start_thread(team[_HELPER_ENTRY], address_of(member))
             _set_stack_size(chosen)
-            if thread == -1:
+            if thread == _NO_THREAD:
                 break
         team[_HIRED] += 1
     atomic_swap(team + _BUSY, 0)
@@ -150,52 +161,65 @@ def _lead(team: Pointer, entry: Pointer, frame: Pointer, tasks: int, wanted: int
     """Run a kernel over all its tasks, and return the sum of its results. Called with the GIL."""
     has_team = atomic_swap(team + _BUSY, 1) == 0
     threads = min(wanted, team[_HIRED]) if has_team else 1
-    python = release_gil(0)
+    thread_state = release_gil(0)
     if threads < 2:
         total = call_address(address_of(entry), 0, tasks, frame)
     else:
-        team[_ENTRY], team[_FRAME], team[_TASKS] = address_of(entry), address_of(frame), tasks
-        team[_FLOAT_MODE], team[_TOTAL] = swap_float_mode(-1, 0), 0
-        atomic_swap(team + _THREADS, threads)
+        team[_KERNEL] = address_of(entry)
+        team[_FRAME] = address_of(frame)
+        team[_TASKS] = tasks
+        team[_FLOAT_MODE] = swap_float_mode(_EVERY_BIT, 0)
+        team[_RESULT_SUM] = 0
+        atomic_swap(team + _MEMBERS, threads)
         atomic_swap(team + _UNFINISHED, threads * _PIECES_EACH)
         # Backwards, so that a member that is already awake finds its children's counts, and wakes them.
-        for number in range(threads - 1, -1, -1):
-            atomic_swap(_member(team, number) + _LEFT, _PIECES_EACH)
+        for rank in range(threads - 1, -1, -1):
+            atomic_swap(_member(team, rank) + _LEFT, _PIECES_EACH)
         _work(team, 0)
         _wait_until(team + _UNFINISHED, False, _member(team, 0))
-        total = team[_TOTAL]
+        total = team[_RESULT_SUM]
     if has_team:
         atomic_swap(team + _BUSY, 0)
-    take_gil(python)
+    take_gil(thread_state)
     return total
 
 
-_memory = (ctypes.c_int64 * (_SLOT * (3 + MOST_THREADS)))()
+# One group is spare, so that the first word can be aligned.
+_memory = (ctypes.c_int64 * (_SPACING * (_FIRST_MEMBER + MOST_THREADS + 1)))()
 keep_for_ever(_memory)
-_SKIPPED = -ctypes.addressof(_memory) % (8 * _SLOT) // 8
+_FIRST_WORD = (-ctypes.addressof(_memory) % (8 * _SPACING)) // 8
 
 
 def _disband() -> None:
     """A forked child has none of its parent's threads, and starts its own when it needs them."""
-    helper_entry = _memory[_SKIPPED + _HELPER_ENTRY]
+    helper_entry = _memory[_FIRST_WORD + _HELPER_ENTRY]
     ctypes.memset(_memory, 0, ctypes.sizeof(_memory))
-    _memory[_SKIPPED + _HELPER_ENTRY] = helper_entry
+    _memory[_FIRST_WORD + _HELPER_ENTRY] = helper_entry
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disband)
 
 
+class TeamEntries(NamedTuple):
+    #: The addresses of `_lead`, and of the team's words.
+    lead: int
+    words: int
+    hire: Callable[[int], None]
+
+
 @cache
-def entries() -> tuple[int, int, Callable[[int], None]]:
-    """(the address of `_lead`, that of the team's words, `_hire`)"""
-    recipes = (_help, (WORDS,)), (_lead, (WORDS, WORDS, WORDS, int64, int64)), (_hire, (WORDS, int64))
-    keep_for_ever(compiled := [Compiled(*recipe) for recipe in recipes])
-    _memory[_SKIPPED + _HELPER_ENTRY], lead, hire = (own.address for own in compiled)
-    words = ctypes.addressof(_memory) + 8 * _SKIPPED
-    return lead, words, partial(ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(hire), words)
+def entries() -> TeamEntries:
+    helper = Compiled(_help, (WORDS,))
+    lead = Compiled(_lead, (WORDS, WORDS, WORDS, int64, int64))
+    hire = Compiled(_hire, (WORDS, int64))
+    keep_for_ever((helper, lead, hire))
+    _memory[_FIRST_WORD + _HELPER_ENTRY] = helper.address
+    words = ctypes.addressof(_memory) + 8 * _FIRST_WORD
+    hire_with_gil = ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(hire.address)
+    return TeamEntries(lead.address, words, partial(hire_with_gil, words))
 
 
 def helpers() -> int:
     """How many helper threads this process has started."""
-    return max(int(_memory[_SKIPPED + _HIRED]) - 1, 0)
+    return max(int(_memory[_FIRST_WORD + _HIRED]) - 1, 0)

@@ -17,7 +17,8 @@ from .team import MOST_THREADS
 def _default() -> int:
     for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
         # OpenMP takes a list, with a count for each level of nesting.
-        if (count := os.environ.get(name, "").partition(",")[0].strip()).isdecimal() and int(count):
+        count = os.environ.get(name, "").partition(",")[0].strip()
+        if count.isdecimal() and int(count):
             return min(int(count), MOST_THREADS)
     return min(limits.cores(), MOST_THREADS)
 
@@ -26,7 +27,8 @@ class _Cap(threading.local):
     threads = MOST_THREADS
 
 
-_threads, _cap = _default(), _Cap()
+_threads = _default()
+_cap = _Cap()
 
 
 def set_num_threads(n: int | None) -> None:
@@ -80,7 +82,8 @@ def capped_threads(n: int) -> Iterator[None]:
 
 def threads_for(work: int) -> int:
     """The threads for this much work, now and on this thread. Each needs enough to pay for waking it."""
-    if (enough := 1 + work // settings.threaded_work()) == 1:
+    enough = 1 + work // settings.threaded_work()
+    if enough == 1:
         return 1
     return min(_threads, _cap.threads, internals.numba_thread_limit() or _threads, enough)
 
@@ -89,17 +92,18 @@ def hire(count: int) -> None:
     """Have `count` threads in the team, if the system allows. They inherit what this thread has meanwhile."""
     if team.helpers() + 1 >= count:
         return
-    start, cpus = team.entries()[2], limits.openmp_cpus()
-    own = os.sched_getaffinity(0) if cpus else None
+    start = team.entries().hire
+    cpus = limits.openmp_cpus()
+    affinity = os.sched_getaffinity(0) if cpus else None
     try:
         with suppress(OSError):
-            if own:
-                os.sched_setaffinity(0, own | cpus)
+            if affinity:
+                os.sched_setaffinity(0, affinity | cpus)
         with without_signals():
             start(count)
     finally:
-        if own:
-            os.sched_setaffinity(0, own)
+        if affinity:
+            os.sched_setaffinity(0, affinity)
 
 
 @contextmanager

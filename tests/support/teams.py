@@ -93,7 +93,9 @@ def wait_for(condition):
 
 
 def wait_until_helpers_sleep():
-    words = [team._SKIPPED + team._SLOT * (3 + helper) + team._ASLEEP for helper in range(team.helpers())]
+    words = [
+        team._FIRST_WORD + team._SPACING * (3 + helper) + team._ASLEEP for helper in range(team.helpers())
+    ]
     wait_for(lambda: all(team._memory[word] for word in words))
 
 
