@@ -1,4 +1,4 @@
-"""From a scheduled step to the nodes of a stage."""
+"""From a scheduled stage to the nodes of a stage."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from .refusals import refuse
 from .schedule import ScheduledStage, Use
 
 # A kernel has buffers on the stack for each of these.
-MOST_OPERANDS, MOST_ROW_VALUES = 96, 48
+MOST_OPERANDS = 96
+MOST_ROW_VALUES = 48
 _REDUCERS = {graph.SUM: loops.SUM, graph.MAX: loops.MAX, graph.MIN: loops.MIN, graph.PEAK: loops.PEAK}
 
 
@@ -35,21 +36,21 @@ class Emitted:
 
     def __init__(
         self,
-        step: ScheduledStage,
-        stored_as: Callable[[Term], DType],
+        scheduled: ScheduledStage,
+        loaded_as: Callable[[Term], DType],
         result_dtype: Callable[[Use, Any], DType],
     ) -> None:
         self.inputs: list[Use] = []
         self.numbers: list[Term] = []
-        domain, nodes = step.domain, dict[Any, Node]()
+        nodes: dict[Any, Node] = {}
 
         def level(use: Use) -> int:
-            return ROW if domain.reduced and use.span <= domain.kept else ELEMENT
+            return ROW if scheduled.domain.is_row_value(use) else ELEMENT
 
-        for use in step.uses:
+        for use in scheduled.uses:
             term = use.term
-            if use.key in step.loaded:
-                nodes[use.key] = Input(stored_as(term).name, level(use) if use.span else UNIFORM)
+            if use.key in scheduled.loaded:
+                nodes[use.key] = Input(loaded_as(term).name, level(use) if use.span else UNIFORM)
                 self.inputs.append(use)
             elif term.op in (graph.FLOAT, graph.INTEGER, graph.LENGTH):
                 nodes[use.key] = Number(term.dtype)
@@ -57,17 +58,17 @@ class Emitted:
             elif term.op == graph.CONSTANT:
                 nodes[use.key] = Constant(term.detail, term.dtype)
             else:
-                nodes[use.key] = self._computed(term, [nodes[own.key] for own in step.operands(use)])
+                operands = [nodes[operand.key] for operand in scheduled.operands(use)]
+                nodes[use.key] = self._computed(term, operands)
         results = [
-            Result(nodes[use.key], result_dtype(use, number).name, level(use)) for use, number in step.results
+            Result(nodes[use.key], result_dtype(use, output).name, level(use))
+            for use, output in scheduled.results
         ]
         numbers: Any = [nodes[Use(term, ()).key] for term in self.numbers]
         inputs: Any = [nodes[use.key] for use in self.inputs]
-        self.stage = stage = Stage(inputs, results, numbers)
-        if (
-            len(inputs) + len(results) > MOST_OPERANDS
-            or len(stage.reductions) + len(stage.spread) > MOST_ROW_VALUES
-        ):
+        self.stage = Stage(inputs, results, numbers)
+        row_values = len(self.stage.reductions) + len(self.stage.spread)
+        if len(inputs) + len(results) > MOST_OPERANDS or row_values > MOST_ROW_VALUES:
             refuse(
                 f"more than {MOST_OPERANDS} arrays or {MOST_ROW_VALUES} row values in a stage",
                 "split the formula",

@@ -5,7 +5,7 @@ Only values that are smaller than their stage are stored between stages. All els
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._simd.costs import ROOT, cost_of
@@ -14,12 +14,14 @@ from .graph import Axis, Graph, Term, walk
 from .primitives import PRIMITIVES
 from .refusals import refuse
 
-MOST_STAGES = 128
+_LONGEST_SCHEDULE = 128
 _MOST_USES = 20_000
+#: The place of an axis that follows none of the stage's.
+REPEATED = -1
 
 
 class Use(NamedTuple):
-    """A term in a stage: the stage's axis for each of its own, or -1 where it is repeated."""
+    """A term in a stage: the stage's axis for each of the term's, or `REPEATED`."""
 
     term: Term
     places: tuple[int, ...]
@@ -30,7 +32,17 @@ class Use(NamedTuple):
 
     @property
     def span(self) -> set[int]:
-        return {place for place in self.places if place >= 0}
+        """The stage's axes along which it varies."""
+        return {place for place in self.places if place != REPEATED}
+
+
+def _walk(roots: Iterable[Use], children: Callable[[Use], Iterable[Use]]) -> Iterator[Use]:
+    return walk(roots, children, lambda use: use.key)
+
+
+def _rank(term: Term) -> int:
+    """Its axes, without those that are known to have length 1."""
+    return sum(1 for axis in term.axes if axis)
 
 
 class Domain(NamedTuple):
@@ -41,31 +53,43 @@ class Domain(NamedTuple):
     def kept(self) -> set[int]:
         return set(range(len(self.axes))) - self.reduced
 
+    def is_row_value(self, use: Use) -> bool:
+        return bool(self.reduced) and use.span <= self.kept
+
+    def fuses(self, reduction: Use) -> bool:
+        """Whether a stage of this domain can compute the reduction itself."""
+        return reduction.span == self.kept and bool(self.reduced) and inside(reduction, self.axes) is not None
+
 
 def operands(use: Use) -> list[Use]:
     """Those of anything but a reduction."""
     term, places = use
     if term.op == graph.VIEW:
         by_axis = dict(zip(term.detail, places, strict=True))
-        return [Use(term.args[0], tuple(by_axis.get(axis, -1) for axis in range(len(term.args[0].axes))))]
+        return [
+            Use(term.args[0], tuple(by_axis.get(axis, REPEATED) for axis in range(len(term.args[0].axes))))
+        ]
     uses = []
     for arg in term.args:
         extra = len(term.axes) - len(arg.axes)
-        pairs = zip(arg.axes, term.axes[extra:], places[extra:], strict=True)
-        uses.append(
-            Use(arg, tuple(place if term.graph.follows(own, axis) else -1 for own, axis, place in pairs))
-        )
+        aligned = zip(arg.axes, term.axes[extra:], places[extra:], strict=True)
+        arg_places = [
+            place if term.graph.follows(arg_axis, axis) else REPEATED for arg_axis, axis, place in aligned
+        ]
+        uses.append(Use(arg, tuple(arg_places)))
     return uses
 
 
 def inside(use: Use, axes: Sequence[Axis]) -> Use | None:
     """A reduction's operand, if its reduced axes are just those of the stage that the reduction lacks."""
-    term, places, free = use.term, list(use.places), [at for at in range(len(axes)) if at not in use.span]
-    for own in term.detail:
-        matching = [at for at in free if term.graph.follows(term.args[0].axes[own], axes[at])]
+    term = use.term
+    places = list(use.places)
+    free = [at for at in range(len(axes)) if at not in use.span]
+    for reduced in term.detail:
+        matching = [at for at in free if term.graph.follows(term.args[0].axes[reduced], axes[at])]
         if not matching:
             return None
-        places[own] = matching[0]
+        places[reduced] = matching[0]
         free.remove(matching[0])
     return None if free else Use(term.args[0], tuple(places))
 
@@ -73,9 +97,12 @@ def inside(use: Use, axes: Sequence[Axis]) -> Use | None:
 class ScheduledStage:
     """One stage, as uses of terms."""
 
-    def __init__(self, domain: Domain, uses: list[Use], loaded: set[Any]) -> None:
-        #: Each after its operands. The `loaded` ones are arrays, or were stored by an earlier stage.
-        self.domain, self.uses, self.loaded = domain, uses, loaded
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        #: Each after its operands.
+        self.uses: list[Use] = []
+        #: The keys of those that are arrays, or were stored by an earlier stage.
+        self.loaded: set[Any] = set()
         #: (a use, the number of the result that it is, or None if it is stored for later stages)
         self.results: list[tuple[Use, int | None]] = []
 
@@ -87,125 +114,172 @@ class ScheduledStage:
         return [terms]
 
 
+def _is_costly(use: Use, domain: Domain) -> bool:
+    """Whether it is slow work that the stage could repeat. A row's values are computed once anyway."""
+    op = use.term.op
+    is_slow = op in PRIMITIVES and cost_of(PRIMITIVES[op].vector) >= ROOT
+    return is_slow and bool(use.span) and not domain.is_row_value(use)
+
+
+def _worth_storing(stage: ScheduledStage, goals: Sequence[Use]) -> Term | None:
+    """The last term that is smaller than the stage, and holds costly work or another stage's reduction.
+
+    One that holds a reduction of this stage cannot be computed before it.
+    """
+    domain = stage.domain
+    holds_fused: set[Any] = set()
+    holds_wanted: set[Any] = set()
+    for use in stage.uses:
+        if use.key in stage.loaded:
+            continue
+        is_reduction = use.term.op in graph.REDUCTIONS
+        if is_reduction and not domain.fuses(use):
+            holds_wanted.add(use.key)
+            continue
+        operand_keys = {operand.key for operand in stage.operands(use)}
+        if is_reduction or (operand_keys & holds_fused):
+            holds_fused.add(use.key)
+        if _is_costly(use, domain) or (operand_keys & holds_wanted):
+            holds_wanted.add(use.key)
+    for use in reversed(stage.uses):
+        if use.key not in holds_wanted or use.key in holds_fused:
+            continue
+        is_small = len(use.span) < len(domain.axes) and use.term.op not in (graph.VIEW, graph.EXPAND)
+        is_goal = any(use.term is goal.term for goal in goals)
+        if use.term.op in graph.REDUCTIONS or (is_small and not is_goal):
+            return use.term
+    return None
+
+
+class _Goal(NamedTuple):
+    """A term to compute, in the domain that suits it."""
+
+    domain: Domain
+    use: Use
+    #: The number of the result that it is, or None if it is stored for later stages.
+    output: int | None
+
+
+def _after_reduction(use: Use, axes: Sequence[Axis], reduction: Use) -> tuple[Domain, Use]:
+    """The domain of a reduction whose result has just the use's `axes`, and the use in that domain."""
+    source_axes = reduction.term.args[0].axes
+    reduced = reduction.term.detail
+    order = [at for at, axis in enumerate(source_axes) if axis]
+    whole = tuple(source_axes[at] if at in reduced else axes[reduction.places[at]] for at in order)
+    domain = Domain(whole, frozenset(map(order.index, reduced)))
+    new_place = {reduction.places[at]: order.index(at) for at in order if at not in reduced}
+    return domain, Use(use.term, tuple(new_place.get(place, REPEATED) for place in use.places))
+
+
 class Schedule:
     """With `is_frozen`, any axis may turn out to have length 1, so a class need not have one length."""
 
     def __init__(self, formula: Graph, results: Sequence[Term], is_frozen: bool) -> None:
-        self.graph, self.is_frozen, self.stages = formula, is_frozen, list[ScheduledStage]()
-        self.stored: set[Term] = set()
+        self._graph = formula
+        self._is_frozen = is_frozen
+        self.stages: list[ScheduledStage] = []
+        self._stored: set[Term] = set()
+        #: The stages that wait for a value to be stored.
         self._waiting = 0
-        self._compute(list(zip(results, range(len(results)), strict=True)))
+        self._compute([(term, output) for output, term in enumerate(results)])
 
-    def _above_reductions(self, use: Use) -> list[Use]:
+    def _nearest_reductions(self, root: Use) -> list[Use]:
         """The reductions that a use is made of with no other between, the last one first."""
 
-        def children(own: Use) -> list[Use]:
-            is_end = own.term.op in graph.REDUCTIONS or own.term in self.stored or not own.term.has_reduction
-            return [] if is_end else operands(own)
+        def children(use: Use) -> list[Use]:
+            term = use.term
+            is_end = term.op in graph.REDUCTIONS or term in self._stored or not term.has_reduction
+            return [] if is_end else operands(use)
 
-        found = [own for own in walk([use], children, Use.key.fget) if own.term.op in graph.REDUCTIONS]  # type: ignore[attr-defined]
-        return sorted((own for own in found if own.term not in self.stored), key=lambda own: -own.term.serial)
+        found = [
+            use
+            for use in _walk([root], children)
+            if use.term.op in graph.REDUCTIONS and use.term not in self._stored
+        ]
+        return sorted(found, key=lambda use: -use.term.serial)
 
     def _domain(self, term: Term) -> tuple[Domain, Use]:
         """Where to compute a term: after the reduction that has its axes, or else element by element."""
-        own_axes = [at for at, axis in enumerate(term.axes) if axis]
-        use = Use(term, tuple(own_axes.index(at) if axis else -1 for at, axis in enumerate(term.axes)))
-        axes, reductions = tuple(filter(None, term.axes)), self._above_reductions(use)
-        for own in reductions:
-            source = own.term.args[0].axes
-            if len(own.span) == len(axes) == len(list(filter(None, own.term.axes))):
-                order = [at for at, axis in enumerate(source) if axis]
-                moved = {own.places[at]: order.index(at) for at in order if at not in own.term.detail}
-                whole = tuple(source[at] if at in own.term.detail else axes[own.places[at]] for at in order)
-                domain = Domain(whole, frozenset(map(order.index, own.term.detail)))
-                return domain, Use(term, tuple(moved.get(place, -1) for place in use.places))
-        for own in reductions:
-            if inside(own, axes):
-                return Domain(axes, frozenset(range(len(axes))) - own.span), use
+        present = [at for at, axis in enumerate(term.axes) if axis]
+        axes = tuple(term.axes[at] for at in present)
+        use = Use(term, tuple(present.index(at) if axis else REPEATED for at, axis in enumerate(term.axes)))
+        reductions = self._nearest_reductions(use)
+        for reduction in reductions:
+            if len(reduction.span) == len(axes) == _rank(reduction.term):
+                return _after_reduction(use, axes, reduction)
+        for reduction in reductions:
+            if inside(reduction, axes):
+                return Domain(axes, frozenset(range(len(axes))) - reduction.span), use
         return Domain(axes, frozenset()), use
 
     def _signature(self, domain: Domain) -> Any:
-        return domain if self.is_frozen else (tuple(map(self.graph.class_of, domain.axes)), domain.reduced)
+        """Goals whose domains have equal ones share a stage."""
+        if self._is_frozen:
+            return domain
+        return tuple(map(self._graph.class_of, domain.axes)), domain.reduced
 
-    def _fuses(self, use: Use, domain: Domain) -> bool:
-        return use.span == domain.kept and bool(domain.reduced) and inside(use, domain.axes) is not None
-
-    def _step(self, domain: Domain, goals: Sequence[Use]) -> tuple[ScheduledStage, Term | None]:
-        """(the stage, a term that must be stored before it can run)"""
+    def _stage(self, domain: Domain, goals: Sequence[Use]) -> ScheduledStage:
+        """It can run only if no term of it is `_worth_storing`."""
+        stage = ScheduledStage(domain)
 
         def is_loaded(use: Use) -> bool:
-            return use.term.op == graph.ARRAY or use.term in self.stored
+            return use.term.op == graph.ARRAY or use.term in self._stored
 
         def children(use: Use) -> list[Use]:
-            is_foreign = use.term.op in graph.REDUCTIONS and not self._fuses(use, domain)
-            return [] if is_foreign or is_loaded(use) else step.operands(use)
+            is_foreign = use.term.op in graph.REDUCTIONS and not domain.fuses(use)
+            return [] if is_foreign or is_loaded(use) else stage.operands(use)
 
-        step = ScheduledStage(domain, [], set())
-        fused, foreign, costly = set[Any](), set[Any](), set[Any]()
-        for use in walk(goals, children, Use.key.fget):  # type: ignore[attr-defined]
-            step.uses.append(use)
-            if len(step.uses) > _MOST_USES:
+        for use in _walk(goals, children):
+            stage.uses.append(use)
+            if len(stage.uses) > _MOST_USES:
                 refuse("so large a formula", "split it into several fused functions")
-            keys, op = {own.key for own in children(use)}, use.term.op
             if is_loaded(use):
-                step.loaded.add(use.key)
-            elif op in graph.REDUCTIONS:
-                (fused if keys else foreign).add(use.key)
-            is_costly = op in PRIMITIVES and cost_of(PRIMITIVES[op].vector) >= ROOT and keys
-            # A row's own values are computed once anyway.
-            repeats = bool(use.span) and not (domain.reduced and use.span <= domain.kept)
-            for marked, is_own in ((fused, False), (foreign, False), (costly, is_costly and repeats)):
-                if is_own or keys & marked:
-                    marked.add(use.key)
-        return step, next(self._worth_storing(step, goals, fused, foreign | costly), None)
+                stage.loaded.add(use.key)
+        return stage
 
-    def _worth_storing(
-        self, step: ScheduledStage, goals: Sequence[Use], fused: set[Any], wanted: set[Any]
-    ) -> Iterator[Term]:
-        """The last terms that are smaller than the stage, and hold a foreign reduction or costly work."""
-        for use in reversed(step.uses):
-            is_small = len(use.span) < len(step.domain.axes) and use.term.op not in (graph.VIEW, graph.EXPAND)
-            is_goal = any(use.term is goal.term for goal in goals)
-            if (
-                use.key in wanted
-                and use.key not in fused
-                and (use.term.op in graph.REDUCTIONS or (is_small and not is_goal))
-            ):
-                yield use.term
+    def _as_row_value(self, term: Term) -> tuple[ScheduledStage, Use] | None:
+        """A stage that has all of the term anyway, as one value for each row."""
+        for stage in self.stages:
+            for use in stage.uses:
+                if use.term is term and stage.domain.reduced:
+                    if use.span == stage.domain.kept and len(use.span) == _rank(term):
+                        return stage, use
+        return None
 
     def _store(self, term: Term) -> None:
-        """As one more result of a stage that has it for each row, or else in a stage of its own."""
-        for step in () if self.is_frozen else self.stages:
-            for use in step.uses:
-                is_whole = len(use.span) == len(list(filter(None, term.axes)))
-                if use.term is term and step.domain.reduced and use.span == step.domain.kept and is_whole:
-                    step.results.append((use, None))
-                    self.stored.add(term)
-                    return
-        self._compute([(term, None)])
-        self.stored.add(term)
+        """As one more result of an earlier stage, or else in a stage of its own."""
+        found = None if self._is_frozen else self._as_row_value(term)
+        if found:
+            stage, use = found
+            stage.results.append((use, None))
+        else:
+            self._compute([(term, None)])
+        self._stored.add(term)
 
-    def _compute(self, goals: list[tuple[Term, int | None]]) -> None:
+    def _next_group(self, wanted: Sequence[tuple[Term, int | None]]) -> tuple[Domain, list[_Goal]]:
+        """Element results go first, so that the stages for reduced ones can use their row values."""
+        goals = [_Goal(*self._domain(term), output) for term, output in wanted]
+        domain = max(goals, key=lambda goal: len(goal.use.span)).domain
+        return domain, [goal for goal in goals if self._signature(goal.domain) == self._signature(domain)]
+
+    def _compute(self, wanted: list[tuple[Term, int | None]]) -> None:
+        """Add stages for (a term, its output's number or None) pairs, after those that they need."""
         self._waiting += 1
-        while goals:
-            if len(self.stages) + self._waiting > MOST_STAGES:
+        while wanted:
+            if len(self.stages) + self._waiting > _LONGEST_SCHEDULE:
                 refuse(
-                    f"a formula of more than {MOST_STAGES} stages",
+                    f"a formula of more than {_LONGEST_SCHEDULE} stages",
                     "fuse the body of a loop, and call that in the loop",
                 )
-            placed = [(*self._domain(term), number) for term, number in goals]
-            # Element results go first, so that the stages for reduced ones can use their row values.
-            domain = max(placed, key=lambda own: len(own[1].span))[0]
-            group = [
-                (use, number)
-                for own, use, number in placed
-                if self._signature(own) == self._signature(domain)
-            ]
-            step, missing = self._step(domain, [use for use, _ in group])
+            domain, goals = self._next_group(wanted)
+            uses = [goal.use for goal in goals]
+            stage = self._stage(domain, uses)
+            missing = _worth_storing(stage, uses)
             if missing is not None:
                 self._store(missing)
                 continue
-            step.results += group
-            self.stages.append(step)
-            goals = [goal for goal in goals if all(goal[1] != number for _, number in group)]
+            stage.results += [(goal.use, goal.output) for goal in goals]
+            self.stages.append(stage)
+            done = {goal.output for goal in goals}
+            wanted = [(term, output) for term, output in wanted if output not in done]
         self._waiting -= 1
