@@ -37,16 +37,19 @@ class _Stamp:
         return check, self._fields
 
 
-def check(package_digest: str, pickled_test: bytes) -> object:
-    """The stamp again, for the cache entries of functions that call the one being loaded.
-
-    The test is unpickled only by the sources that pickled it, so what it names is free to move.
-    """
+def _holds(package_digest: str, pickled_test: bytes) -> bool:
+    """The test is unpickled only by the sources that pickled it, so what it names is free to move."""
     if package_digest != _package_digest():
-        raise OSError("numba_kernels has changed since this function was cached")
+        return False
     is_fresh = pickle.loads(pickled_test)
-    if is_fresh is not None and not is_fresh():
-        raise OSError("a fused formula may have changed since this function was cached")
+    return is_fresh is None or bool(is_fresh())
+
+
+def check(package_digest: str, pickled_test: bytes) -> object:
+    """The stamp again, for the cache entries of functions that call the one being loaded."""
+    if not _holds(package_digest, pickled_test):
+        internals.drop_gufunc_loops()
+        raise OSError("numba_kernels or a fused formula has changed since this function was cached")
     return _Stamp(package_digest, pickled_test)
 
 

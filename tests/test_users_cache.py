@@ -102,7 +102,10 @@ class Project:
             functions = [getattr(callers, name) for name in {names}]
             print([(float(f(np.ones(2000))[1000]), bool(f.stats.cache_hits)) for f in functions])
         """
-        return eval(run_code(code, PYTHONPATH=f"{ROOT}{os.pathsep}{self.folder}", PYTHONDONTWRITEBYTECODE=1))
+        return eval(self.run_code(code))
+
+    def run_code(self, code):
+        return run_code(code, PYTHONPATH=f"{ROOT}{os.pathsep}{self.folder}", PYTHONDONTWRITEBYTECODE=1)
 
 
 @pytest.fixture
@@ -151,6 +154,24 @@ def test_a_formula_that_no_longer_traces_gets_its_usual_error(project):
         project.run("direct")
 
 
+GUFUNC = """
+    import numba, formulas
+
+    @numba.guvectorize(["f8[:], f8[:]"], "(n)->(n)", cache=True)
+    def by_rows(x, out):
+        formulas.scaled(x, out=out)
+"""
+
+
+def test_a_gufuncs_outer_loop_is_compiled_again_too(project):
+    """Its name holds a count of the functions compiled before it, and Numba crashes on one that differs."""
+    (project.folder / "gufunc.py").write_text(textwrap.dedent(GUFUNC))
+    code = "import numpy as np, gufunc; print(gufunc.by_rows(np.ones(1)))"
+    assert project.run_code(code) == "[2.]"
+    project.edit("constants.py", "2.0", "3.0")
+    assert project.run_code(f"import numba; numba.njit(lambda: 0)(); {code}") == "[3.]"
+
+
 SCRIPT = """
     import numba, numpy as np, numba_kernels as nk
     doubled = nk.fuse(lambda x: x * 2.0)
@@ -183,5 +204,5 @@ def test_an_upgrade_reaches_a_script(tmp_path):
 
 def test_the_stamp_of_any_other_version_is_a_miss():
     """These bytes are what users' cache files hold, so they must always be understood."""
-    with pytest.raises(OSError, match="numba_kernels has changed"):
+    with pytest.raises(OSError, match="has changed since"):
         pickle.loads(b"cnumba_kernels._stamps\ncheck\n(Vanother digest\nC\x07unknowntR.")

@@ -11,14 +11,17 @@ from __future__ import annotations
 
 import copy
 import inspect
+import traceback
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 from llvmlite import binding
 from numba import types
 from numba.core import callconv, cgutils, codegen, compiler, config, errors, funcdesc, imputils, ir, lowering
 from numba.core import ir_utils as aliasing
+from numba.core.caching import IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import _rebuild_env
 from numba.core.registry import cpu_target
@@ -435,3 +438,16 @@ def pickle_with_function(context: Any, builder: Any, label: str, value: object) 
     name = f"_ZN08NumbaEnv13numba_kernels{label}"
     _environments[name] = _rebuild_env(type(value).__module__, [value], name)
     context.declare_env_global(builder.module, name)
+
+
+def drop_gufunc_loops() -> None:
+    """While a cache entry is unpickled and refused: remove the loops that `@guvectorize` stored with it.
+
+    They are cached apart, hold the old code, and have a name that the next compile may not give them again,
+    on which Numba crashes. Only the stack tells which entry is being loaded.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code is IndexDataCacheFile.load.__code__:
+            index = Path(frame.f_locals["self"]._index_path)
+            index.with_name(f"guf-{index.name}").unlink(missing_ok=True)
+            return
