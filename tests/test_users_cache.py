@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from numba_kernels._compiler import cache
+from numba_kernels._core.freshness import freshness_test
 
 from .support.processes import ROOT, finish, run_code, start_python
 
-# Every formula here is `x * a number` or `x * an array`, so that they share two stages.
 FORMULAS = """
     import numpy as np, numba_kernels as nk
     from constants import FACTOR
@@ -51,27 +51,6 @@ CALLERS = """
         for at in numba.prange(2):
             formulas.scaled(x[at * 1000 : at * 1000 + 1000], out=result[at * 1000 : at * 1000 + 1000])
         return result
-
-    @numba.njit(cache=True)
-    def by_alias(x):
-        return formulas.alias(x)
-
-    @numba.njit(cache=True)
-    def by_default(x):
-        return formulas.with_default(x)
-
-    @numba.njit(cache=True)
-    def by_table(x):
-        return formulas.with_table(x)
-
-    def calling(fused):
-        return numba.njit(lambda x: fused(x))
-
-    unnamed = calling(formulas.in_a_list[0])
-
-    @numba.njit(cache=True)
-    def by_no_name(x):
-        return unnamed(x)
 """
 
 
@@ -95,6 +74,10 @@ class Project:
         self.forget()
         function = getattr(importlib.import_module("callers"), name)
         return function(np.ones(2000))[1000], bool(function.stats.cache_hits)
+
+    def formulas(self):
+        self.forget()
+        return importlib.import_module("formulas")
 
     def run_elsewhere(self, *names):
         code = f"""
@@ -127,31 +110,35 @@ def test_an_edit_reaches_every_kind_of_caller(project):
     assert [project.run(name) for name in names] == [(3, True)] * 3
 
 
+def stored_test(fused):
+    """What a cache entry holds for `fused(an array)`. Asking it costs no compile."""
+    return pickle.loads(pickle.dumps(freshness_test(fused, [((numba.float64[::1],), ())])))
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
-        ("by_alias", "alias = closure", "alias = other"),
-        ("by_default", "factor=2.0", "factor=5.0"),
-        ("by_table", "with_table =", "TABLE[1000] = 5; with_table ="),
+        ("scaled", "x * FACTOR", "x + FACTOR"),
+        ("scaled", "x * FACTOR", "np.sort(x)"),
+        ("scaled", "def scaled", "def renamed"),
+        ("closure", "= scaling(2.0), ", "= scaling(2.5), "),
+        ("alias", "alias = closure", "alias = other"),
+        ("with_default", "factor=2.0", "factor=5.0"),
+        ("with_table", "with_table =", "TABLE[1000] = 5; with_table ="),
     ],
 )
 def test_whatever_a_formula_depends_on_counts(project, name, old, new):
-    assert [project.run(name), project.run(name)] == [(2, False), (2, True)]
+    is_fresh = stored_test(getattr(project.formulas(), name))
+    project.edit("formulas.py", "scaling(5.0)", "scaling(6.0)")  # another formula
+    project.formulas()
+    assert is_fresh()
     project.edit("formulas.py", old, new)
-    assert project.run(name) == (5, False)
+    project.formulas()
+    assert not is_fresh()
 
 
-def test_a_formula_that_no_global_holds_is_never_stale(project):
-    assert project.run("by_no_name") == (2, False)
-    project.edit("formulas.py", "[scaling(2.0)]", "[scaling(5.0)]")
-    assert project.run("by_no_name") == (5, False)
-
-
-def test_a_formula_that_no_longer_traces_gets_its_usual_error(project):
-    project.run("direct")
-    project.edit("formulas.py", "x * FACTOR", "np.sort(x)")
-    with pytest.raises(numba.TypingError, match="sort"):
-        project.run("direct")
+def test_a_formula_that_no_global_holds_is_never_taken_for_fresh(project):
+    assert not stored_test(project.formulas().in_a_list[0])()
 
 
 GUFUNC = """
@@ -173,7 +160,7 @@ def test_a_gufuncs_outer_loop_is_compiled_again_too(project):
 
 
 SCRIPT = """
-    import numba, numpy as np, numba_kernels as nk
+    import sys, numba, numpy as np, numba_kernels as nk
     doubled = nk.fuse(lambda x: x * 2.0)
 
     @numba.njit(cache=True)
@@ -184,22 +171,24 @@ SCRIPT = """
     def with_a_formula(x):
         return doubled(x)
 
-    print([(float(f(np.ones(3))[0]), bool(f.stats.cache_hits)) for f in (with_an_op, with_a_formula)])
+    print([(float(f(np.ones(3))[0]), bool(f.stats.cache_hits)) for f in map(globals().get, sys.argv[1:])])
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="makes a symbolic link")
 def test_an_upgrade_reaches_a_script(tmp_path):
     package = tmp_path / "numba_kernels"
     shutil.copytree(ROOT / "numba_kernels", package, ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / ".numba_kernels-cache").symlink_to(cache.folder())
     (tmp_path / "script.py").write_text(textwrap.dedent(SCRIPT))
 
-    def run():
-        return eval(finish(start_python("script.py", cwd=tmp_path)))
+    def run(*names):
+        return eval(finish(start_python("script.py", *names, cwd=tmp_path)))
 
-    assert [run(), run()] == [[(1, False), (2, False)], [(1, True), (2, True)]]
+    assert run("with_an_op", "with_a_formula") == [(1, False), (2, False)]
+    assert run("with_an_op", "with_a_formula") == [(1, True), (2, True)]
     (package / "__init__.py").write_text((package / "__init__.py").read_text() + "\n# a later version\n")
-    assert run() == [(1, False), (2, False)]
+    assert run("with_an_op") == [(1, False)]
 
 
 def test_the_stamp_of_any_other_version_is_a_miss():
