@@ -169,7 +169,7 @@ USER_MODULE = """
     assert counts == (0, 1), counts
     names = {record.data["dispatcher"].py_func.__name__ for _, record in theirs.buffer}
     names |= {record.data["function"].__name__ for _, record in ours.buffer}
-    print(sorted(names & {"in_parallel", "reduce_rows", "reduce_panels"}))
+    print(sorted(names & {"in_parallel", "reduce_direct_rows", "reduce_panels"}))
 """
 
 

@@ -51,7 +51,7 @@ class Argument(NamedTuple):
     name: str
     kind: Any
     #: Its place in the tuple that is the argument.
-    item: int | None = None
+    item: int | tuple[int, ...] | None = None
 
     def items(self, count: int) -> list[Argument]:
         """Those of a tuple. None stands for any number of them, and anything else for one."""

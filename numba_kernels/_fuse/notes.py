@@ -12,8 +12,9 @@ import numpy as np
 
 from .._core.dtypes import DType
 from .graph import ARRAY, Axis
-from .reading import TapeEntry, Value
+from .reading import TapeEntry
 from .slicing import AxisCuts
+from .values import TypedTerm
 
 # A formula may change on every call. After so many notes, the tree starts afresh.
 _MOST_NOTES = 20_000
@@ -39,7 +40,7 @@ class Note:
         #: What `slicing.arrays_to_slice` has said.
         self.arrays_to_slice: dict[AxisCuts, list[tuple[int, AxisCuts]]] = {}
 
-    def add(self, entry: TapeEntry, value: Value) -> Note:
+    def add(self, entry: TapeEntry, value: TypedTerm) -> Note:
         note = Note(self)
         note.entry = entry
         note.axes = value.term.axes

@@ -11,6 +11,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import overload_attribute
 
+from .._compiler import internals
 from .._core.dtypes import is_float
 from .._core.overloads import Argument, Invocation, Returned, invoking
 from . import elementwise
@@ -118,5 +119,5 @@ def numba_type_of(fused: Any) -> Any:
 @overload_attribute(types.Function, "grad")
 @overload_attribute(types.Function, "value_and_grad")
 def _(function: Any) -> None:
-    if type(function.typing_key).__module__.startswith(__package__):
+    if type(internals.function_of(function)).__module__.startswith(__package__):
         raise TypingError(f"call grad and value_and_grad from Python. {_OFFERED}")

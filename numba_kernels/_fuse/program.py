@@ -19,8 +19,9 @@ from .emit import Emitted
 from .gradient import gradients
 from .graph import Axis, Term
 from .planner import Output, Program, StageArray, StageCall, plan_formula
-from .reading import Reader, Value, shape_of
+from .reading import Reader, shape_of
 from .schedule import Schedule, ScheduledStage, Use
+from .values import TypedTerm
 
 # A formula may change on every call. The machine code of one that is dropped from here is freed.
 _MOST_PROGRAMS = 256
@@ -37,7 +38,7 @@ class Wanted(NamedTuple):
 
 class Built(NamedTuple):
     plan: Plan
-    results: list[Value]
+    results: list[TypedTerm]
 
 
 def _integers(values: Iterable[int]) -> Any:
@@ -52,7 +53,7 @@ def _bit_set(axes: Iterable[int]) -> int:
     return bits - (1 << 64) if bits >> 63 else bits
 
 
-def _results(reader: Reader, wanted: Wanted) -> list[Value]:
+def _results(reader: Reader, wanted: Wanted) -> list[TypedTerm]:
     values = reader.values
     seeds = []
     for result_place, cotangent_place in wanted.cotangents:
@@ -73,7 +74,7 @@ def _results(reader: Reader, wanted: Wanted) -> list[Value]:
 class _Tables:
     """Makes the `Program`, and numbers its words and arrays as it meets them."""
 
-    def __init__(self, reader: Reader, results: list[Value], is_frozen: bool) -> None:
+    def __init__(self, reader: Reader, results: list[TypedTerm], is_frozen: bool) -> None:
         self._reader = reader
         self._results = results
         self._schedule = Schedule(reader.graph, [result.term for result in results], is_frozen)
@@ -184,7 +185,7 @@ class _Tables:
 
 
 def _explain(
-    axes: Sequence[Axis], results: Sequence[Value], arrays: Sequence[Array], out: Any, **_: Any
+    axes: Sequence[Axis], results: Sequence[TypedTerm], arrays: Sequence[Array], out: Any, **_: Any
 ) -> None:
     shape_of(axes, arrays)
     if len(out) != len(results):

@@ -22,8 +22,6 @@ from . import elementwise
 from .graph import ARRAY, FLOAT, INTEGER, UNIT, Axis, Graph
 from .values import TypedTerm, check_dtype, computed_in
 
-__all__ = ["HugeInt", "Reader", "TapeEntry", "Value", "array_entry", "shape_of"]
-
 TapeEntry: TypeAlias = tuple[Any, ...]
 
 

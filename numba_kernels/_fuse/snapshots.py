@@ -33,7 +33,7 @@ def _is_constant(array: Array) -> bool:
 def _recycled_like(array: Array) -> Array:
     """With its axes in the same order in memory."""
     slowest_first = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-    room, _ = memory._large(array.nbytes, False, array.nbytes <= memory._bound())
+    room = memory.recycled(array.nbytes)
     dense = room.view(native(array.dtype)).reshape([array.shape[axis] for axis in slowest_first])
     return dense.transpose([slowest_first.index(axis) for axis in range(array.ndim)])
 

@@ -69,7 +69,8 @@ EMPTY_REDUCTION = _fault(ValueError, "max and min have no result for an empty ax
 LENGTH_ONE = _fault(
     ValueError,
     "an axis of length 1 cannot be broadcast here: in @njit code a formula's reduced axes, and in any call "
-    "the left side of += and the input of softmax, must have their full length",
+    "the left side of +=, the input of softmax, both sides of @, weights and masks, must have their full "
+    "length; and only an axis of length 1 can be squeezed",
 )
 
 

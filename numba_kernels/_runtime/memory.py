@@ -161,6 +161,11 @@ def _large(size: int, zeros: bool, is_pooled: bool) -> tuple[NDArray[Any], bool]
     return _lend(buffer, size, is_pooled), recycled is not None
 
 
+def recycled(size: int) -> NDArray[Any]:
+    """Bytes from the pool, however few."""
+    return _large(size, False, size <= _bound())[0]
+
+
 def obtain(
     shape: tuple[int, ...],
     dtype: np.dtype[Any],

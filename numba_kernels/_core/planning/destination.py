@@ -6,11 +6,11 @@ from ..._compiler.functions import inline
 from ..._runtime.calls import COLLIDES, UNTOUCHED_ZEROS, ZEROS_IF_FREE, Call, location, stacked
 from ..._runtime.faults import OUT_OVERLAPS, OUT_READ_ONLY, OUT_SHAPE, TOO_LARGE, require
 from ..._runtime.signatures import COLD, WRITABLE, Int64s, Integers, Strided
+from ..._simd.pointer import HUGE_PAGE
 from ..windows import AXIS_LENGTH, AXIS_STRIDE, AXIS_WORDS, WRITE, Operand
 from .operand import Item, Mover, move_all
 from .strided import NO_AXES, has_shape, merged, size_of
 
-_HUGE_PAGE = 2 << 20
 _TOO_MANY_BYTES = 2.0**62
 
 
@@ -59,7 +59,7 @@ def sparse(runs: float, terms: Strided, size: int) -> int:
 
     If few pages hold any, fresh zero pages beat clearing recycled ones.
     """
-    touched = runs * _HUGE_PAGE + float(size_of(terms.lengths())) * terms.itemsize
+    touched = runs * HUGE_PAGE + float(size_of(terms.lengths())) * terms.itemsize
     return ZEROS_IF_FREE if 4.0 * touched > float(size) * terms.itemsize else UNTOUCHED_ZEROS
 
 

@@ -9,7 +9,7 @@ from ..._compiler.functions import inline, traced
 from ..._runtime.calls import UNFILLED, Call, arrays_at, records_of
 from ..._runtime.faults import BROADCAST, require
 from ..._runtime.kernels import planner
-from ..._runtime.signatures import Int64s, Integers, Slot, Strided
+from ..._runtime.signatures import STRIDED_WORDS, Int64s, Integers, Slot, Strided
 from ..._simd.pointer import LINE_BYTES, address_of, words_at
 from ..strategies.nodes import ELEMENT, ROW, TABLE, UNIFORM
 from ..strategies.opened import Operands
@@ -28,7 +28,7 @@ NOWHERE = -1
 _APART, _IN_PLACE, _IN_THE_WAY = range(3)
 # A window must hold so many runs of a transposed input, to use the cache lines that it fetches.
 _RUNS_IN_A_WINDOW = 8
-_OPERAND_WORDS, _STRIDED_WORDS = len(Operand._fields), len(Strided._fields)
+_OPERAND_WORDS = len(Operand._fields)
 _operands_at = records_of(Operand)
 
 
@@ -129,7 +129,7 @@ def plan_stage(
         _place(placing, number, arrays[number].array)
     sort_axes(placing.order, shape.length, strides, table.inputs)
 
-    destinations = arrays_at(address_of(call.take(table.results * _STRIDED_WORDS)))
+    destinations = arrays_at(address_of(call.take(table.results * STRIDED_WORDS)))
     streaming = _find_destinations(call, placing, destinations)
     path = _path(call, placing)
     extent = _group_axes(call, path, shape, reduced)
