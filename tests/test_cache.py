@@ -97,7 +97,7 @@ def is_python_only(file):
         "kernels",
         "signatures",
         "faults",
-        "grids",
+        "planes",
     )
     return file.stem in ("cache", "waiting") or not (
         machinery or re.search(r"^ *@(inline|traced|kernel|planner|subroutine)$", file.read_text(), re.M)

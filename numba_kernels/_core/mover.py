@@ -11,7 +11,7 @@ from .._runtime.kernels import kernel
 from .._runtime.signatures import Other
 from .._simd.memory import copy_bytes
 from .._simd.pointer import WORDS, Pointer, address_of, as_int64, on_stack, skip_bytes
-from .grids import Copy, Grid, copy_grid
+from .planes import Copy, Plane, copy_plane
 from .windows import (
     AXIS_LENGTH,
     AXIS_STRIDE,
@@ -33,7 +33,7 @@ from .windows import (
 _LONGEST_JOINED = 64
 # A shorter row does not repay a loop of its own.
 _SHORTEST_LOOP = 4
-# A grid is copied down its columns only if it has a row for every so many of them.
+# A plane is copied down its columns only if it has a row for every so many of them.
 _COLUMNS_A_ROW = 64
 
 
@@ -57,7 +57,7 @@ def move_window(start: int, stop: int, array: Operand, buffer: Other, action: in
             repeats = is_read & (sweep.stride == 0) & (sweep.period > 1)
             moved = choose(repeats, lesser(sweep.period, count), count)
             for copy in _copies(array, start, start + moved, dense, is_read):
-                copy_grid(copy)
+                copy_plane(copy)
             _repeat(dense, moved, count)
     return choose(is_direct, sweep.address, choose(is_whole, 0, address_of(buffer)))
 
@@ -166,7 +166,7 @@ def _magnitude(stride: int) -> int:
     return greater(stride, -stride)
 
 
-def _prefers_columns(strided: Grid, rectangle: _Rectangle, is_read: bool) -> bool:
+def _prefers_columns(strided: Plane, rectangle: _Rectangle, is_read: bool) -> bool:
     """If rows are too short for a loop, or the neighbours of what is written lie down the columns."""
     is_transposed = (_magnitude(strided.pitch) < _magnitude(strided.step)) & (strided.pitch != 0)
     has_short_rows = rectangle.width < _SHORTEST_LOOP
@@ -175,7 +175,7 @@ def _prefers_columns(strided: Grid, rectangle: _Rectangle, is_read: bool) -> boo
 
 
 def _copies(array: Operand, start: int, stop: int, dense: Pointer, is_read: bool) -> Iterator[Copy]:
-    """The grids that make up elements `start` to `stop`. Joined axes give one for each column."""
+    """The planes that make up elements `start` to `stop`. Joined axes give one for each column."""
     shape = _row_shape(array.axes)
     step = array.axes[AXIS_STRIDE]
     itemsize = dense.kind.itemsize
@@ -187,8 +187,8 @@ def _copies(array: Operand, start: int, stop: int, dense: Pointer, is_read: bool
             offset = branch(
                 shape.is_joined, lambda: shape.offsets[column + part], lambda: column * step, None
             )
-            strided = Grid(skip_bytes(row_start, offset), step, shape.slower[AXIS_STRIDE])
-            packed = Grid(dense_start + part, itemsize, shape.n * itemsize)
+            strided = Plane(skip_bytes(row_start, offset), step, shape.slower[AXIS_STRIDE])
+            packed = Plane(dense_start + part, itemsize, shape.n * itemsize)
             copy = Copy(packed, strided, height, choose(shape.is_joined, 1, width))
             if array.data.kind == dense.kind:
                 copy = choose(is_read, copy, copy.backwards())

@@ -90,6 +90,13 @@ class Argument(NamedTuple):
             self.refuse(f"an array of {_WORDING[kinds]}")
         return np.dtype(str(element))
 
+    @property
+    def python_type(self) -> type | None:
+        """For a scalar that Numba types as it would one of Python's, and that therefore promotes weakly."""
+        return (
+            None if self.is_array else {"bool": bool, "int64": int, "float64": float}.get(self.dtype().name)
+        )
+
     def dtype_or_none(self, kinds: str = REAL_KINDS) -> DType | None:
         return None if self.is_none else self.dtype(kinds)
 

@@ -12,6 +12,7 @@ from .._runtime.signatures import Constant, Slot, Strided
 from .._simd.loops import each_vector, widths_for
 from .._simd.memory import load_padded
 from .._simd.pointer import on_stack
+from .._simd.system import EVERY_BIT
 from .._simd.vector import count_lanes, to_64_bits
 from .planning.operand import Mover, operand
 from .planning.strided import NO_AXES, memory_order, merged, size_of, view
@@ -40,13 +41,13 @@ class Range(NamedTuple):
 
 @traced
 def between_or(low: int, high: int, ignored: int) -> Range:
-    return Range(low, high, mask=-1, ignored=ignored)
+    return Range(low, high, mask=EVERY_BIT, ignored=ignored)
 
 
 @traced
 def between(low: int, high: int) -> Range:
     """For a kernel that ignores nothing."""
-    return Range(low, high, mask=-1, ignored=0)
+    return Range(low, high, mask=EVERY_BIT, ignored=0)
 
 
 @kernel

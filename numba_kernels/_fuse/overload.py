@@ -25,8 +25,6 @@ _OFFERED = (
     "tuples of them, returns an array or a flat tuple, and cannot slice or branch on a size or on an "
     "argument's value"
 )
-# Numba types a Python scalar as one of these, so these promote as Python's do.
-_PYTHON_TYPES = {"bool": bool, "int64": int, "float64": float}
 
 
 def _stand_in(tape: Tape, argument: Argument, path: tuple[int, ...] = ()) -> Any:
@@ -41,9 +39,9 @@ def _stand_in(tape: Tape, argument: Argument, path: tuple[int, ...] = ()) -> Any
             items.append(_stand_in(tape, Argument(argument.name, item_kind, item_path), item_path))
         return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
     dtype = argument.dtype()
-    if not argument.is_array and dtype.name in _PYTHON_TYPES:
+    if argument.python_type:
         (tape.floats if dtype.kind == "f" else tape.integers).append(argument)
-        return tape.record(((elementwise.unchanged,), _PYTHON_TYPES[dtype.name]))
+        return tape.record(((elementwise.unchanged,), argument.python_type))
     tape.arrays.append(argument)
     return tape.record((ARRAY, dtype, argument.ndim, not argument.is_array))
 

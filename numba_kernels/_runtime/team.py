@@ -29,7 +29,15 @@ from numba import int64
 from .._compiler.compiled import Compiled, keep_for_ever
 from .._compiler.functions import inline
 from .._simd.pointer import LINE_BYTES, WORDS, Pointer, address_of
-from .._simd.system import atomic_add, atomic_read, atomic_swap, c_function, call_address, swap_float_mode
+from .._simd.system import (
+    EVERY_BIT,
+    atomic_add,
+    atomic_read,
+    atomic_swap,
+    c_function,
+    call_address,
+    swap_float_mode,
+)
 from .objects import release_gil, take_gil
 
 MOST_THREADS = 1024
@@ -38,7 +46,6 @@ _PIECES_EACH = 16
 # About 0.1 ms of looking before a sleep. Yielding leaves the core to any BLAS thread that wants it.
 _YIELDS = 200
 _STACK_BYTES = 1 << 20
-_EVERY_BIT = -1
 _NO_THREAD = -1
 
 # The shared words come in groups, two cache lines apart: the job, then its progress, then each member's.
@@ -168,7 +175,7 @@ def _lead(team: Pointer, entry: Pointer, frame: Pointer, tasks: int, wanted: int
         team[_KERNEL] = address_of(entry)
         team[_FRAME] = address_of(frame)
         team[_TASKS] = tasks
-        team[_FLOAT_MODE] = swap_float_mode(_EVERY_BIT, 0)
+        team[_FLOAT_MODE] = swap_float_mode(EVERY_BIT, 0)
         team[_RESULT_SUM] = 0
         atomic_swap(team + _MEMBERS, threads)
         atomic_swap(team + _UNFINISHED, threads * _PIECES_EACH)

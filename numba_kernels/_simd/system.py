@@ -16,6 +16,8 @@ from .pointer import Pointer
 from .vector import I32
 
 _FLUSH_TO_ZERO = 1 << 15  # in x86's MXCSR
+#: As a mask, it keeps all of a word.
+EVERY_BIT = -1
 _RETURNS = {
     "word": (I64, types.int64),
     "int": (I32, types.int32),

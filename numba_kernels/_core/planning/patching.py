@@ -105,10 +105,8 @@ def packed_if_reused(call: Call, array: Operand, mover: Mover, size: int) -> Ope
     packed_stride = mover.itemsize
     for axis in range(0, words + AXIS_WORDS, AXIS_WORDS):
         length, stride = array.axes[axis + AXIS_LENGTH], array.axes[axis + AXIS_STRIDE]
-        packed_axes[axis + AXIS_LENGTH], packed_axes[axis + AXIS_STRIDE] = (
-            length,
-            packed_stride if stride else 0,
-        )
+        packed_axes[axis + AXIS_LENGTH] = length
+        packed_axes[axis + AXIS_STRIDE] = packed_stride if stride else 0
         next_moved[AXIS_LENGTH], next_moved[AXIS_STRIDE] = length, stride
         if stride:
             next_moved = next_moved + AXIS_WORDS

@@ -18,7 +18,7 @@ from ..._simd.lanes import Lanes
 from ..._simd.loops import known_as
 from ..._simd.memory import end_streaming, load, load_whole, store_result
 from ..._simd.pointer import LINE_BYTES, Pointer, as_float64, on_stack, prefetch, retyped, skip_bytes
-from ..._simd.system import flushing_bits, swap_float_mode
+from ..._simd.system import EVERY_BIT, flushing_bits, swap_float_mode
 from ..._simd.vector import Vector, as_vector
 from ..windows import Operand, Window, window
 from .nodes import ELEMENT, MASK, ROW, UNIFORM, Apply, Constant, Input, Length, Node, element_type, needed
@@ -30,7 +30,6 @@ Source: TypeAlias = Callable[[Lanes], Vector]
 _SLACK = 64
 # How far ahead inputs are asked for, unless a strategy knows better.
 _INPUT_BYTES_AHEAD = 2048
-_ALL_BITS = -1
 
 
 class Operands(NamedTuple):
@@ -178,7 +177,7 @@ class OpenStage:
     @contextmanager
     def running(self) -> Iterator[None]:
         flushes = self.stage.flushes and target.current().is_x86
-        earlier_mode = swap_float_mode(_ALL_BITS, flushing_bits()) if flushes else 0
+        earlier_mode = swap_float_mode(EVERY_BIT, flushing_bits()) if flushes else 0
         yield
         if flushes:
             swap_float_mode(0, earlier_mode)

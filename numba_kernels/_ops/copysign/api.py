@@ -260,18 +260,13 @@ def gradient_plan_for(x: DType, y: DType, out_grad: DType, y_scalar: str | None 
     )
 
 
-# Numba types a Python scalar as one of these, so these promote as Python's do.
-_WEAK = {"bool": "bool", "int64": "int", "float64": "float"}
+def _promoted_as(argument: Argument) -> DType | str:
+    return argument.python_type.__name__ if argument.python_type else argument.dtype()
 
 
 @overloads(copysign)
 def _(x: Argument, y: Argument, out: Argument) -> Invocation:
-    dtype = result_dtype(
-        *(
-            argument.dtype() if argument.is_array else _WEAK.get(argument.dtype().name, argument.dtype())
-            for argument in (x, y)
-        )
-    )
+    dtype = result_dtype(_promoted_as(x), _promoted_as(y))
     result = Returned(dtype, max(x.ndim, y.ndim), out, is_scalar=True)
     return Invocation(plan_for(x.dtype(), y.dtype(), None, dtype), result, {"x": x, "y": y, "out": out})
 

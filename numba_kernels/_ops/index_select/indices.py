@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..._compiler.functions import inline
 from ..._core.planning.operand import contiguous
 from ..._core.planning.strided import c_order, merged, size_of
-from ..._core.scans import OUTSIDE, Range, Scan, count_within
+from ..._core.scans import OUTSIDE, Scan, between, count_within
 from ..._core.windows import ENDLESS, WINDOW, Operand, offset_of
 from ..._runtime.calls import Call
 from ..._runtime.faults import INDEX, require
@@ -15,8 +15,6 @@ from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Bytes, Int64s, Other, Slot, Strided
 from ..._simd.pointer import as_bytes
 from .selection import wrapped
-
-_EVERY_BIT = -1
 
 
 class IndexKernels(NamedTuple):
@@ -42,7 +40,7 @@ def require_in_range(call: Call, flat: Bytes, index: Strided, kernels: IndexKern
         8 * size,
         values=Operand(flat, 0, ENDLESS, index.shape),
         size=size,
-        allowed=Range(-n, n - 1, _EVERY_BIT, 0),
+        allowed=between(-n, n - 1),
         ignores=0,
     )
     require(outcome < OUTSIDE, INDEX)

@@ -1,4 +1,4 @@
-"""Copying a grid of elements between any two sets of strides, by vectors where those allow."""
+"""Copying a plane of elements between any two sets of strides, by vectors where those allow."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from numba import types
 
 from .._compiler.control import branch, each, lesser
+from .._compiler.values import LARGEST_INT64
 from .._simd.lanes import Lanes
 from .._simd.loops import widths_for
 from .._simd.memory import load, store
@@ -19,12 +20,11 @@ from .._simd.vector import Vector, minimum, shuffle
 _SQUARE_LANES, _SQUARE_BYTES = 8, 32
 # Single elements are loaded so many at a time, since a load may wait for an earlier store's address.
 _ELEMENTS_TOGETHER = 4
-_LARGEST_INT64 = (1 << 63) - 1
 #: The distances between a source's elements, in elements, that shuffles serve.
 _SPACINGS = (1, 0, -1, 2, 3, 4)
 
 
-class Grid(NamedTuple):
+class Plane(NamedTuple):
     """The bytes from column to column are its `step`, and from row to row its `pitch`."""
 
     first: Pointer
@@ -38,13 +38,13 @@ class Grid(NamedTuple):
     def at(self, row: int, column: int) -> Pointer:
         return skip_bytes(self.first, row * self.pitch + column * self.step)
 
-    def transposed(self) -> Grid:
-        return Grid(self.first, self.pitch, self.step)
+    def transposed(self) -> Plane:
+        return Plane(self.first, self.pitch, self.step)
 
 
 class Copy(NamedTuple):
-    goal: Grid
-    source: Grid
+    goal: Plane
+    source: Plane
     height: int
     width: int
 
@@ -59,7 +59,7 @@ class Copy(NamedTuple):
 def _put(goal: Pointer, lanes: Lanes, values: Vector) -> None:
     """A uint64 beyond int64 stays out of any range, where a cast would wrap it into one."""
     is_narrowed = values.kind.element == types.uint64 and goal.kind.element == "int64"
-    store(goal, lanes, minimum(values, _LARGEST_INT64) if is_narrowed else values)
+    store(goal, lanes, minimum(values, LARGEST_INT64) if is_narrowed else values)
 
 
 def _shuffled(first: Vector, order: Sequence[int], second: Vector | None = None) -> Vector:
@@ -135,7 +135,7 @@ def _by_elements(copy: Copy) -> None:
                     _put(copy.goal.at(row, column + more), one, value)
 
 
-def copy_grid(copy: Copy) -> None:
+def copy_plane(copy: Copy) -> None:
     """Emit every way to copy, and take the first that fits the strides."""
     itemsize = max(copy.goal.itemsize, copy.source.itemsize)
     register = widths_for(itemsize).narrow
