@@ -76,12 +76,12 @@ def test_an_edit_recompiles_what_it_touches_and_nothing_else(install, monkeypatc
     monkeypatch.setenv("WHOLE_OP", "1")
     assert install.run()[:2] == (3, True)
     assert install.run()[:2] == (3, False)
-    edit(install.package / "_ops" / "softmax" / "formulas.py", "1.0 / powers", "2.0 / powers")
+    edit(install.package / "_ops" / "softmax" / "kernel.py", "1.0 / powers", "2.0 / powers")
     for file in install.package.rglob("*.py"):
         if is_python_only(file):
             file.write_text(f"{file.read_text()}\n# edited\n")
     assert install.run()[:2] == (3, False)
-    edit(install.package / "_ops" / "transducer" / "scaling.py", "saved * factors", "saved * factors * 3")
+    edit(install.package / "_ops" / "rnnt_grad" / "kernel.py", "saved * factors", "saved * factors * 3")
     assert install.run()[:2] == (9, True)
     edit(install.package / "_simd" / "vector.py", '_operator("fmul", "mul"),', '_operator("fadd", "mul"),')
     assert install.run()[:2] == (7, True)  # 1 + 3 + 3
