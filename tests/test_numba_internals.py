@@ -129,7 +129,7 @@ def test_only_internals_imports_what_numba_does_not_document():
                 }
                 if modules - documented:
                     users.add(file.relative_to(ROOT / "numba_kernels").as_posix())
-    assert users - {"_simd/memory.py"} == {"_compiler/internals.py"}
+    assert users == {"_compiler/internals.py"}
 
 
 def test_the_metadata_has_the_tested_versions():

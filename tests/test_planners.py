@@ -100,7 +100,7 @@ def test_new_shapes_and_layouts_compile_nothing_and_leave_nothing_behind():
     calls(2), calls(39)
     tracemalloc.start()
     try:
-        with event.install_recorder("numba:compile") as compiles:
+        with event.install_recorder("numba_kernels:compile") as compiles:
             for n in range(3, 39):
                 calls(n)
         assert not compiles.buffer

@@ -193,6 +193,8 @@ global_constant = cgutils.global_constant
 declared_function = cgutils.get_or_insert_function
 #: `(builder, address, size, byte)`
 memset = cgutils.memset
+#: `memcpy(builder, goal, source, count, itemsize)`
+memcpy = cgutils.raw_memcpy
 
 
 def llvm_type(kind: Any) -> Any:

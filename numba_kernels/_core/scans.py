@@ -8,7 +8,7 @@ from .._compiler.control import Variable, choose, each, lesser, when
 from .._compiler.functions import inline, traced
 from .._runtime.calls import Call
 from .._runtime.kernels import kernel
-from .._runtime.signatures import Constant, Slot, Strided
+from .._runtime.signatures import Slot, Specialised, Strided
 from .._simd.loops import each_vector, widths_for
 from .._simd.memory import load_padded
 from .._simd.pointer import on_stack
@@ -52,7 +52,9 @@ def between(low: int, high: int) -> Range:
 
 @kernel
 @traced
-def count_within(start: int, stop: int, values: Operand, size: int, allowed: Range, ignores: Constant) -> int:
+def count_within(
+    start: int, stop: int, values: Operand, size: int, allowed: Range, ignores: Specialised
+) -> int:
     """`OUTSIDE`, or else with `ignores` how many integers are not ignored. A task is a window."""
     source = window(values, on_stack(values.data.kind, WINDOW))
     counted, wrong = Variable(0), Variable(0)

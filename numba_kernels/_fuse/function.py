@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from .._compiler import internals
 from .differentiation import differentiate
 from .overload import numba_type_of
 from .results import compute_results
@@ -28,7 +29,7 @@ def _takes_out(function: Callable[..., Any]) -> bool:
         return False
 
 
-class Fused:
+class Fused(internals.SelfTyped):
     """What `fuse` returns."""
 
     __wrapped__: Callable[..., Any]
@@ -86,8 +87,7 @@ class Fused:
         """Compute the function's value and `grad` together."""
         return differentiate(self.__wrapped__, args, keywords, out_grad, argnums, wants_value=True)
 
-    @functools.cached_property
-    def _numba_type_(self) -> Any:
+    def numba_type(self) -> Any:
         return numba_type_of(self)
 
     @functools.cached_property

@@ -20,7 +20,7 @@ from .._compiler.values import I64
 from .._simd.pointer import address_of
 from .calls import RUN, Call
 from .faults import MISFIT, require
-from .signatures import ADDRESS, FINGERPRINT, Constant, Elements, Slot, hints_of, leaves, numba_type
+from .signatures import ADDRESS, FINGERPRINT, Elements, Slot, Specialised, hints_of, leaves, numba_type
 
 
 class Specialisation:
@@ -45,7 +45,7 @@ class Specialisation:
     def _compile(self) -> Compiled:
         kernel = self.kernel
         words = enumerate(leaves(kernel.parameters))
-        fixed = {at: int(self._constants[name]) for at, (name, hint) in words if hint == Constant}
+        fixed = {at: int(self._constants[name]) for at, (name, hint) in words if hint == Specialised}
         kinds = [types.int64] * kernel.bounds
         kinds += [numba_type(hint, self.elements) for hint in kernel.parameters.values()]
         return Compiled(kernel.function, tuple(kinds), Framing(kernel.bounds, fixed), self._blueprint)
@@ -102,7 +102,7 @@ class Kernel(internals.SelfTyped):
 
     @cache  # noqa: B019
     def of(self, *elements: Any, **constants: int) -> Specialisation:
-        """For these `Elements` and a value for each `Constant`."""
+        """For these `Elements` and a value for each `Specialised` parameter."""
         return Specialisation(self, Elements(*elements), constants, None)
 
     def built_from(self, blueprint: Blueprint) -> Specialisation:

@@ -26,7 +26,7 @@ Working: TypeAlias = Annotated[Pointer, "working"]
 #: The second dtype that a kernel is specialised for.
 Other: TypeAlias = Annotated[Pointer, "other"]
 #: An integer that a kernel is specialised for. Branches on it cost nothing.
-Constant: TypeAlias = Annotated[int, "constant"]
+Specialised: TypeAlias = Annotated[int, "constant"]
 #: A kernel that is compiled when a planner first runs it. Its words follow.
 Slot: TypeAlias = Int64s
 ADDRESS, FINGERPRINT, SPECIALISATION = range(3)

@@ -12,9 +12,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from .._compiler import target
+from .._compiler import internals, target
 from .._compiler.control import branch, when
 from .._compiler.functions import traced
 from .._compiler.values import I64, as_scalar, call_named, current_builder, scalar
@@ -62,7 +61,7 @@ class _Access:
         with builder.goto_entry_block():  # Numba's own helper would zero it there, on every step
             staging = builder.alloca(bits.type)
         builder.store(bits, staging)
-        staged = Pointer(builder, self.first.kind, builder.bitcast(staging, cgutils.voidptr_t))
+        staged = Pointer(builder, self.first.kind, builder.bitcast(staging, internals.BYTE_POINTER))
         for size in (1 << power for power in reversed(range(self.width.bit_length() - 1))):
             with builder.if_then(builder.icmp_unsigned("!=", builder.and_(self.room, I64(size)), I64(0))):
                 done = builder.and_(self.room, I64(-2 * size))
@@ -205,12 +204,12 @@ def splat(pointer: Pointer, value: float) -> Vector:
 @traced
 def clear_bytes(goal: Pointer, size: int) -> None:
     """The C library's way, which claims whole cache lines without reading them."""
-    cgutils.memset(goal.builder, goal.code, as_scalar(goal.builder, size), 0)
+    internals.memset(goal.builder, goal.code, as_scalar(goal.builder, size), 0)
 
 
 def copy_bytes(goal: Pointer, source: Pointer, size: int) -> None:
     """The C library's way, for memory that does not overlap."""
-    cgutils.raw_memcpy(goal.builder, goal.code, source.code, as_scalar(goal.builder, size), 1)
+    internals.memcpy(goal.builder, goal.code, source.code, as_scalar(goal.builder, size), 1)
 
 
 def copy_pieces(goal: Pointer, source: Pointer, piece: int, offsets: tuple[int, ...]) -> None:

@@ -9,7 +9,7 @@ from ..._compiler.functions import inline, traced
 from ..._runtime.calls import Call
 from ..._runtime.faults import TOO_LARGE, require
 from ..._runtime.kernels import kernel
-from ..._runtime.signatures import Constant, Int64s, Other, Slot
+from ..._runtime.signatures import Int64s, Other, Slot, Specialised
 from ..._simd.pointer import prefetch, words_at
 from ..index_select.picks import PickOrder, bit_length, first_at_least
 from ..index_select.scalars import shifted_up
@@ -59,7 +59,7 @@ def sort_edges(
     sources: Other,
     source_n: int,
     phase: int,
-    gathers: Constant,
+    gathers: Specialised,
 ) -> None:
     """It keeps a destination's edges in order. A task is a share of the edges; adding up is one task."""
     keys, bits, places, shares, edges = sorting

@@ -16,7 +16,7 @@ from ..._core.spans import clear_span
 from ..._core.strategies.rows import BLOCK_ROWS
 from ..._core.windows import WINDOW, Operand, window
 from ..._runtime.kernels import kernel
-from ..._runtime.signatures import Constant, Float64s, Int64s, Working
+from ..._runtime.signatures import Float64s, Int64s, Specialised, Working
 from ..._simd.memory import end_streaming
 from ..._simd.pointer import Pointer, itemsize, stack_buffer_64, stack_like, vector_width
 from ..._simd.system import flushing_bits, swap_float_mode
@@ -43,7 +43,7 @@ class LogitCells(NamedTuple):
     #: The cells in one window.
     block: int
     #: Whether one vector holds a cell.
-    is_short: Constant
+    is_short: Specialised
 
     @inline
     def length(self, like: Pointer) -> int:
