@@ -189,3 +189,14 @@ def test_weights_that_sum_to_zero_have_no_mean():
     loss, grad = nk.cross_entropy_and_grad(np.zeros((2, 2)), [0, -100], weight=[0, 1])
     assert np.isnan([loss, *grad[0]]).all()
     assert not grad[1].any()
+
+
+@pytest.mark.parametrize("dtype", ["i1", ">f8"])
+@pytest.mark.parametrize(("shape", "axis"), [((40, 5), 1), ((40, 100), 1), ((3, 3000), 1), ((70, 90), 0)])
+def test_logits_that_are_converted_give_the_result_of_a_copy(dtype, shape, axis, rng):
+    logits = rng.integers(-20, 20, shape).astype(dtype)
+    labels = rng.integers(shape[axis], size=shape[1 - axis])
+    expected = nk.reference.cross_entropy_and_grad(logits, labels, axis, reduction="none")
+    found = nk.cross_entropy_and_grad(logits, labels, axis, reduction="none")
+    for actual, wanted in zip(found, expected, strict=True):
+        assert_close(actual, wanted, "softmax")

@@ -13,7 +13,7 @@ from .._compiler.control import Variable, as_long_as, branch, choose
 from .._compiler.frames import call_kernel
 from .._compiler.functions import traced
 from .._runtime.signatures import Int64s
-from .._simd.pointer import Pointer, as_int64, pointer_like, skip_bytes
+from .._simd.pointer import Pointer, as_int64, on_stack, pointer_like, skip_bytes
 
 #: The most elements in a window that may need a buffer.
 WINDOW = 2048
@@ -114,14 +114,14 @@ class Window(NamedTuple):
         return branch(self.array.mover == 0, lambda: self.array.data + start, moved)
 
     def element(self, position: int) -> Pointer:
-        """Where one element lies, unless it must be converted. A result's never is."""
+        """Where one element lies. If it must be converted, as a result's never is, that is a buffer apart."""
         array = self.array
 
         def strided() -> Pointer:
             return branch(
                 array.run != 0,
                 lambda: skip_bytes(array.data, offset_of(array.axes, position)),
-                lambda: self._move(position, 1, READ),
+                lambda: window(array, on_stack(array.data.kind, 1)).read(position, 1),
             )
 
         return branch(array.mover == 0, lambda: array.data + position, strided)

@@ -124,6 +124,7 @@ class _RowPasses:
         self.fetching = stage.fetching(stage.depth + 1)
         self._values = RowValues(self.opened, BLOCK_ROWS)
         longest_kept = _LONGEST_KEPT // max(len(stage.kept), 1)
+        assert not stage.kept or longest_kept >= stage.window, "a block of several rows must fit"
         self._kept = {node: buffer_for(node, longest_kept) for node in stage.kept}
         self._keeps = self.n <= longest_kept if self._kept else False
         self._live_lengths = on_stack(PointerType("int64"), BLOCK_ROWS)
