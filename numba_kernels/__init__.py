@@ -25,7 +25,7 @@ from ._ops.transducer.api import rnnt_align, rnnt_loss, rnnt_loss_and_grad
 from ._runtime.memory import release_memory
 from ._runtime.threads import get_num_threads, set_num_threads
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # `copysign_ufunc` is public too. It is left out so that `import *` compiles nothing.
 __all__ = [
@@ -70,7 +70,10 @@ _refuse_the_rest(_functions)
 del _function, _functions  # Numba would know a function by whichever name it found
 
 if _TYPE_CHECKING:
+    from . import numpy as numpy
+    from . import plain as plain
     from . import reference as reference
+    from . import scipy as scipy
 
     copysign_ufunc: _np.ufunc
 else:
@@ -78,6 +81,6 @@ else:
     def __getattr__(name: str) -> object:
         if name == "copysign_ufunc":
             return _build_ufunc()
-        if name == "reference":
-            return _import_module(".reference", __name__)
+        if name in ("numpy", "plain", "reference", "scipy"):
+            return _import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -77,10 +77,15 @@ def _segments(dtype: DType) -> None:
     for index_dtype, ends in product((np.int64, np.int32), ([0, 1], [1, 0])):
         segments = np.array(ends, index_dtype)
         nk.segment_softmax_grad(nk.segment_softmax(x, segments), segments, x)
-        # So many long rows have their edges sorted first.
-        for rows, index, weight in product((x, np.ones((2, 4096), dtype)), (None, segments), (None, x[0])):
-            sums = nk.segment_sum(rows, segments, 8192 if rows is not x else 2, index=index, weight=weight)
-            nk.segment_sum_grad(rows, segments, sums, index=index, weight=weight)
+        _segment_sums(x, segments, 2)
+        _segment_sums(np.ones((2, 4096), dtype), segments, 8192)  # so many long rows have their edges sorted
+        _segment_sums(x.repeat(4096, 0), segments.repeat(4096), 2)  # long segments carry their errors
+
+
+def _segment_sums(x: Array, segments: Array, count: int) -> None:
+    for index, weight in product((None, segments), (None, x[:, 0].copy())):
+        sums = nk.segment_sum(x, segments, count, index=index, weight=weight)
+        nk.segment_sum_grad(x, segments, sums, index=index, weight=weight)
 
 
 def _cross_entropy(dtype: DType) -> None:

@@ -32,6 +32,13 @@ jitted, x = numba.njit(lambda x, out: (leaky_relu(x), leaky_relu(x, 0.25, out=ou
 assert np.array(jitted(x, np.empty(2))).tolist() == [[-1, 4], [-25, 4]]
 with pytest.raises(ValueError, match="out must have the shape"):
     jitted(x, np.empty(3))
+
+from numba_kernels._core import jobs, tables
+from numba_kernels._ops.leaky_relu.kernel import plan_rms, rms_stage
+x = np.float64([[1, 0, 7, 0], [5, 0, 5, 0]])[:, ::2]
+stage = tables.stage_table(rms_stage("float64"), [x.dtype], [x.dtype])
+rms = jobs.Plan(plan_rms.of(), {"stage": stage}, {"x": x.dtype, "out": x.dtype}).run
+assert rms(x=x, axis=1, out=None).tolist() == [5, 5]
 print("done")
 """
 
@@ -39,7 +46,7 @@ print("done")
 def test_the_example_op(tmp_path):
     blocks = re.findall(r"```python\n(.*?) *```", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.DOTALL)
     (folder := tmp_path / "leaky_relu").mkdir()
-    for name, code in zip(("__init__", "kernel", "api"), ["", *blocks[:2]], strict=True):
+    for name, code in zip(("__init__", "kernel", "api"), ["", blocks[0] + blocks[2], blocks[1]], strict=True):
         (folder / f"{name}.py").write_text(textwrap.dedent(code))
     (script := tmp_path / "example.py").write_text(CHECKS)
     assert finish(start_python(script)) == "done"

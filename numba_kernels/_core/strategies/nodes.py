@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from numba import types
 
@@ -45,6 +45,9 @@ class Node(Vector, Deferred):
 
     def converted(self, element: Any, instruction: str = "") -> Node:
         return self if str(element) == self.dtype else Apply(_converted, str(element), self, str(element))
+
+    def __array_ufunc__(self, ufunc: Any, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(f"a stage's formula cannot use np.{ufunc.__name__}: see _simd/elementary")
 
     def __neg__(self) -> Node:
         return self.noting(operator.neg, self)
