@@ -97,3 +97,31 @@ def test_a_container_without_arrays_is_passed_as_it_is():
     log = []
     nk.fuse(lambda x, log: log.append(x.shape) or x * 2)(X, log)
     assert log == [(2,)]
+
+
+class OwnAttributes(dict):
+    def __init__(self, weight, bias):
+        super().__init__(weight=weight, bias=bias)
+        self.__dict__ = self
+
+
+class CopiedAttributes(dict):
+    def __init__(self, weight, bias):
+        super().__init__(weight=weight, bias=bias)
+        vars(self).update(self)
+
+
+class NamedList(list):
+    def __init__(self, weight, bias):
+        super().__init__([weight, bias])
+        self.weight = weight
+        self.bias = bias
+
+
+@pytest.mark.parametrize(
+    ("kind", "bias"), [(OwnAttributes, 3.0), (CopiedAttributes, 3.0), (NamedList, np.array(3.0))]
+)
+def test_an_attribute_that_is_an_item_stays_that_item(kind, bias):
+    gradient = nk.fuse(lambda p: p.weight * p.bias).grad(kind(X, bias))
+    assert (gradient.weight.tolist(), gradient.bias) == ([3, 3], 3)
+    assert nk.fuse(lambda x: kind(x + 1, bias))(X).weight.tolist() == [2, 3]

@@ -26,18 +26,34 @@ def contents_of(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
+def _redirect_attributes(twin: Any, original: Any) -> None:
+    """A subclass may also hold its items as attributes. Those must lead to the twin's items."""
+    attributes = getattr(original, "__dict__", None)
+    if attributes is original:
+        twin.__dict__ = twin
+        return
+    if not attributes:
+        return
+    pairs = zip(items_of(original), items_of(twin), strict=True)
+    # Two numbers may be one object by chance, so only its name links a number to an item.
+    new_items = {id(old): new for old, new in pairs if not isinstance(old, int | float)}
+    for name, value in attributes.items():
+        is_named_as_item = isinstance(original, dict) and name in original and original[name] is value
+        vars(twin)[name] = twin[name] if is_named_as_item else new_items.get(id(value), value)
+
+
 def with_items(container: Any, items: Sequence[Any]) -> Any:
     """One of the same type and keys."""
     if isinstance(container, tuple):
         # A subclass may give its constructor any parameters.
         new_tuple = tuple.__new__(type(container), items)
-        if hasattr(container, "__dict__"):
-            vars(new_tuple).update(vars(container))
+        _redirect_attributes(new_tuple, container)
         return new_tuple
     twin = copy.copy(container)
     keys = container if isinstance(container, dict) else range(len(container))
     for key, item in zip(keys, items, strict=True):
         twin[key] = item
+    _redirect_attributes(twin, container)
     return twin
 
 
