@@ -141,3 +141,18 @@ def test_scipy_minimises_with_it():
     rosenbrock = nk.fuse(lambda x: (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum())
     found = scipy.optimize.minimize(rosenbrock.value_and_grad, np.zeros(5), jac=True)
     np.testing.assert_allclose(found.x, 1, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: 1 / np.hypot(1, np.exp(x)) ** 2,
+        lambda x: np.arctan2(np.exp(x), x),
+        lambda x: 1 / np.cbrt(np.exp(x)) ** 2,
+        lambda x: 1 / np.fmax(1, np.exp(x)) ** 2,
+        lambda x: 1 / np.exp(x).max() ** 2,
+        lambda x: 1 / np.linalg.norm(np.exp(x)) ** 2,
+    ],
+)
+def test_a_function_is_flat_where_an_exponential_in_it_overflows(function):
+    assert nk.fuse(function).grad(np.float32([200, 300])).tolist() == [0, 0]

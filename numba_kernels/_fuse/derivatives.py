@@ -11,13 +11,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._simd.elementary import LN2
-from .graph import CAST, EXPAND, SUM, VIEW, Term, walk, where
+from .graph import CAST, EXPAND, MAX, MIN, SUM, VIEW, Term, walk, where
 
 # The operations that overflow at ordinary arguments, and those that pass such an infinity on.
 _OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh", "power"}
 _PASSING_ON = {
-    *("add", "subtract", "multiply", "negative", "positive", "absolute", "sqrt", "maximum", "where"),
-    *(CAST, EXPAND, SUM, VIEW),
+    *("add", "subtract", "multiply", "negative", "positive", "absolute"),
+    *("sqrt", "cbrt", "hypot", "root_cubed", "root_of_sum"),
+    *("maximum", "minimum", "fmax", "fmin", "where", "as_float16", "as_bfloat16"),
+    *(CAST, EXPAND, MAX, MIN, SUM, VIEW),
 }
 
 
@@ -81,14 +83,14 @@ def share_of_logaddexp(a: Term, b: Term) -> Term:
 
 
 def share_of_hypot(side: Term, length: Term) -> Term:
-    """It is 0 at the origin."""
-    return side / where(length == 0.0, 1.0, length)
+    """It is 0 at the origin, and ±1 for an infinite side."""
+    return where(np.isinf(side), np.sign(side), side / where(length == 0.0, 1.0, length))
 
 
 def over_squared_length(numerator: Term, a: Term, b: Term) -> Term:
-    """numerator / (a**2 + b**2), with no square to overflow or underflow."""
+    """numerator / (a**2 + b**2), with no square to overflow or underflow. The numerator is a or b."""
     length = applied("hypot", a, b)
-    return numerator / length / length
+    return share_of_hypot(numerator, length) / length
 
 
 def one_less_square(x: Term) -> Term:
