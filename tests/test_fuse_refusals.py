@@ -72,6 +72,13 @@ REFUSED = [
     (lambda x: x * 1j, "complex"),
     (lambda x: x.astype(int), "astype"),
     (lambda x: x.sum(where=x > 0), "np.where"),
+    (lambda x: x.sum(where=None), "sum with where="),
+    (lambda x: np.clip(x, 0, 1, where=None), "clip with where="),
+    (lambda x: x.astype("f4", "K", "unsafe"), "other options"),
+    (lambda x: x.sum().is_integer(), "is_integer"),
+    (lambda x: math.trunc(x.sum()), "not those of math"),
+    (lambda x: np.from_dlpack(x), "another library"),
+    (lambda x: x.__array_interface__, "needs an array's values"),
     (lambda x: x.argmax() & 1, "& on int64: it takes only bools"),
     (lambda x: x.argmax() // 2, "// on int64: convert"),
     (lambda x: x.argmax(0).argmax(), "argmax of int64"),
@@ -125,6 +132,19 @@ def test_a_refusal_fails_the_call_even_if_it_is_caught():
         for call in (forgiving, forgiving.grad):
             with pytest.raises(TypeError, match=text):
                 call(X)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: np.full_like(x, np.nan, int), lambda x: np.zeros_like(x, None, "K", True, None)]
+)
+def test_no_handler_runs_for_arguments_that_only_numpy_takes(function):
+    def forgiving(x):
+        with contextlib.suppress(TypeError, ValueError):
+            return function(x)
+        return x
+
+    with pytest.raises((TypeError, ValueError)):
+        nk.fuse(forgiving)(X)
 
 
 def test_a_refusal_is_raised_in_place_of_an_error_that_it_led_to():

@@ -240,3 +240,7 @@ def test_steps_have_the_bits_of_numpys(rng, dtype):
 def test_what_numpy_treats_as_no_float_is_refused(function):
     with pytest.raises(TypeError, match="bfloat16"):
         nk.fuse(function)(np.ones(3, ml_dtypes.bfloat16))
+
+
+def test_round_of_an_integer_with_no_axes():
+    assert_identical(lambda n: (np.round(n), n.round(2), np.round(n[()])), np.array(3))

@@ -27,11 +27,14 @@ _EXPONENT_TYPES = (float, int, np.floating, np.integer)
 # Up to these, float32 holds every whole number, and float64 every power of ten.
 _EXACT_IN_FLOAT32 = 1 << 24
 _MOST_DECIMALS = 22
+# For a 0-d array of integers, this depends on NumPy's version.
+_ROUND_GIVES_INTEGER_SCALARS = np.isscalar(np.round(np.array(0)))
 
 
 def _refuse_options(x: Traced, name: str, options: Mapping[str, Any], advice: str) -> None:
-    """For those that are not offered. None is as good as leaving one out."""
-    if given := [f"{option}=" for option, value in options.items() if value is not None]:
+    """For those that are not offered. None is as good as leaving one out, but as a mask it is False."""
+    given = [f"{option}=" for option, value in options.items() if value is not None or option == "where"]
+    if given:
         x.tape.refuse(f"{name} with {', '.join(given)}", advice)
 
 
@@ -110,8 +113,10 @@ def clip(x: Traced, min: Any = None, max: Any = None, out: Any = None, **options
     return _delivered(tape.record(entry), out)
 
 
-def astype(x: Traced, dtype: Any, order: str = "K", *, copy: bool = True, **options: Any) -> Traced:
-    if order != "K" or options:
+def astype(
+    x: Traced, dtype: Any, order: str = "K", *others: Any, copy: bool = True, **options: Any
+) -> Traced:
+    if order != "K" or others or options:
         x.tape.refuse("astype or copy with an order or other options", "pass an out= that has the order")
     if not copy and x.dtype == dtype:
         return x
@@ -125,6 +130,8 @@ def copy(x: Traced, order: str = "K") -> Traced:
 def round_(x: Traced, decimals: Any = 0, out: Any = None) -> Traced:
     decimals = as_integer(decimals, "decimals")
     if x.dtype.kind in "iu" and decimals >= 0 and out is None:
+        if not x.ndim and _ROUND_GIVES_INTEGER_SCALARS:
+            return copy(x)[()]
         return indexing.as_view_of(x, copy(x))  # some versions of NumPy return the array itself
     if not is_float(x.dtype) or is_bfloat16(x.dtype):
         x.tape.refuse(f"this round of {x.dtype}", CONVERT_TO_FLOAT)
@@ -401,11 +408,16 @@ _INSTEAD = {
 def call_function(x: Traced, function: Any, types: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     """`x` is one of the stand-ins among the arguments."""
     tape = x.tape
-    if function in FUNCTIONS:
-        if not args:
-            args = [options.pop(name) for name in _FIRST_PARAMETERS if name in options]
-        first = x if args[0] is x else tape.stand_in(args[0])
-        return FUNCTIONS[function](first, *args[1:], **options)
-    if function in FUNCTIONS_OF_SEVERAL:
-        return FUNCTIONS_OF_SEVERAL[function](tape, *args, **options)
+    try:
+        if function in FUNCTIONS:
+            if not args:
+                args = [options.pop(name) for name in _FIRST_PARAMETERS if name in options]
+            first = x if args[0] is x else tape.stand_in(args[0])
+            return FUNCTIONS[function](first, *args[1:], **options)
+        if function in FUNCTIONS_OF_SEVERAL:
+            return FUNCTIONS_OF_SEVERAL[function](tape, *args, **options)
+    except Exception as error:
+        # NumPy might have taken these arguments, and then no handler in the formula would have run.
+        tape.failure = error
+        raise
     tape.refuse(*for_its_caller(spelled(function), _INSTEAD.get(function, DO_IT_OUTSIDE)))

@@ -113,6 +113,7 @@ class Traced(StandIn):
     __bool__ = __float__ = __int__ = __index__ = __complex__ = _needing_a_value
     __divmod__ = __rdivmod__ = _refusing("divmod", "write a // b and a % b")
     __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refusing("a shift", DO_IT_OUTSIDE)
+    __dlpack__ = __dlpack_device__ = _refusing("handing an array to another library", DO_IT_OUTSIDE)
     __reduce_ex__ = _refusing("copying or pickling an array", "use x.copy(), or return the value")
 
     def __pow__(self, exponent: Any) -> Traced:
@@ -121,6 +122,8 @@ class Traced(StandIn):
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         what = "np.asarray, np.array or a function that needs an array's values"
         self.tape.refuse(*for_its_caller(what, f"leave a conversion out, or {DO_IT_OUTSIDE}"))
+
+    __array_interface__ = property(__array__)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -214,7 +217,7 @@ class TracedScalar(Traced):
 
     __slots__ = ()
 
-    __hash__ = _needing_a_value
+    __hash__ = __trunc__ = _needing_a_value
     __round__ = _refusing("Python's round", "use np.round")
     # Without this, Python would iterate by `__getitem__`.
     __iter__ = None
@@ -222,10 +225,15 @@ class TracedScalar(Traced):
     def __getattribute__(self, name: str) -> Any:
         if name == "__iter__":
             raise AttributeError("a scalar has no attribute '__iter__'")
+        if name in _ONLY_OF_SCALARS and hasattr(self.note.kind, name):
+            self.tape.refuse(f"the scalar method or attribute {name}", DO_IT_OUTSIDE)
         return _attribute_of(self, name)
 
 
 _attribute_of = object.__getattribute__
+_ONLY_OF_SCALARS = frozenset(
+    name for name in {*dir(float), *dir(int)} - {*dir(np.ndarray)} if not name.startswith("_")
+)
 STAND_IN_TYPES = frozenset([TracedArray, TracedScalar])
 
 # A `__getattr__` would slow every other attribute.
