@@ -8,28 +8,28 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .._simd.elementary import LOG2_E
-from .graph import MAX, MIN, PEAK, REST, SUM, TOTAL, Term, where
+from .graph import REST, ROW_MAX, ROW_MIN, ROW_PEAK, ROW_SUM, TOTAL, Term, where
 
 
 def total(x: Term, along: Sequence[int]) -> Term:
-    return x.reduce(SUM, along)
+    return x.reduce(ROW_SUM, along)
 
 
 def largest(x: Term, along: Sequence[int]) -> Term:
-    return x.reduce(MAX, along)
+    return x.reduce(ROW_MAX, along)
 
 
 def smallest(x: Term, along: Sequence[int]) -> Term:
-    return x.reduce(MIN, along)
+    return x.reduce(ROW_MIN, along)
 
 
 def mean(x: Term, along: Sequence[int]) -> Term:
-    return x.reduce(SUM, along) / x.count(along)
+    return x.reduce(ROW_SUM, along) / x.count(along)
 
 
 def var(x: Term, along: Sequence[int], ddof: Term) -> Term:
     centred = x - mean(x, along)
-    return (centred * centred).reduce(SUM, along) / np.maximum(x.count(along) - ddof, 0.0)
+    return (centred * centred).reduce(ROW_SUM, along) / np.maximum(x.count(along) - ddof, 0.0)
 
 
 def root_of_sum(squares: Term) -> Term:
@@ -101,7 +101,7 @@ def simple_power(x: Term, exponent: float) -> Term:
 
 def _exponentials(x: Term, along: Sequence[int], scale: Term, below: str) -> tuple[Term, Term]:
     """(the peak, the terms)"""
-    peak = x.reduce(PEAK, along)
+    peak = x.reduce(ROW_PEAK, along)
     return peak, x.graph.apply(below, x, peak, (scale * LOG2_E).cast(x.dtype))
 
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._simd.elementary import LN2
-from .graph import CAST, EXPAND, MAX, MIN, SUM, VIEW, Term, walk, where
+from .graph import CAST, EXPAND, ROW_MAX, ROW_MIN, ROW_SUM, VIEW, Term, walk, where
 
 # The operations that overflow at ordinary arguments, and those that pass such an infinity on.
 _OVERFLOWING = {"exp", "exp2", "expm1", "sinh", "cosh", "power"}
@@ -19,7 +19,7 @@ _PASSING_ON = {
     *("add", "subtract", "multiply", "negative", "positive", "absolute"),
     *("sqrt", "cbrt", "hypot", "root_cubed", "root_of_sum"),
     *("maximum", "minimum", "fmax", "fmin", "where", "as_float16", "as_bfloat16"),
-    *(CAST, EXPAND, MAX, MIN, SUM, VIEW),
+    *(CAST, EXPAND, ROW_MAX, ROW_MIN, ROW_SUM, VIEW),
 }
 
 

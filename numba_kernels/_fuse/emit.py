@@ -19,7 +19,12 @@ from .schedule import ScheduledStage, Use
 # A kernel has buffers on the stack for each of these.
 MOST_OPERANDS = 96
 MOST_ROW_VALUES = 48
-_REDUCERS = {graph.SUM: loops.SUM, graph.MAX: loops.MAX, graph.MIN: loops.MIN, graph.PEAK: loops.PEAK}
+_REDUCERS = {
+    graph.ROW_SUM: loops.SUM,
+    graph.ROW_MAX: loops.MAX,
+    graph.ROW_MIN: loops.MIN,
+    graph.ROW_PEAK: loops.PEAK,
+}
 
 
 def _sum_of_exponentials(op: str, terms: Node) -> Any:

@@ -45,10 +45,10 @@ def _unbroadcast(cotangent: Cotangent, whole: Term, part: Term) -> Cotangent:
     kept = range(len(whole.axes) - len(part.axes), len(whole.axes))
     if not along:
         return cotangent.rearranged(lambda term: term.expand(whole.axes).view(kept))
-    total = cotangent.selected.expand(whole.axes).reduce(graph.SUM, along).view(kept)
+    total = cotangent.selected.expand(whole.axes).reduce(graph.ROW_SUM, along).view(kept)
     if cotangent.mask is None:
         return Cotangent(total)
-    count = cotangent.mask.expand(whole.axes).cast(total.dtype).reduce(graph.SUM, along).view(kept)
+    count = cotangent.mask.expand(whole.axes).cast(total.dtype).reduce(graph.ROW_SUM, along).view(kept)
     return Cotangent(total, count > 0.0)
 
 
@@ -70,8 +70,8 @@ def _share_of_view(view: Term, cotangent: Cotangent, x: Term) -> Cotangent:
 
 
 def _share_of_extreme(extreme: Term, cotangent: Cotangent, x: Term) -> Cotangent:
-    is_best = ~(x < extreme) if extreme.op == graph.MAX else ~(x > extreme)
-    ties = is_best.cast(x.dtype).reduce(graph.SUM, extreme.detail)
+    is_best = ~(x < extreme) if extreme.op == graph.ROW_MAX else ~(x > extreme)
+    ties = is_best.cast(x.dtype).reduce(graph.ROW_SUM, extreme.detail)
     return cotangent.with_value(cotangent.value / ties).within(is_best)
 
 
@@ -87,9 +87,9 @@ def _shares(term: Term, cotangent: Cotangent) -> Iterator[tuple[Term, Cotangent]
             yield x, _unbroadcast(cotangent, term, x)
         elif term.op == graph.VIEW:
             yield x, _share_of_view(term, cotangent, x)
-        elif term.op in (graph.MAX, graph.MIN):
+        elif term.op in (graph.ROW_MAX, graph.ROW_MIN):
             yield x, _share_of_extreme(term, cotangent, x)
-        elif term.op != graph.PEAK:
+        elif term.op != graph.ROW_PEAK:
             yield x, cotangent
 
 

@@ -30,7 +30,7 @@ ARRAY, FLOAT, INTEGER, LENGTH, CONSTANT, VIEW, EXPAND, CAST = (
     "array float integer length constant view expand cast".split()
 )
 #: Reductions keep their axes, with length 1. The last two sum exponentials, as `Exponentials` does.
-REDUCTIONS = SUM, MAX, MIN, PEAK, TOTAL, REST = "sum max min peak total rest".split()
+REDUCTIONS = ROW_SUM, ROW_MAX, ROW_MIN, ROW_PEAK, TOTAL, REST = "sum max min peak total rest".split()
 #: The primitives that give masks: of two numbers, and of one float.
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 FLOAT_TESTS = ("isnan", "isinf", "isfinite", "signbit")
@@ -79,7 +79,7 @@ class Term(NDArrayOperatorsMixin):
         if not reduced:
             return self._reduce_over_no_axis(op)
         axes = tuple(NO_AXIS if at in reduced else axis for at, axis in enumerate(self.axes))
-        if op in (MAX, MIN):
+        if op in (ROW_MAX, ROW_MIN):
             self.graph.nonempty |= {self.axes[at] for at in reduced}
         return self.graph.term(op, (self,), reduced, self.dtype, axes)
 

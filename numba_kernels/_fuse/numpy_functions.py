@@ -16,7 +16,7 @@ from .._core.dtypes import BOOL, Array, is_bfloat16, is_float
 from .._ops.softmax.kernel import LEAST_SCALE, MOST_SCALE
 from . import composites, elementwise, indexing, reductions
 from .advice import CONVERT_TO_FLOAT, DO_IT_OUTSIDE, for_its_caller, spelled
-from .graph import MAX, MIN
+from .graph import ROW_MAX, ROW_MIN
 from .indexing import as_element, is_stand_in, rearranged, write
 
 if TYPE_CHECKING:
@@ -374,8 +374,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.amin: reduction("min"),
     np.var: deviation("var"),
     np.std: deviation("std"),
-    np.argmax: best_position(MAX),
-    np.argmin: best_position(MIN),
+    np.argmax: best_position(ROW_MAX),
+    np.argmin: best_position(ROW_MIN),
     np.average: _average,
     np.linalg.norm: _norm,
     np.dot: dot,

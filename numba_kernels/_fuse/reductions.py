@@ -13,7 +13,7 @@ from .._core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Shape, is_bfloa
 from .._ops.softmax.api import result_dtype as softmax_dtype
 from . import composites
 from .advice import CONVERT_TO_FLOAT, DO_IT_OUTSIDE
-from .graph import MAX, SUM, Term, where
+from .graph import ROW_MAX, ROW_SUM, Term, where
 from .refusals import refuse
 from .values import TypedTerm, check_mask, dtype_of
 
@@ -82,7 +82,7 @@ def average(axis: Shape | None, keepdims: bool, x: TypedTerm, weights: TypedTerm
     for weight_axis, at in zip(weights.term.axes, places, strict=True):
         x.term.graph.match(weight_axis, x.term.axes[at], fault)
     factors = weights.to(dtype).placed(places, x.ndim)
-    mean = (x.to(dtype) * factors).reduce(SUM, along) / factors.reduce(SUM, along)
+    mean = (x.to(dtype) * factors).reduce(ROW_SUM, along) / factors.reduce(ROW_SUM, along)
     return _reduced(mean, dtype, along, keepdims)
 
 
@@ -94,9 +94,9 @@ def norm(order: Any, axis: Shape | None, keepdims: bool, x: TypedTerm) -> TypedT
     term = x.to(dtype)
     is_vector = len(along) == 1
     if order in (None, "fro", "f") or (is_vector and order == 2):
-        size = composites.root_of_sum((term * term).reduce(SUM, along))
+        size = composites.root_of_sum((term * term).reduce(ROW_SUM, along))
     elif is_vector and order in (1, math.inf):
-        size = abs(term).reduce(SUM if order == 1 else MAX, along)
+        size = abs(term).reduce(ROW_SUM if order == 1 else ROW_MAX, along)
     else:
         refuse(
             f"np.linalg.norm of a {'vector' if is_vector else 'matrix'} with ord={order}",
@@ -122,7 +122,7 @@ def product_with_vector(function: Any, a: TypedTerm, b: TypedTerm) -> TypedTerm:
     left.graph.match(left.axes[-1], right.axes[inner], "the inner lengths of @ or dot must be equal")
     products = left * right if b.ndim == 1 else left.view([0, None]) * right
     along = (len(products.axes) + inner,)
-    total = TypedTerm(products.reduce(SUM, along), summed_in).to(dtype)
+    total = TypedTerm(products.reduce(ROW_SUM, along), summed_in).to(dtype)
     return _reduced(total, dtype, along, keepdims=False)
 
 

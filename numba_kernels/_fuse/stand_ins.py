@@ -12,7 +12,7 @@ from .._core.arguments import StandIn
 from .._core.dtypes import DType
 from . import indexing, numpy_functions, reductions, shapes
 from .advice import DO_IT_OUTSIDE, for_its_caller
-from .graph import MAX, MIN
+from .graph import ROW_MAX, ROW_MIN
 from .notes import Note
 from .reading import shape_of
 
@@ -99,7 +99,7 @@ class Traced(StandIn):
         numpy_functions.reduction, ("sum", "mean", "max", "min", "any", "all")
     )
     var, std = map(numpy_functions.deviation, ("var", "std"))
-    argmax, argmin = map(numpy_functions.best_position, (MAX, MIN))
+    argmax, argmin = map(numpy_functions.best_position, (ROW_MAX, ROW_MIN))
     astype = numpy_functions.astype
     clip = numpy_functions.clip
     copy = numpy_functions.copy
