@@ -13,15 +13,13 @@ from .._compiler.values import LARGEST_INT64
 from .._simd.lanes import Lanes
 from .._simd.loops import widths_for
 from .._simd.memory import load, store
-from .._simd.pointer import Pointer, skip_bytes
+from .._simd.pointer import Pointer, prefetch, skip_bytes
 from .._simd.vector import Vector, minimum, shuffle
 
 # A square that is transposed in registers has sides of at most so many elements, and so many bytes.
 _SQUARE_LANES, _SQUARE_BYTES = 8, 32
 # Single elements are loaded so many at a time, since a load may wait for an earlier store's address.
 _ELEMENTS_TOGETHER = 4
-#: The distances between a source's elements, in elements, that shuffles serve.
-_SPACINGS = (1, 0, -1, 2, 3, 4)
 
 
 class Plane(NamedTuple):
@@ -56,6 +54,18 @@ class Copy(NamedTuple):
         return self._replace(goal=self.source, source=self.goal)
 
 
+class _Way(NamedTuple):
+    """A loop that takes so many `vectors` a turn, from a source whose elements lie `spacing` apart."""
+
+    spacing: int
+    lanes: int
+    vectors: int = 1
+
+    @property
+    def elements(self) -> int:
+        return self.lanes * self.vectors
+
+
 def _put(goal: Pointer, lanes: Lanes, values: Vector) -> None:
     """A uint64 beyond int64 stays out of any range, where a cast would wrap it into one."""
     is_narrowed = values.kind.element == types.uint64 and goal.kind.element == "int64"
@@ -87,14 +97,18 @@ def _load_spaced(first: Pointer, count: int, spacing: int) -> Vector:
     return values
 
 
-def _by_vectors(copy: Copy, count: int, spacing: int) -> None:
-    """Each row's last vector overlaps the one before."""
+def _by_vectors(copy: Copy, way: _Way) -> None:
+    """Each row's last turn overlaps the one before."""
     for row in each(0, copy.height):
         goal = copy.goal.at(row, 0)
         source = copy.source.at(row, 0)
-        for column in each(0, copy.width, count):
-            start = lesser(column, copy.width - count)
-            _put(goal, Lanes.at(start, count), _load_spaced(source + start * spacing, count, spacing))
+        for column in each(0, copy.width, way.elements):
+            first = lesser(column, copy.width - way.elements)
+            if way.vectors > 1:  # the columns of points are read in turn, and memory would idle meanwhile
+                prefetch(source + (first + copy.width) * way.spacing)
+            for start in (first + more for more in range(0, way.elements, way.lanes)):
+                values = _load_spaced(source + start * way.spacing, way.lanes, way.spacing)
+                _put(goal, Lanes.at(start, way.lanes), values)
 
 
 def _transposed(rows: list[Vector]) -> list[Vector]:
@@ -148,11 +162,15 @@ def copy_plane(copy: Copy) -> None:
         has_a_square = lesser(copy.height, copy.width) >= side
         branch(is_crossed & has_a_square, partial(_by_squares, copy, side), partial(_by_elements, copy), None)
 
-    def by_first_of(ways: list[tuple[int, int]]) -> None:
+    def by_first_of(ways: list[_Way]) -> None:
         if not ways:
             return without_shuffles()
-        count, spacing = ways[0]
-        fits = has_packed_rows & (copy.source.step == spacing * copy.source.itemsize) & (copy.width >= count)
-        branch(fits, partial(_by_vectors, copy, count, spacing), partial(by_first_of, ways[1:]), None)
+        way = ways[0]
+        is_spaced_so = copy.source.step == way.spacing * copy.source.itemsize
+        fits = has_packed_rows & is_spaced_so & (copy.width >= way.elements)
+        branch(fits, partial(_by_vectors, copy, way), partial(by_first_of, ways[1:]), None)
 
-    by_first_of([(register, 1), (register, 0), *((few_lanes, spacing) for spacing in _SPACINGS)])
+    long_rows = [_Way(spacing, register) for spacing in (1, 0)]
+    short_rows = [_Way(spacing, few_lanes) for spacing in (1, 0, -1, 2)]
+    columns_of_points = [_Way(spacing, few_lanes, vectors=4) for spacing in (3, 4)]
+    by_first_of([*long_rows, *short_rows, *columns_of_points])

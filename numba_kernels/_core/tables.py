@@ -15,7 +15,7 @@ from .planning.patching import LONG_RUN
 from .planning.stages import UNUSED, OperandType, StageTable, plan_stage
 from .planning.strategy import Strategies
 from .scans import Scan, count_within
-from .strategies.elementwise import apply_elementwise
+from .strategies.elementwise import apply_elementwise, apply_to_short_runs
 from .strategies.panels import merge_sections, reduce_panels
 from .strategies.rows import reduce_direct_rows, reduce_rows
 from .strategies.slabs import kernels_for
@@ -25,6 +25,7 @@ from .strategies.tiles import reduce_tiles, regroupings
 _MOST_CACHED_STAGES = 256
 # Up to so many instructions an element, copying short runs would cost more than the lanes at their ends.
 _MOST_STEPPED_COST = 40
+_ELEMENTWISE = {"elementwise": apply_elementwise, "short_runs": apply_to_short_runs}
 _REDUCING = {
     "direct_rows": reduce_direct_rows,
     "rows": reduce_rows,
@@ -67,8 +68,8 @@ def item(dtype: DType) -> Any:
 @lru_cache(_MOST_CACHED_STAGES)
 def _strategies(stage: Stage) -> Any:
     """Equal stages share their kernels, whose code is freed once they are dropped here and by every plan."""
-    used = _REDUCING if stage.reductions else {"elementwise": apply_elementwise}
-    slots = dict.fromkeys(["elementwise", *_REDUCING])
+    used = _REDUCING if stage.reductions else _ELEMENTWISE
+    slots = dict.fromkeys([*_ELEMENTWISE, *_REDUCING])
     slots |= {name: kernel.built_from(stage) for name, kernel in used.items()}
     regroupers = list(map(kernels_for, regroupings(stage)))
     cost = sum(stage.cost(depth, stage.kept) for depth in range(stage.depth + 1))
@@ -82,6 +83,7 @@ def _strategies(stage: Stage) -> Any:
         # An instruction on a whole vector takes about as long as streaming 16 bytes.
         work=stage.element_bytes + 16 * cost // stage.widths.wide,
         window=stage.window,
+        register=stage.widths.narrow,
         shortest_stepped=2 * stage.widths.narrow if cost <= _MOST_STEPPED_COST else LONG_RUN,
         tile=stage.tile,
         tile_rows=stage.tile_rows,

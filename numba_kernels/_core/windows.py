@@ -57,9 +57,6 @@ class EvenRows(NamedTuple):
     def from_row(self, number: int) -> EvenRows:
         return EvenRows(self.row(number), self.pitch)
 
-    def from_column(self, column: int) -> EvenRows:
-        return EvenRows(self.first + column, self.pitch)
-
 
 class Operand(NamedTuple):
     data: Pointer

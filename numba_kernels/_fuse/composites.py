@@ -72,7 +72,7 @@ def nanmin(x: Term, along: Sequence[int]) -> Term:
 
 
 def first_best(op: str, x: Term, positions: Term, along: Sequence[int]) -> Term:
-    """The least position of a NaN, or else of the `MAX` or `MIN`.
+    """The least position of a NaN, or else of the largest or smallest.
 
     A float as wide as the positions must hold them exactly, as only floats have a minimum. No float converts
     to an integer, so a sum picks the position out.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -50,6 +51,7 @@ class Tape:
     shared: tuple[int, ...] = ()
     #: By their arrays' numbers.
     slices: Mapping[int, ArraySlice] = {}
+    _sliced: Mapping[tuple[Any, ...], Note] = {}
     #: (a list or a dict that the formula got in place of an argument, its contents)
     _lent: tuple[tuple[Any, list[Any]], ...] = ()
     _reader: Reader | None = None
@@ -130,10 +132,19 @@ class Tape:
             return self.record((ARRAY, array.dtype, array.ndim, is_scalar))
         return self.record(array_entry(array, is_scalar))
 
-    def slice_of(self, number: int, index: Any, is_scalar: bool = False) -> Any:
-        """A stand-in for a basic slice of one of the arrays."""
-        self.arrays.append(self.arrays[number][index])
-        stand_in = self.record(array_entry(self.arrays[-1], is_scalar))
+    def slice_of(self, number: int, index: tuple[Any, ...], is_scalar: bool = False) -> Any:
+        """A stand-in for a basic slice of one of the arrays. Equal slices are read from memory once."""
+        view = self.arrays[number][index]
+        bounds = [part.indices(sys.maxsize) if type(part) is slice else part for part in index]
+        key = number, view.shape, is_scalar, *bounds
+        if earlier := self._sliced.get(key):
+            stand_in = _new(TracedScalar if is_scalar else TracedArray)
+            stand_in.tape = self
+            stand_in.note = earlier
+            return stand_in
+        self.arrays.append(view)
+        stand_in = self.record(array_entry(view, is_scalar))
+        self._sliced = {**self._sliced, key: stand_in.note}
         whole = self.slices.get(number)
         note = stand_in.note
         if whole is None:

@@ -17,7 +17,7 @@ import numpy as np
 from numba import types
 
 from .._compiler import target
-from .._compiler.control import Variable, as_long_as, choose, each, lesser, when
+from .._compiler.control import Variable, as_long_as, branch, choose, each, lesser, when
 from .._compiler.functions import traced
 from .._compiler.values import current_builder, scalar
 from .lanes import Lanes
@@ -180,15 +180,28 @@ class _Running:
     def take(self, result: Variable[Vector], terms: Vector, lanes: Lanes) -> None:
         result.value = self._reducer.combine(self._reducer.present(terms, lanes), result.value)
 
-    def end_batch(self, batch: Vector, is_the_only_one: bool) -> None:
+    def end_batch(self, batch: Vector, is_first: bool) -> None:
         part = _folded(batch, self._reducer, self._widths.narrow)
-        if self.carries:
-            self._total.value, self._error.value = carry(self._total.value, self._error.value, part)
-        else:
-            self._total.value = part if is_the_only_one else self._reducer.combine(part, self._total.value)
 
-    def result(self) -> Any:
-        total = settle(self._total.value, self._error.value) if self.carries else self._total.value
+        def begin() -> None:
+            self._total.value = part
+
+        def go_on() -> None:
+            if self.carries:
+                self._total.value, self._error.value = carry(self._total.value, self._error.value, part)
+            else:
+                self._total.value = self._reducer.combine(part, self._total.value)
+
+        branch(is_first, begin, go_on)
+
+    def result(self, has_several_batches: bool) -> Any:
+        """The next pass waits for this, so a short span skips what only a long one needs."""
+        total = branch(
+            self.carries and has_several_batches,
+            lambda: settle(self._total.value, self._error.value),
+            lambda: self._total.value,
+            False,
+        )
         return across_lanes(self._reducer.combine(self.leftover.value, total), self._reducer.combine)
 
 
@@ -213,7 +226,7 @@ def reduce_span(
         for start in each(first, lesser(first + batch_size, whole), widths.wide):
             take(batches, Lanes.at(start, widths.wide))
         for reduction, batch in zip(running, batches, strict=True):
-            reduction.end_batch(batch.value, has_one_batch)
+            reduction.end_batch(batch.value, has_one_batch or first == 0)
     for lanes in each_register(count, widths.narrow, whole):
         take([reduction.leftover for reduction in running], lanes)
-    return [reduction.result() for reduction in running]
+    return [reduction.result(whole > batch_size) for reduction in running]

@@ -6,7 +6,7 @@ from ..._compiler.functions import inline
 from ..._runtime.calls import Call
 from ..._runtime.signatures import Integers
 from ..._simd.pointer import LINE_BYTES, as_bytes
-from ..strategies.elementwise import Patching
+from ..strategies.elementwise import ALIGNED_FROM, Patching
 from ..strategies.nodes import ELEMENT
 from ..strategies.opened import Operands
 from ..windows import AXIS_LENGTH, AXIS_STRIDE, AXIS_WORDS, ENDLESS, READ, Operand
@@ -55,7 +55,10 @@ def _run_of(operands: Operands, levels: Integers, size: int, shortest_stepped: i
 
 @inline
 def _whole_periods(window: int, period: int) -> int:
-    """A size for patches that all start at one place in the period, so that windows hold what they need."""
+    """A size for patches that all start at one place in the period, so that windows hold what they need.
+
+    It is more than half a window.
+    """
     in_lines = period
     while in_lines % LINE_BYTES and 2 * in_lines <= window:
         in_lines *= 2
@@ -64,26 +67,34 @@ def _whole_periods(window: int, period: int) -> int:
 
 
 @inline
+def _has_constant(operands: Operands, levels: Integers, run: int) -> bool:
+    for number in range(levels.length):
+        if levels.values[number] == ELEMENT and operands.arrays[number].is_constant(run):
+            return True
+    return False
+
+
+@inline
 def patching_for(
     operands: Operands, levels: Integers, size: int, window: int, shortest_stepped: int
-) -> Patching:
+) -> tuple[Patching, bool]:
+    """(how to cut, whether that is for `apply_to_short_runs`)"""
     run = _run_of(operands, levels, size, shortest_stepped)
-    may_spread = run >= LONG_RUN or run == size
-    spreads_constants = False
+    is_short = shortest_stepped <= run < min(size, ALIGNED_FROM, window // 2) and not operands.streaming
+    if run >= LONG_RUN and _has_constant(operands, levels, run):
+        is_short = False
     needs_window = False
     period = 1
     for number in range(levels.length):
         array = operands.arrays[number]
-        if not _varies(levels.values[number]) or array.is_direct(run):
-            continue
-        if may_spread and levels.values[number] == ELEMENT and array.is_constant(run):
-            spreads_constants = True
-            continue
-        needs_window = True
-        if _period(array) <= window:
-            period = max(period, _period(array))
+        level = levels.values[number]
+        is_one_vector = not is_short and level == ELEMENT and array.is_constant(run)
+        if _varies(level) and not (array.is_direct(run) or is_one_vector):
+            needs_window = True
+            if _period(array) <= window:
+                period = max(period, _period(array))
     largest = _whole_periods(window, period) if needs_window else ENDLESS
-    return Patching(size, run, largest, spreads_constants)
+    return Patching(size, run, largest), is_short
 
 
 @inline

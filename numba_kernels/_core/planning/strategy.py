@@ -12,7 +12,7 @@ from ..._runtime.calls import Call
 from ..._runtime.faults import TOO_LARGE, require
 from ..._runtime.signatures import Integers, Slot
 from ..._simd.pointer import words_at
-from ..strategies.elementwise import CHUNK, apply_elementwise
+from ..strategies.elementwise import CHUNK, apply_elementwise, apply_to_short_runs
 from ..strategies.nodes import ELEMENT
 from ..strategies.opened import Operands
 from ..strategies.panels import WHOLE_ROWS, Panels, merge_sections, reduce_panels
@@ -37,9 +37,10 @@ _MOST_PARTS = 1 << 58
 
 
 class Strategies(NamedTuple):
-    """A stage's kernels and sizes. One without reductions has only the first kernel."""
+    """A stage's kernels and sizes. One without reductions has only the first two kernels."""
 
     elementwise: Slot
+    short_runs: Slot
     direct_rows: Slot
     rows: Slot
     tiles: Slot
@@ -54,6 +55,8 @@ class Strategies(NamedTuple):
     #: For each element.
     work: int
     window: int
+    #: The elements in one.
+    register: int
     #: The shortest run that is better stepped by its pitch than copied through a window.
     shortest_stepped: int
     tile: int
@@ -119,13 +122,18 @@ def run_strategy(call: Call, strategies: Strategies, planned: Planned) -> None:
 
 @inline
 def _run_elementwise(call: Call, strategies: Strategies, planned: Planned, size: int, work: int) -> None:
-    if size:
-        operands = planned.operands
-        patching = patching_for(
-            operands, planned.levels, size, strategies.window, strategies.shortest_stepped
-        )
-        tasks = (size + CHUNK - 1) // CHUNK
-        apply_elementwise(call, strategies.elementwise, tasks, work, operands=operands, patching=patching)
+    if not size:
+        return
+    operands = planned.operands
+    patching, is_short = patching_for(
+        operands, planned.levels, size, strategies.window, strategies.shortest_stepped
+    )
+    if is_short:
+        rows = size // patching.run
+        apply_to_short_runs(call, strategies.short_runs, rows, work, operands=operands, patching=patching)
+    else:
+        chunks = (size + CHUNK - 1) // CHUNK
+        apply_elementwise(call, strategies.elementwise, chunks, work, operands=operands, patching=patching)
 
 
 @inline
@@ -134,7 +142,8 @@ def _run_rows(call: Call, strategies: Strategies, planned: Planned, work: int) -
     operands = planned.operands
     block = max(1, min(BLOCK_ROWS, strategies.window // n))
     has_direct_results = planned.are_direct(STORED)
-    if has_direct_results and planned.are_direct(ELEMENT) and not operands.streaming:
+    is_direct = has_direct_results and planned.are_direct(ELEMENT)
+    if is_direct and n >= strategies.register and not operands.streaming:
         reduce_direct_rows(call, strategies.direct_rows, rows, work, operands=operands, block=block)
     else:
         widest = n if n <= strategies.window or has_direct_results else strategies.window

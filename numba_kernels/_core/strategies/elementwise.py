@@ -1,23 +1,26 @@
 """The strategy for a stage without reductions: one loop, cut into chunks whatever the shape.
 
-The planner sees the elements as rows of one run each. The loop goes a patch at a time, which is some whole
-rows or a part of one. An operand that is contiguous along a row is used where it lies, and stepped from row
-to row by its pitch. Any other goes through its window.
+The planner sees the elements as rows of one run each. `apply_elementwise` takes a row at a time, or a part
+of one. Short rows would not repay that, so `apply_to_short_runs` takes a patch of several, and steps each
+operand that is contiguous along them by its pitch.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._compiler.control import Variable, as_long_as, branch, choose, each, greater, lesser, when
+from ..._compiler.control import Variable, as_long_as, branch, choose, each, lesser, when
 from ..._compiler.functions import traced
 from ..._runtime.kernels import kernel
 from ..._simd.lanes import Lanes
 from ..._simd.loops import each_aligned_vector
 from ..._simd.pointer import LINE_BYTES, Pointer, address_of
+from ..._simd.system import EVERY_BIT
+from ..._simd.vector import Vector
 from ..windows import ENDLESS, EvenRows, Window
 from .nodes import Node
-from .opened import ArraySource, OpenStage, Operands, Source
+from .opened import ArraySource, OpenStage, Operands, Source, from_array
 from .stage import Stage
 
 #: The elements in one task.
@@ -34,106 +37,89 @@ class Patching(NamedTuple):
     run: int
     #: The most elements in a patch.
     largest: int
-    #: Whether an input that is constant along each row is read as one vector. A patch is then one row.
-    spreads_constants: bool
-
-
-class _Patch(NamedTuple):
-    start: int
-    column: int
-    height: int
-    width: int
-
-    def size(self) -> int:
-        return self.height * self.width
-
-
-class _Stepped(NamedTuple):
-    """An operand in one patch."""
-
-    view: Window
-    #: Whether its rows are used where they lie, though it has gaps.
-    has_pitch: bool
-    #: If so, where that is, and how many lie evenly.
-    rows: EvenRows
-    height: int
-
-    def within(self, patch: _Patch, action: str, count: int) -> EvenRows:
-        """`action` is the method of the window that serves it otherwise."""
-        return branch(
-            self.has_pitch,
-            lambda: self.rows.from_column(patch.column),
-            lambda: EvenRows.packed(getattr(self.view, action)(patch.start, count), patch.width),
-            None,
-        )
-
-
-def _stepped(view: Window, has_pitch: bool, row: int, run: int) -> _Stepped:
-    unlimited = EvenRows(view.buffer, 0), ENDLESS
-    rows, height = branch(has_pitch, lambda: view.array.rows_from(row, run), lambda: unlimited, None)
-    return _Stepped(view, has_pitch, rows, height)
-
-
-def _has_pitch(view: Window, run: int) -> bool:
-    return branch(view.array.mover == 0, lambda: False, lambda: view.array.is_direct(run))
-
-
-def _source(node: Node, row: Pointer, is_constant: bool) -> Source:
-    """One vector of a constant input serves a row of any length."""
-    if_constant = choose(is_constant, -1, 0)
-
-    def origin(lanes: Lanes) -> Pointer:
-        return row + -(lanes.start & if_constant)
-
-    return ArraySource(node, origin)
 
 
 @kernel
 @traced
 def apply_elementwise(start: int, stop: int, operands: Operands, patching: Patching, stage: Stage) -> None:
+    """A task is a `CHUNK`."""
     opened = OpenStage(stage, operands, stage.window)
-    run = patching.run
-    views = [*opened.element_inputs.values(), *(view for _, view in opened.element_results)]
-    have_pitch = [_has_pitch(view, run) for view in views]
-    are_constant = {
-        node: branch(patching.spreads_constants, lambda: view.array.is_constant(run), lambda: False, None)
-        for node, view in opened.element_inputs.items()
-    }
+    size, run, largest = patching
+    are_constant = {node: view.array.is_constant(run) for node, view in opened.element_inputs.items()}
     streams = opened.streams()
     lead = opened.element_results[0][1].array.data
+
+    def source(node: Node, first: int, count: int) -> Source:
+        """One vector of a constant input serves a patch of any length."""
+        is_constant = are_constant[node]
+        span = opened.inputs[node].read(first, choose(is_constant, lesser(count, stage.widths.wide), count))
+        if_constant = choose(is_constant, EVERY_BIT, 0)
+        return ArraySource(node, lambda lanes: span + -(lanes.start & if_constant))
+
     position = Variable(start * CHUNK)
-    end = lesser(stop * CHUNK, patching.size)
+    end = lesser(stop * CHUNK, size)
     with opened.running():
         for _ in as_long_as(lambda: position.value < end):
             first = position.value
-            row, column = first // run, first % run
-            stepped = [_stepped(*pair, row, run) for pair in zip(views, have_pitch, strict=True)]
-            inputs, results = stepped[: len(are_constant)], stepped[len(are_constant) :]
-
             # A patch that ends on a cache line leaves no line to be half streamed.
             into_line = (address_of(lead + first) % LINE_BYTES) // lead.kind.itemsize
-            room = lesser(end - first, patching.largest - choose(streams, into_line, 0))
-            height = choose((column == 0) & (patching.spreads_constants == 0), greater(room // run, 1), 1)
-            for operand in stepped:
-                height = lesser(height, operand.height)
-            patch = _Patch(first, column, height, lesser(room, run - column))
+            room = lesser(end - first, largest - choose(streams, into_line, 0))
+            count = lesser(room, run - first % run)
+            sources = {node: source(node, first, count) for node in are_constant}
+            goals = [view.place(first, count) for _, view in opened.element_results]
+            aligns = streams | (count >= ALIGNED_FROM)
+            for lanes in each_aligned_vector(goals[0], count, stage.widths, aligns):
+                opened.store_results(goals, lanes, sources, streams)
+            for _, view in opened.element_results:
+                view.write(first, count)
+            position.value = first + count
 
-            one_vector = lesser(patch.width, stage.widths.wide)
-            input_rows = {
-                node: operand.within(patch, "read", choose(is_constant, one_vector, patch.size()))
-                for (node, is_constant), operand in zip(are_constant.items(), inputs, strict=True)
-            }
-            result_rows = [operand.within(patch, "place", patch.size()) for operand in results]
-            aligns = streams | (patch.width >= ALIGNED_FROM)
-            for number in each(0, patch.height):
-                sources = {
-                    node: _source(node, rows.row(number), are_constant[node])
-                    for node, rows in input_rows.items()
-                }
-                goals = [rows.row(number) for rows in result_rows]
-                for lanes in each_aligned_vector(goals[0], patch.width, stage.widths, aligns):
-                    opened.store_results(goals, lanes, sources, streams)
+
+class _Stepped:
+    """An operand of short rows, from one of those on."""
+
+    def __init__(self, view: Window, row: int, run: int) -> None:
+        self._first = row * run
+        self._run = run
+        self.view = view
+        self.is_direct = view.array.is_direct(run)
+        unlimited = EvenRows(view.buffer, 0), ENDLESS
+        self._rows, self.even_rows = branch(
+            self.is_direct, lambda: view.array.rows_from(row, run), lambda: unlimited
+        )
+
+    def rows(self, height: int, through_window: Callable[[int, int], Pointer]) -> EvenRows:
+        def buffered() -> EvenRows:
+            return EvenRows.packed(through_window(self._first, height * self._run), self._run)
+
+        return branch(self.is_direct, lambda: self._rows, buffered)
+
+
+@kernel
+@traced
+def apply_to_short_runs(start: int, stop: int, operands: Operands, patching: Patching, stage: Stage) -> None:
+    """A task is a row, which fills a register and fits a patch. Nothing streams."""
+    opened = OpenStage(stage, operands, stage.window)
+    run = patching.run
+    row = Variable(start)
+    with opened.running():
+        for _ in as_long_as(lambda: row.value < stop):
+            first = row.value
+            inputs = {node: _Stepped(view, first, run) for node, view in opened.element_inputs.items()}
+            results = [_Stepped(view, first, run) for _, view in opened.element_results]
+            height = lesser(stop - first, patching.largest // run)
+            for operand in (*inputs.values(), *results):
+                height = lesser(height, operand.even_rows)
+            input_rows = {node: operand.rows(height, operand.view.read) for node, operand in inputs.items()}
+            result_rows = [operand.rows(height, operand.view.place) for operand in results]
+            for number in each(0, height):
+                sources = {node: from_array(node, rows.row(number)) for node, rows in input_rows.items()}
+
+                def values_at(lanes: Lanes) -> list[Vector]:
+                    return opened.compute(stage.roots[-1], lanes, sources)
+
+                opened.store_row([rows.row(number) for rows in result_rows], run, values_at)
             for operand in results:
-                with when(operand.has_pitch == 0):
-                    operand.view.write(first, patch.size())
-            position.value = first + patch.size()
+                with when(operand.is_direct == 0):
+                    operand.view.write(first * run, height * run)
+            row.value = first + height

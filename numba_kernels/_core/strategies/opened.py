@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from numba import types
 
 from ..._compiler import target
-from ..._compiler.control import branch
+from ..._compiler.control import branch, each, when
 from ..._compiler.frames import PointerType, Records
 from ..._compiler.values import current_builder
 from ..._runtime.signatures import Int64s
@@ -173,6 +173,25 @@ class OpenStage:
     ) -> None:
         """One step of the last pass."""
         self.store(goals, lanes, self.compute(self.stage.roots[-1], lanes, sources), streams)
+
+    def store_row(
+        self, goals: Sequence[Pointer], count: int, values_at: Callable[[Lanes], Sequence[Vector]]
+    ) -> None:
+        """The last pass over at least one register of elements, with no partial vector and no streaming.
+
+        The last register may overlap the one before. It is computed first, since a goal may be an input.
+        """
+        wide, narrow = self.stage.widths
+        last = Lanes.at(count - narrow, narrow)
+        is_ragged = (count & (narrow - 1)) != 0
+        unused = tuple(from_scalar(node, 0)(last) for node in self.stage.roots[-1])
+        last_values = branch(is_ragged, lambda: tuple(values_at(last)), lambda: unused, None)
+        for first, end, width in (0, count & -wide, wide), (count & -wide, count & -narrow, narrow):
+            for start in each(first, end, width):
+                lanes = Lanes.at(start, width)
+                self.store(goals, lanes, values_at(lanes), streams=False)
+        with when(is_ragged):
+            self.store(goals, last, last_values, streams=False)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ need no window and results that do not stream, and has nothing left to choose wh
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..._compiler.control import Variable, as_long_as, branch, choose, each, greater, lesser, when
@@ -14,7 +14,7 @@ from ..._compiler.frames import PointerType
 from ..._compiler.functions import traced
 from ..._runtime.kernels import kernel
 from ..._simd.lanes import Lanes
-from ..._simd.loops import each_aligned_vector, each_below, each_vector, reduce_span, widths_for
+from ..._simd.loops import each_aligned_vector, each_below, reduce_span, widths_for
 from ..._simd.memory import load, store_whole
 from ..._simd.pointer import LINE_BYTES, Pointer, on_stack, prefetch, skip_bytes
 from ..._simd.vector import Vector, count_lanes
@@ -37,7 +37,7 @@ _LONGEST_BUFFERED = 256
 @kernel
 @traced
 def reduce_direct_rows(start: int, stop: int, operands: Operands, block: int, stage: Stage) -> None:
-    """A task is a row. The later passes over a `block` of them find it still in cache."""
+    """A task is a row, which fills a register. The later passes over a `block` of them find it in cache."""
     passes = _RowPasses(stage, operands)
     n = operands.n
     views = [*passes.read_views.values(), *(view for _, view in passes.opened.element_results)]
@@ -144,8 +144,7 @@ class _RowPasses:
         def store_rows(uses_kept: bool) -> None:
             for member in each_below(group.slabs):
                 goals = [rows.row(member) for rows in results]
-                steps = each_vector(self.n, self.stage.widths)
-                self._store_row(group, member, 0, goals, steps, uses_kept, streams=False)
+                self.opened.store_row(goals, self.n, self._last_pass(group, member, 0, uses_kept))
 
         if not results:
             return
@@ -168,8 +167,9 @@ class _RowPasses:
                         with when(streams):  # the line where two rows meet cannot bypass the cache
                             prefetch(skip_bytes(goals[0] + group.slabs * n + n, -LINE_BYTES // 2))
                         aligns = streams | (width >= ALIGNED_FROM)
-                        steps = each_aligned_vector(goals[0], width, stage.widths, aligns)
-                        self._store_row(group, member, column, goals, steps, uses_kept, streams)
+                        values_at = self._last_pass(group, member, column, uses_kept)
+                        for lanes in each_aligned_vector(goals[0], width, stage.widths, aligns):
+                            self.opened.store(goals, lanes, values_at(lanes), streams)
 
         if stage.element_results:
             self._with_and_without_kept(stage.depth, store_rows)
@@ -233,25 +233,25 @@ class _RowPasses:
             for reduction, total in zip(reductions, totals, strict=True):
                 self._values.buffers[reduction][member] = total
 
-    def _store_row(
-        self,
-        group: Group,
-        member: int,
-        column: int,
-        goals: Sequence[Pointer],
-        steps: Iterable[Lanes],
-        uses_kept: bool,
-        streams: bool,
-    ) -> None:
-        stage, opened = self.stage, self.opened
+    def _last_pass(
+        self, group: Group, member: int, column: int, uses_kept: bool
+    ) -> Callable[[Lanes], Sequence[Vector]]:
+        """The function from some lanes of one row, counted from `column`, to their results."""
+        stage = self.stage
         sources = self._sources(stage.depth, member, column, uses_kept)
-        backgrounds = [result.background for result in stage.element_results]
         live = self._live(member) - column
-        for lanes in steps:
+
+        def backgrounds(lanes: Lanes) -> tuple[Vector, ...]:
+            pairs = zip(stage.roots[-1], stage.element_results, strict=True)
+            return tuple(from_scalar(node, result.background)(lanes) for node, result in pairs)
+
+        def values_at(lanes: Lanes) -> tuple[Vector, ...]:
             self._fetch(stage.depth, group, member, column, lanes)
-            branch(
+            return branch(
                 stage.live is None or lanes.start < live,
-                lambda: opened.store_results(goals, lanes, sources, streams),
-                lambda: opened.store(goals, lanes, backgrounds, streams),
+                lambda: tuple(self.opened.compute(stage.roots[-1], lanes, sources)),
+                partial(backgrounds, lanes),
                 None,
             )
+
+        return values_at
