@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
+
+from numba import types
 
 from ..._compiler.control import Variable, branch, each, lesser
 from ..._compiler.functions import inline, traced
@@ -14,7 +17,7 @@ from ..._simd.lanes import Lanes, aligned_vectors
 from ..._simd.loops import widths_for
 from ..._simd.memory import copy_pieces, end_streaming, load, store_result
 from ..._simd.pointer import LINE_BYTES, Pointer, itemsize, prefetch, prefetch_vector, skip_bytes
-from ..._simd.vector import count_lanes, to_64_bits
+from ..._simd.vector import as_vector, count_lanes, to_64_bits
 from .selection import ROWS_AHEAD, Selection, Slab, SlabArray, wrapped
 from .strided_loop import each_strided
 
@@ -32,6 +35,7 @@ class _GatherGroup(NamedTuple):
     goal: Slab
     source: Slab
     indices: Pointer
+    #: What is added to a negative index.
     n: int
     first: int
     last: int
@@ -40,32 +44,44 @@ class _GatherGroup(NamedTuple):
     def source_row(self, pick: int) -> Pointer:
         return self.source.row(wrapped(self.indices[pick], self.n))
 
+    def as_dense_if_so(self, row_bytes: int, emit: Callable[[_GatherGroup], None]) -> None:
+        """Dense rows at indices that need no wrapping take half the instructions, with constant steps."""
+        is_dense = (self.n == 0) & (self.goal.step == row_bytes) & (self.source.step == row_bytes)
+        goal, source = (slab._replace(step=row_bytes) for slab in (self.goal, self.source))
+        branch(
+            is_dense, partial(emit, self._replace(goal=goal, source=source, n=0)), partial(emit, self), None
+        )
+
 
 @traced
 def _gather_words(group: _GatherGroup, upcoming: Pointer, upcoming_step: int) -> None:
     """Rows of one word, four at a time. On the way it asks for `upcoming` memory, a step for each pick."""
     whole = group.last - (group.last - group.first) % 4
-    for first, last, step in (group.first, whole, 4), (whole, group.last, 1):
-        for pick in each(first, last, step):
-            if step > 1:
-                prefetch(skip_bytes(upcoming, pick * upcoming_step))
-            words = [group.source_row(pick + more)[0] for more in range(step)]
-            for more, word in enumerate(words):
-                group.goal.row(pick + more)[0] = word
+
+    def copy_words(group: _GatherGroup) -> None:
+        for first, last, step in (group.first, whole, 4), (whole, group.last, 1):
+            for pick in each(first, last, step):
+                if step > 1:
+                    prefetch(skip_bytes(upcoming, pick * upcoming_step))
+                words = [group.source_row(pick + more)[0] for more in range(step)]
+                for more, word in enumerate(words):
+                    group.goal.row(pick + more)[0] = word
+
+    group.as_dense_if_so(group.source.data.kind.itemsize, copy_words)
 
 
 @traced
 def _gather_short(group: _GatherGroup, size: int) -> None:
     """Rows of 2 to 32 bytes. The fewer instructions each takes, the more are on their way at once."""
 
-    def copy_rows(piece: int, offsets: tuple[int, ...]) -> None:
+    def copy_rows(piece: int, offsets: tuple[int, ...], group: _GatherGroup) -> None:
         for pick in each(group.first, group.last):
             copy_pieces(group.goal.row(pick), group.source_row(pick), piece, offsets)
 
     def in_pieces(piece: int) -> None:
-        branch(
-            size == piece, lambda: copy_rows(piece, (0,)), lambda: copy_rows(piece, (0, size - piece)), None
-        )
+        whole = partial(group.as_dense_if_so, piece, partial(copy_rows, piece, (0,)))
+        both_ends = partial(group.as_dense_if_so, size, partial(copy_rows, piece, (0, size - piece)))
+        branch(size == piece, whole, both_ends, None)
 
     def in_pieces_up_to(piece: int) -> None:
         is_smallest = piece <= max(2, group.source.data.kind.itemsize)
@@ -117,6 +133,7 @@ def _gather_tasks(
     table: SlabArray,
     index: Pointer,
     selection: Selection,
+    wraps: bool,
 ) -> None:
     n = selection.n
     picks = selection.picks
@@ -130,7 +147,12 @@ def _gather_tasks(
         first = max(start - number * picks, 0)
         last = min(stop - number * picks, picks)
         group = _GatherGroup(
-            picked.slab(selection, number), table.slab(selection, number), index, n, first, last
+            picked.slab(selection, number),
+            table.slab(selection, number),
+            index,
+            n if wraps else 0,
+            first,
+            last,
         )
         width = selection.width_of(number)
         if selection.width == 1:
@@ -144,18 +166,20 @@ def _gather_tasks(
 
 
 @traced
-def _are_in_range(index: Pointer, start: int, stop: int, n: int) -> bool:
-    """Whether some indices are in [-n, n). It asks for those that will be checked next."""
+def _are_between(index: Pointer, start: int, stop: int, low: int, high: int) -> bool:
+    """Whether some indices are in [low, high]. It asks for those that will be checked next."""
     width = widths_for(8).wide
     whole = stop - (stop - start) % width
     wrong = Variable(0)
     for first, last, step in (start, whole, width), (whole, stop, 1):
+        signs = Variable(as_vector(index.builder, 0, types.int64, step))
         for pick in each(first, last, step):
             for offset in range(0, step * itemsize(index), LINE_BYTES):
                 prefetch(skip_bytes(index + (pick + _CHECKED_PICKS), offset))
             values = to_64_bits(load(index, Lanes.at(pick, step)))
             # One of these is negative for any other index, even where they wrap.
-            wrong.value |= count_lanes(((values + n) | ((n - 1) - values)) < 0)
+            signs.value |= (values - low) | (high - values)
+        wrong.value |= count_lanes(signs.value < 0)
     return wrong.value == 0
 
 
@@ -179,9 +203,10 @@ def gather(
     is_valid = True
     while start < stop and is_valid:
         end = min(start + block, stop)
-        is_valid = not checks or _are_in_range(index, start, end, selection.n)
+        wraps = not (checks and _are_between(index, start, end, 0, selection.n - 1))
+        is_valid = not (checks and wraps) or _are_between(index, start, end, -selection.n, selection.n - 1)
         if is_valid:
-            _gather_tasks(start, end, picked, streaming, table, index, selection)
+            _gather_tasks(start, end, picked, streaming, table, index, selection, wraps)
         start = end
     end_streaming(streaming)
     return int(not is_valid)
