@@ -24,10 +24,15 @@ def _strategy_cases(dtype: DType) -> Iterator[tuple[Array, int]]:
     yield np.ones((2, 2 * 99), dtype)[:, ::2], 1
 
 
+def _with_short_runs(dtype: DType) -> Array:
+    return np.ones((2, 100), dtype)[:, 1:]
+
+
 def _shared(dtype: DType) -> None:
     """The movers of strided arrays, and the way in from `@njit` code."""
     for moved in (dtype, working_dtype(dtype), np.int32, np.int64, np.bool_):
         nk.index_select_strided_grad((2, 2, 2), 0, np.ones((2, 4), moved)[:, ::2])
+    nk.index_select_strided_grad((2, 2, 99), 0, _with_short_runs(dtype))
     numba.njit(lambda x: nk.index_select_strided(x, 0))(np.ones((1, 1)))
 
 
@@ -40,10 +45,10 @@ def _fuse(dtype: DType) -> None:
 
 def _copysign(dtype: DType) -> None:
     nk.copysign_ufunc(1.0, 1.0)
-    x = np.ones((2, 2), dtype)
-    for y in (x, 1.0):
-        nk.copysign(x, y)
-        nk.copysign_grad(x, y, x)
+    for x in (np.ones((2, 2), dtype), _with_short_runs(dtype)):
+        for y in (x, 1.0):
+            nk.copysign(x, y)
+            nk.copysign_grad(x, y, x)
     for y, axis in _strategy_cases(dtype):
         nk.copysign_grad(y.take([0], axis), y, y)
 
@@ -102,8 +107,9 @@ def _rnnt(dtype: DType) -> None:
         batch = np.ones((1, 2, 2, n), dtype), [[1]], [2], [1]
         grad = nk.rnnt_loss_and_grad(*batch)[1]
         nk.rnnt_align(*batch)
-    for factor in (1.0, np.ones(1, dtype), np.ones(1, working_dtype(dtype))):
-        nk.rnnt_grad(grad, factor)
+    factors = 1.0, np.ones(1, dtype), np.ones(1, working_dtype(dtype))
+    for saved_grad, factor in product((grad, _with_short_runs(dtype)[None, None]), factors):
+        nk.rnnt_grad(saved_grad, factor)
     nk.rnnt_loss(np.ones((1, 2, 2, 4), dtype)[..., ::2], [[1]], [2], [1])
     # A total that shows masks, in any dtype.
     nk.rnnt_align(np.full((1, 999, 1, 2), -6e4, dtype), [[]], [999], [0], from_logits=False)

@@ -35,6 +35,16 @@ def test_no_bad_index_is_followed(width, dtype, rng, guard_pages, either_path):
     assert (out == 7).all()
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 8])
+def test_blocks_with_and_without_negative_indices(width, dtype, rng, guard_pages, either_path):
+    x = awkward.against_protected_page(random_values(rng, (9, width), dtype), guard_pages)
+    index = awkward.against_protected_page(rng.integers(0, 9, 2051), guard_pages)
+    assert_same_bits(nk.index_select(x, index), x[index])
+    index[[600, -1]] = -9, -1
+    assert_same_bits(nk.index_select(x, index), x[index])
+
+
 def test_an_out_that_is_the_table_survives_a_late_bad_index():
     x = np.arange(2000, dtype="f4")
     with pytest.raises(IndexError):

@@ -11,19 +11,19 @@ from numba_kernels._ops.index_select.selection import Selection
 
 from .support.numerics import (
     BFLOAT16,
+    COMPLEX,
     FLOATS,
     HALVES,
     INTEGERS,
     LENGTHS,
+    MOVED,
+    OTHER_DTYPES,
     assert_is_gradient,
     assert_same_bits,
     every_pattern,
     peak_bytes,
     random_values,
 )  # fmt: skip
-
-COMPLEX = [np.dtype("complex64"), np.dtype("complex128")]
-MOVED = [np.dtype(bool), *INTEGERS, *FLOATS, *COMPLEX]
 
 
 def added_in_order(shape, index, g, axis=0, start=None):
@@ -41,44 +41,18 @@ def test_data_moves_bit_for_bit(dtype, axis, rng, either_path):
         x = random_values(rng, (3, 4, n), dtype)
         index = rng.integers(-x.shape[axis], x.shape[axis], 6)
         assert_same_bits(nk.index_select(x, index, axis), np.take(x, index, axis))
-        view = nk.index_select_strided(x, index[0], axis)
-        assert np.shares_memory(view, x)
-        assert_same_bits(view, np.take(x, index[0], axis))
-        for g in (view, view.copy()):
-            expected = nk.reference.index_select_strided_grad(x.shape, index[0], g, axis)
-            assert_same_bits(nk.index_select_strided_grad(x.shape, index[0], g, axis), expected)
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_every_16_bit_pattern_moves_unchanged(dtype):
     x = every_pattern(dtype)
     assert_same_bits(nk.index_select(x, np.arange(x.size)[::-1]), x[::-1])
-    assert_same_bits(nk.index_select_strided_grad((x.size, 2), 1, x, 1)[:, 1], x)
-
-
-@pytest.mark.parametrize(
-    ("shape", "axis", "strided", "kernel"),
-    [
-        ((3000, 4), 1, False, "fill_short_slabs"),
-        ((9, 5, 999), 1, False, "fill_long_slabs"),
-        ((9, 5, 99), 1, True, "apply_elementwise"),
-    ],
-)
-def test_each_strided_gradient_path_clears_out(shape, axis, strided, kernel, rng, kernels_run, either_path):
-    g = rng.random(shape, "f4")[:, 0]
-    g, out = g if strided else g.copy(), np.full(shape, np.nan, "f4")
-    nk.index_select_strided_grad(shape, -2, g, axis, out=out)
-    assert_same_bits(out, nk.reference.index_select_strided_grad(shape, -2, g, axis))
-    assert set(kernels_run) == {kernel}
 
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.dtype("float32")], ids=str)
 def test_large_fresh_gradients_rely_on_zeroed_pages(dtype, rng):
     shape, index, g = (1 << 15, 512), np.array([5, -1, 5]), random_values(rng, (3, 512), dtype)
     assert_same_bits(nk.index_select_grad(shape, index, g), added_in_order(shape, index, g))
-    assert_same_bits(
-        nk.index_select_strided_grad(shape, 7, g[0]), nk.reference.index_select_strided_grad(shape, 7, g[0])
-    )
 
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS, *COMPLEX], ids=str)
@@ -123,9 +97,7 @@ def test_any_index_shape_and_axis(index, axis, order, rng):
     assert_same_bits(nk.index_select_grad(x.shape, index, expected, axis, out=x), grad)
 
 
-@pytest.mark.parametrize(
-    "dtype", [object, "U3", "datetime64[s]", "m8[s]", [("a", "i2"), ("b", "O")], np.clongdouble], ids=str
-)
+@pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
 def test_other_dtypes(dtype):
     x = np.arange(6).reshape(3, 2).astype(dtype)
     assert nk.index_select(x, [2, 0]).tolist() == x[[2, 0]].tolist()
@@ -134,23 +106,12 @@ def test_other_dtypes(dtype):
         == np.arange(6).reshape(3, 2).astype(dtype)[[2, 0, 1]].tolist()
     )
     assert nk.index_select(x[0], 1).tolist() == x[0, 1, ...].tolist()
-    grad = nk.index_select_strided_grad((2, 2), 1, x[0])
-    assert grad.tolist() == [np.zeros(2, dtype).tolist(), x[0].tolist()]
 
 
-def test_a_one_dimensional_x_gives_a_zero_dimensional_view():
-    x = np.arange(3.0)
-    nk.index_select_strided(x, -1)[...] = 7
-    assert x.tolist() == [0, 1, 7]
-    assert nk.index_select_strided_grad(3, -1, 7.0).tolist() == [0, 0, 7]
-
-
-def test_the_twins_match_finite_differences(rng):
+def test_the_twin_matches_finite_differences(rng):
     x, g, twin = rng.random((3, 4)), rng.random((3, 3)), nk.reference
     grad = twin.index_select_grad(x.shape, [1, -1, 1], g, 1)
     assert_is_gradient(grad, lambda x: (twin.index_select(x, [1, -1, 1], 1) * g).sum(), x)
-    grad = twin.index_select_strided_grad(x.shape, -2, g[0], 1)
-    assert_is_gradient(grad, lambda x: twin.index_select_strided(x, -2, 1) @ g[0], x)
 
 
 @pytest.mark.parametrize("bad", [3, -4, 2**32, np.uint64(2**64 - 1), 2**64, -(10**30)], ids=repr)
@@ -159,8 +120,6 @@ def test_an_index_out_of_range_is_judged_before_any_cast(bad):
     for call in (
         lambda: nk.index_select(np.zeros(3), [bad] * 3, out=out),
         lambda: nk.index_select_grad(3, [bad], [1.0], out=out),
-        lambda: nk.index_select_strided(out, bad),
-        lambda: nk.index_select_strided_grad(3, bad, 1.0, out=out),
     ):
         with pytest.raises(IndexError, match=rf"index must be in \[-3, 3\).* got {bad}"):
             call()
@@ -182,20 +141,10 @@ def test_one_bad_index_among_many_is_found(place, either_path):
         (lambda: nk.index_select([1, 2], [1.0]), TypeError, "index must hold integers"),
         (lambda: nk.index_select([], [0]), IndexError, "axis of length 0"),
         (lambda: nk.index_select([1, 2], [0], 1), np.exceptions.AxisError, "axis 1"),
-        (lambda: nk.index_select_strided([1, 2], [0]), TypeError, "index must be an integer"),
-        (lambda: nk.index_select_strided(np.ones(2), 2), IndexError, r"must be in \[-2, 2\)"),
-        (lambda: nk.index_select_strided(np.ones(2), 2**63), IndexError, r"must be in \[-2, 2\)"),
-        (lambda: nk.index_select_strided(np.ones(2), 0, 1), np.exceptions.AxisError, "axis 1"),
-        (lambda: nk.index_select_strided(np.ones(2), 0, 64), np.exceptions.AxisError, "axis 64"),
         (lambda: nk.index_select_grad(np.array([2]), [0], [1.0]), TypeError, r"pass x\.shape"),
         (lambda: nk.index_select_grad((-1,), [0], [1.0]), ValueError, "x_shape"),
         (lambda: nk.index_select_grad(2, [0], [True]), TypeError, "out_grad must be"),
         (lambda: nk.index_select_grad(2, [0], [1.0], accumulate=True), ValueError, "needs an out"),
-        (
-            lambda: nk.index_select_strided_grad((2, 3), 0, [1.0]),
-            ValueError,
-            r"out_grad must have shape \(3,\)",
-        ),
     ],
 )
 def test_errors(call, error, message):

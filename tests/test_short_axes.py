@@ -8,6 +8,7 @@ import pytest
 
 import numba_kernels as nk
 from numba_kernels._core.mover import move_window
+from numba_kernels._core.strategies.elementwise import ALIGNED_FROM
 from numba_kernels._runtime.signatures import ADDRESS
 
 from .support.awkward import protected_view
@@ -37,7 +38,7 @@ def windows_moved(change_settings):
 
 @at_either_end
 @pytest.mark.parametrize("shape", [(70, 40), (9, 7, 35), (3, 2, 5, 140), (5, 3000)])
-def test_shifted_slices_are_stepped_where_they_lie(shape, at_end, rng, windows_moved):
+def test_shifted_slices_are_stepped_where_they_lie(shape, at_end, rng, windows_moved, kernels_run):
     whole, room = (protected_view(random_values(rng, shape, "f4"), at_end) for _ in range(2))
     x, y, out = whole[1:, ..., 1:], whole[:-1, ..., :-1], room[1:, ..., 1:]
     expected = room.copy()
@@ -46,6 +47,7 @@ def test_shifted_slices_are_stepped_where_they_lie(shape, at_end, rng, windows_m
     assert_same_bits(room, expected)
     assert_same_bits(nk.copysign(y, x), np.copysign(y, x))
     assert not windows_moved
+    assert set(kernels_run) == {"apply_to_short_runs" if shape[-1] < ALIGNED_FROM else "apply_elementwise"}
 
 
 @at_either_end
@@ -90,6 +92,21 @@ def test_mixed_operands_agree_in_place_and_past_the_cache(rng, either_path, all_
                 expected = formula.__wrapped__(a, *others)
                 assert_same_bits(formula(a, *others), expected)
                 assert_same_bits(formula(a, *others, out=a), expected)
+
+
+def test_a_slice_that_is_written_twice_is_read_once(rng, windows_moved):
+    once = nk.fuse(lambda p: np.square(p[:, 0]) + p[:, 1])
+    twice = nk.fuse(lambda p: p[:, 0] * p[:, 0] + p[:, 1])
+    points = random_values(rng, (5000, 3), "f4")
+    expected = once(points)
+    moves = len(windows_moved)
+    assert_same_bits(twice(points), expected)
+    assert len(windows_moved) == 2 * moves > 0
+
+
+def test_the_gradients_of_equal_slices_add_up():
+    formula = nk.fuse(lambda u: (u[1:] * u[1:] + u[:-1] * u[-3:] + u[1:4]).sum())
+    np.testing.assert_array_equal(formula.grad(np.array([1.0, 2, 3, 4])), [2, 9, 13, 12])
 
 
 def test_njit_code_takes_the_same_ways(rng):

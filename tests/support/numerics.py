@@ -9,6 +9,10 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 HALVES = [np.dtype("float16"), BFLOAT16]
 FLOATS = [*HALVES, np.dtype("float32"), np.dtype("float64")]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+COMPLEX = [np.dtype("complex64"), np.dtype("complex128")]
+#: The dtypes that selections move in compiled code, and some that they take as well.
+MOVED = [np.dtype(bool), *INTEGERS, *FLOATS, *COMPLEX]
+OTHER_DTYPES = [object, "U3", "datetime64[s]", "m8[s]", [("a", "i2"), ("b", "O")], np.clongdouble]
 #: Below, at and above the lanes in a vector, on every processor.
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 513, 1031]
 
