@@ -8,6 +8,7 @@ from itertools import product
 
 import numba
 import numpy as np
+from numpy.typing import ArrayLike
 
 import numba_kernels as nk
 
@@ -38,9 +39,9 @@ def _shared(dtype: DType) -> None:
 
 def _fuse(dtype: DType) -> None:
     """What all formulas share: their planner, and each reduction's way in and out of tiles."""
-    reductions = nk.fuse(lambda x, axis: x * (x.sum(axis, keepdims=True) + x.max(axis) + x.min(axis)))
-    for axis in range(2):
-        reductions(np.ones((2, 2), dtype), axis)
+    reductions = nk.fuse(lambda x, **how: x * (x.sum(**how) + x.max(**how) + x.min(**how)))
+    for shape, axis in ((2, 2), 0), ((64, 2), 1):
+        reductions(np.ones(shape, dtype), axis=axis, keepdims=True)
 
 
 def _copysign(dtype: DType) -> None:
@@ -63,12 +64,14 @@ def _index_select(dtype: DType) -> None:
         nk.index_select_grad((rows, 512), index, nk.index_select(x, index))
         for combine_at in (nk_numpy.maximum_at, nk_numpy.minimum_at):
             combine_at(x[0], index.repeat(4096), dtype.type(1))
+        nk.index_select(np.ones((99, 2), dtype), index, 1)  # tiny slabs are shuffled
     nk.index_select_strided_grad((2, *x.shape), 0, x)
     nk.index_select_strided_grad((*x.shape, 2), 0, x, -1)
 
 
 def _softmax(dtype: DType) -> None:
-    for (x, axis), where in product(_strategy_cases(dtype), (None, True, 1)):
+    for (x, axis), mask_dtype in product(_strategy_cases(dtype), (None, bool, int)):
+        where = None if mask_dtype is None else np.ones(x.shape, mask_dtype)
         for forward in (nk.softmax, nk.log_softmax, nk.logsumexp):
             forward(x, axis, where=where)
         for backward in (nk.softmax_grad, nk.log_softmax_grad):
@@ -82,8 +85,12 @@ def _segments(dtype: DType) -> None:
     for index_dtype, ends in product((np.int64, np.int32), ([0, 1], [1, 0])):
         segments = np.array(ends, index_dtype)
         nk.segment_softmax_grad(nk.segment_softmax(x, segments), segments, x)
+        nk.segment_softmax(x[0], segments)  # a column has kernels of its own
+        nk.segment_softmax(x, 8192 * segments)  # sparse segments are renumbered
         _segment_sums(x, segments, 2)
-        _segment_sums(np.ones((2, 4096), dtype), segments, 8192)  # so many long rows have their edges sorted
+        # So many long rows have their edges sorted: by counts, and if they are sparse by keys.
+        for count in (4096, 8192):
+            _segment_sums(np.ones((2, 512), dtype), segments, count)
         _segment_sums(x.repeat(4096, 0), segments.repeat(4096), 2)  # long segments carry their errors
 
 
@@ -107,7 +114,7 @@ def _rnnt(dtype: DType) -> None:
         batch = np.ones((1, 2, 2, n), dtype), [[1]], [2], [1]
         grad = nk.rnnt_loss_and_grad(*batch)[1]
         nk.rnnt_align(*batch)
-    factors = 1.0, np.ones(1, dtype), np.ones(1, working_dtype(dtype))
+    factors: list[ArrayLike] = [1.0, np.ones(1, dtype), np.ones(1, working_dtype(dtype))]
     for saved_grad, factor in product((grad, _with_short_runs(dtype)[None, None]), factors):
         nk.rnnt_grad(saved_grad, factor)
     nk.rnnt_loss(np.ones((1, 2, 2, 4), dtype)[..., ::2], [[1]], [2], [1])

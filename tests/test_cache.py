@@ -91,17 +91,17 @@ def test_an_edit_recompiles_what_it_touches_and_nothing_else(install, monkeypatc
     assert install.run()[:2] == (7, True)  # 1 + 3 + 3
 
 
+#: Modules whose code runs while a kernel is traced, though none of it has a decorator.
+UNDECORATED = {"kernels", "signatures", "faults", "planes"}
+UNDECORATED |= {"long_sums", "scalars", "set_rows", "softmax_rows", "strided_loop", "variants"}
+
+
 def is_python_only(file):
     """Whether it holds nothing that is compiled, and is no part of how anything is."""
-    machinery = file.parent.name in ("_compiler", "_simd", "elementary", "strategies") or file.stem in (
-        "kernels",
-        "signatures",
-        "faults",
-        "planes",
-    )
-    return file.stem in ("cache", "waiting") or not (
-        machinery or re.search(r"^ *@(inline|traced|kernel|planner|subroutine)$", file.read_text(), re.M)
-    )
+    is_machinery = file.parent.name in ("_compiler", "_simd", "elementary", "strategies")
+    has_compiled_code = re.search(r"^ *@(inline|traced|kernel|planner|subroutine)$", file.read_text(), re.M)
+    is_compiled = is_machinery or has_compiled_code or file.stem in UNDECORATED
+    return file.stem in ("cache", "waiting") or not is_compiled
 
 
 def test_no_kernel_has_python_only_code_in_its_key():

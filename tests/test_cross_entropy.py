@@ -108,8 +108,8 @@ def test_errors_leave_out_intact(labels, options, error, message):
 #: (shape, axis, the kernel that must run)
 each_strategy = pytest.mark.parametrize(
     ("shape", "axis", "kernel"),
-    [((300, 3), 1, "tiles"), ((40, 4, 3), 1, "tiles"), ((9, 70), 1, "direct_rows"), ((3, 5000), 1, "rows"),
-     ((2, 70, 3), 1, "panels"), ((7, 1100), 0, "panels")],
+    [((300, 3), 1, "tiles"), ((40, 4, 3), 1, "tiles"), ((9, 70), 1, "direct_rows"),
+     ((3, 5000), 1, "direct_rows"), ((2, 70, 3), 1, "panels"), ((7, 1100), 0, "panels")],
     ids=str,
 )  # fmt: skip
 

@@ -44,19 +44,20 @@ def test_other_dtypes(dtype):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis", "strided", "kernel"),
+    ("shape", "axis", "strided", "kernels"),
     [
-        ((3000, 4), 1, False, "fill_short_slabs"),
-        ((9, 5, 999), 1, False, "fill_long_slabs"),
-        ((9, 5, 99), 1, True, "apply_elementwise"),
+        ((3000, 4), 1, False, {"fill_short_slabs"}),
+        ((9, 5, 999), 1, False, {"fill_long_slabs"}),
+        ((9, 5, 999), 1, True, {"apply_elementwise"}),
+        ((9, 5, 99), 1, True, {"apply_elementwise", "apply_to_short_runs"}),
     ],
 )
-def test_each_strided_gradient_path_clears_out(shape, axis, strided, kernel, rng, kernels_run, either_path):
+def test_each_strided_gradient_path_clears_out(shape, axis, strided, kernels, rng, kernels_run, either_path):
     g = rng.random(shape, "f4")[:, 0]
     g, out = g if strided else g.copy(), np.full(shape, np.nan, "f4")
     nk.index_select_strided_grad(shape, -2, g, axis, out=out)
     assert_same_bits(out, nk.reference.index_select_strided_grad(shape, -2, g, axis))
-    assert set(kernels_run) == {kernel}
+    assert set(kernels_run) == kernels
 
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.dtype("float32")], ids=str)

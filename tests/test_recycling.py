@@ -383,3 +383,15 @@ def test_several_results_are_not_faulted_in_again_on_every_call():
         assert faults[-1] - faults[9] < 256, faults
     """
     run_code(program)
+
+
+@pytest.mark.parametrize("op", [nk.softmax, lambda x: nk.copysign(x, x)], ids=["rows", "short runs"])
+def test_fresh_and_recycled_results_take_one_kernel(op, all_large, kernels_run):
+    """Otherwise the second call of a benchmark would compile."""
+    all_large()
+    nk.release_memory()
+    x = np.ones((41, 101), "f4")[:, 1:]
+    for _ in range(3):
+        op(x)
+    assert len(kernels_run) == 3
+    assert len(set(kernels_run)) == 1

@@ -9,6 +9,7 @@ import pytest
 import numba_kernels as nk
 from numba_kernels._core.mover import move_window
 from numba_kernels._core.strategies.elementwise import ALIGNED_FROM
+from numba_kernels._core.windows import Operand
 from numba_kernels._runtime.signatures import ADDRESS
 
 from .support.awkward import protected_view
@@ -20,7 +21,7 @@ at_either_end = pytest.mark.parametrize("at_end", [False, True])
 
 @pytest.fixture
 def windows_moved(change_settings):
-    """The (start, stop) of each call of the mover of 4-byte words."""
+    """The (start, stop) of each window of 4-byte words that went through a buffer."""
     change_settings(**SERIAL)
     mover = move_window.of(np.dtype("u4"), np.dtype("u4"))
     entry = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
@@ -28,8 +29,11 @@ def windows_moved(change_settings):
 
     @entry
     def noting(start, stop, frame):
-        calls.append((start, stop))
-        return entry(address)(start, stop, frame)
+        buffer = ctypes.c_int64.from_address(frame + 8 * len(Operand._fields)).value
+        window = entry(address)(start, stop, frame)
+        if window in (buffer, 0):
+            calls.append((start, stop))
+        return window
 
     mover.slot[ADDRESS] = ctypes.cast(noting, ctypes.c_void_p).value
     yield calls

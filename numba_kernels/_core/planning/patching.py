@@ -47,7 +47,7 @@ def _run_of(operands: Operands, levels: Integers, size: int, shortest_stepped: i
         if array.mover and _varies(levels.values[number]):
             length = array.axes[AXIS_LENGTH]
             # A short period is better read from a window, which is filled once.
-            is_stepped = array.run == length and _period(array) >= LONG_RUN and not operands.streaming
+            is_stepped = array.run == length and _period(array) >= LONG_RUN
             if length >= (shortest_stepped if is_stepped else LONG_RUN):
                 run = min(run, length)
     return run
@@ -76,11 +76,11 @@ def _has_constant(operands: Operands, levels: Integers, run: int) -> bool:
 
 @inline
 def patching_for(
-    operands: Operands, levels: Integers, size: int, window: int, shortest_stepped: int
+    operands: Operands, levels: Integers, size: int, window: int, shortest_stepped: int, may_stream: bool
 ) -> tuple[Patching, bool]:
     """(how to cut, whether that is for `apply_to_short_runs`)"""
-    run = _run_of(operands, levels, size, shortest_stepped)
-    is_short = shortest_stepped <= run < min(size, ALIGNED_FROM, window // 2) and not operands.streaming
+    run = _run_of(operands, levels, size, LONG_RUN if may_stream else shortest_stepped)
+    is_short = shortest_stepped <= run < min(size, ALIGNED_FROM, window // 2) and not may_stream
     if run >= LONG_RUN and _has_constant(operands, levels, run):
         is_short = False
     needs_window = False

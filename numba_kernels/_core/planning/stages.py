@@ -130,15 +130,15 @@ def plan_stage(
     sort_axes(placing.order, shape.length, strides, table.inputs)
 
     destinations = arrays_at(address_of(call.take(table.results * STRIDED_WORDS)))
-    streaming = _find_destinations(call, placing, destinations)
+    streaming, may_stream = _find_destinations(call, placing, destinations)
     path = _path(call, placing)
     extent = _group_axes(call, path, shape, reduced)
     operands = _operands(call, placing, destinations, path, extent)
     if size and not arrays[table.inputs].array.exists():
         _gather_into_result(call, table, operands, extent)
     if size or _has_row_results(placing):  # there may be any number of empty rows
-        planned = Planned(Operands(operands, numbers, extent.n, streaming), _levels(call, placing), extent)
-        run_strategy(call, table.strategies, planned)
+        ready = Operands(operands, numbers, extent.n, streaming)
+        run_strategy(call, table.strategies, Planned(ready, _levels(call, placing), extent, may_stream))
     for number in range(table.inputs, placing.operand_count()):
         _deliver(call, placing, number, destinations[number - table.inputs])
 
@@ -228,9 +228,13 @@ def _judge_out(placing: _Placing, number: int) -> int:
 
 
 @inline
-def _find_destinations(call: Call, placing: _Placing, destinations: Records[Strided]) -> bool:
-    """Each result's `out` if that is safe, and otherwise a new array. Returns whether they should stream."""
+def _find_destinations(call: Call, placing: _Placing, destinations: Records[Strided]) -> tuple[bool, bool]:
+    """Each result's `out` if that is safe, and otherwise a new array.
+
+    Returns (whether they should stream, whether they would in recycled memory).
+    """
     streaming = False
+    may_stream = False
     for number in range(placing.table.inputs, placing.operand_count()):
         result = placing.arrays[number].array
         verdict = _judge_out(placing, number) if result.exists() else _IN_THE_WAY
@@ -240,8 +244,10 @@ def _find_destinations(call: Call, placing: _Placing, destinations: Records[Stri
             result = new_array(call, result, shape, order, placing.table.types[number].item, UNFILLED)
             _place(placing, number, result)
         destinations[number - placing.table.inputs] = result
-        streaming |= placing.level(number) == ELEMENT and streams(call, result, verdict == _APART)
-    return streaming
+        if placing.level(number) == ELEMENT:
+            streaming |= streams(call, result, verdict == _APART)
+            may_stream |= streams(call, result, verdict != _IN_PLACE)
+    return streaming, may_stream
 
 
 @inline

@@ -77,6 +77,8 @@ class Planned(NamedTuple):
     #: That of each operand, or `STORED`.
     levels: Integers
     extent: Extent
+    #: Whether this call or a repeat of it streams. Both take one kernel, so that the repeat compiles nothing.
+    may_stream: bool
 
     @inline
     def are_direct(self, level: int) -> bool:
@@ -126,7 +128,7 @@ def _run_elementwise(call: Call, strategies: Strategies, planned: Planned, size:
         return
     operands = planned.operands
     patching, is_short = patching_for(
-        operands, planned.levels, size, strategies.window, strategies.shortest_stepped
+        operands, planned.levels, size, strategies.window, strategies.shortest_stepped, planned.may_stream
     )
     if is_short:
         rows = size // patching.run
@@ -143,7 +145,7 @@ def _run_rows(call: Call, strategies: Strategies, planned: Planned, work: int) -
     block = max(1, min(BLOCK_ROWS, strategies.window // n))
     has_direct_results = planned.are_direct(STORED)
     is_direct = has_direct_results and planned.are_direct(ELEMENT)
-    if is_direct and n >= strategies.register and not operands.streaming:
+    if is_direct and n >= strategies.register and not planned.may_stream:
         reduce_direct_rows(call, strategies.direct_rows, rows, work, operands=operands, block=block)
     else:
         widest = n if n <= strategies.window or has_direct_results else strategies.window

@@ -53,13 +53,17 @@ def _rows(x: Array, name: str) -> int:
     return len(x)
 
 
-def _edges(x: Array, index: Any, weight: Any) -> int:
-    edges = _rows(x, "x")
-    if index is not None:
-        if index.ndim != 1:
-            raise ValueError(f"index must have one axis, got shape {index.shape}")
-        check_indices(index, len(x))
-        edges = len(index)
+def _edges(x: Array, index: Any) -> int:
+    rows = _rows(x, "x")
+    if index is None:
+        return rows
+    if index.ndim != 1:
+        raise ValueError(f"index must have one axis, got shape {index.shape}")
+    check_indices(index, rows)
+    return len(index)
+
+
+def _check_weight(weight: Any, x: Array, edges: int) -> None:
     picked = (edges, *x.shape[1:])
     if weight is not None and weight.shape != (edges,):
         if weight.ndim != x.ndim or broadcast_shape(weight.shape, picked) != picked:
@@ -67,7 +71,6 @@ def _edges(x: Array, index: Any, weight: Any) -> int:
                 f"weight must have shape {(edges,)}, or x's rank and broadcast to {picked}, "
                 f"got {weight.shape}"
             )
-    return edges
 
 
 def _sum_count(segments: Array, edges: int, count: int | None, index: Any) -> int:
@@ -76,15 +79,18 @@ def _sum_count(segments: Array, edges: int, count: int | None, index: Any) -> in
 
 def explain_sum(x: Array, segments: Array, count: int | None, index: Any, weight: Any, out: Any) -> None:
     dtype = sum_dtype(x.dtype, None if weight is None else weight.dtype)
-    count = _sum_count(segments, _edges(x, index, weight), count, index)
+    edges = _edges(x, index)
+    count = _sum_count(segments, edges, count, index)
+    _check_weight(weight, x, edges)
     check_out(out, Description((count, *x.shape[1:]), dtype))
 
 
 def explain_sum_grad(x: Array, segments: Array, out_grad: Array, index: Any, weight: Any) -> None:
-    edges = _edges(x, index, weight)
+    edges = _edges(x, index)
     count = _rows(out_grad, "out_grad")
     check_shape(out_grad, (count, *x.shape[1:]), "out_grad", "that of the sums")
     _sum_count(segments, edges, count, index)
+    _check_weight(weight, x, edges)
 
 
 def softmax_dtype(x: DType, g: DType | None) -> DType:
