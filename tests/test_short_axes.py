@@ -1,6 +1,7 @@
 """Points, pixels and stencils: the ways in which element-wise work gets through short runs."""
 
 import ctypes
+import sys
 
 import numba
 import numpy as np
@@ -111,6 +112,23 @@ def test_a_slice_that_is_written_twice_is_read_once(rng, windows_moved):
 def test_the_gradients_of_equal_slices_add_up():
     formula = nk.fuse(lambda u: (u[1:] * u[1:] + u[:-1] * u[-3:] + u[1:4]).sum())
     np.testing.assert_array_equal(formula.grad(np.array([1.0, 2, 3, 4])), [2, 9, 13, 12])
+
+
+def test_slices_of_one_shape_with_far_bounds_stay_apart():
+    formula = nk.fuse(lambda u: u[-2::-2] - u[sys.maxsize - 2 :: -2])
+    assert formula(np.arange(6.0)).tolist() == [-1, -1, -1]
+    assert formula.grad(np.arange(6.0)).tolist() == [1, -1, 1, -1, 1, -1]
+
+
+def test_a_bound_counts_as_it_was_when_used():
+    @nk.fuse
+    def first_two(u):
+        start = np.array(0)
+        part = u[start:2]
+        start += 1
+        return 3 * part
+
+    assert first_two.grad(np.arange(4.0)).tolist() == [3, 3, 0, 0]
 
 
 def test_njit_code_takes_the_same_ways(rng):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -36,6 +36,12 @@ class ArraySlice(NamedTuple):
     whole_number: int
     #: To be applied in turn.
     indices: tuple[Any, ...]
+
+
+def _bounds_of(part: slice) -> tuple[int | None, ...]:
+    """As plain integers: a bound may be a 0-d array, which can change later."""
+    bounds = part.start, part.stop, part.step
+    return tuple([None if bound is None else operator.index(bound) for bound in bounds])
 
 
 class Tape:
@@ -135,8 +141,8 @@ class Tape:
     def slice_of(self, number: int, index: tuple[Any, ...], is_scalar: bool = False) -> Any:
         """A stand-in for a basic slice of one of the arrays. Equal slices are read from memory once."""
         view = self.arrays[number][index]
-        bounds = [part.indices(sys.maxsize) if type(part) is slice else part for part in index]
-        key = number, view.shape, is_scalar, *bounds
+        bounds = [_bounds_of(part) if type(part) is slice else part for part in index]
+        key = number, is_scalar, *bounds
         if earlier := self._sliced.get(key):
             stand_in = _new(TracedScalar if is_scalar else TracedArray)
             stand_in.tape = self
@@ -145,6 +151,7 @@ class Tape:
         self.arrays.append(view)
         stand_in = self.record(array_entry(view, is_scalar))
         self._sliced = {**self._sliced, key: stand_in.note}
+        index = tuple([slice(*part) if type(part) is tuple else part for part in bounds])
         whole = self.slices.get(number)
         note = stand_in.note
         if whole is None:
