@@ -45,6 +45,13 @@ def test_blocks_with_and_without_negative_indices(width, dtype, rng, guard_pages
     assert_same_bits(nk.index_select(x, index), x[index])
 
 
+@pytest.mark.parametrize("lowest", [0, -40])
+def test_columns_with_and_without_negative_indices(lowest, rng, guard_pages, either_path):
+    x = awkward.against_protected_page(random_values(rng, (999, 40), "f4"), guard_pages)
+    index = awkward.against_protected_page(np.append(rng.integers(0, 40, 36), lowest), guard_pages)
+    assert_same_bits(nk.index_select(x, index, 1), x[:, index])
+
+
 def test_an_out_that_is_the_table_survives_a_late_bad_index():
     x = np.arange(2000, dtype="f4")
     with pytest.raises(IndexError):

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import tempfile
 
 import numpy as np
@@ -67,15 +68,22 @@ WRITABLE_FORMS = [
 INPUT_FORMS = [*WRITABLE_FORMS, read_only, byte_swapped, broadcast]
 
 
+def _protect(address, size):
+    if os.name == "nt":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+
+
 def against_protected_page(a, at_end):
     """A copy of `a` whose last (or first) byte is next to a page that faults on any access."""
     page = mmap.PAGESIZE
     size = -(-max(a.nbytes, 1) // page) * page
     memory = mmap.mmap(-1, size + 2 * page)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    protect = ctypes.CDLL(None).mprotect
     for guard in (start, start + page + size):
-        assert protect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
+        _protect(ctypes.c_void_p(guard), ctypes.c_size_t(page))
     return _holding(np.ndarray(a.shape, a.dtype, memory, page + (size - a.nbytes if at_end else 0)), a)
 
 

@@ -27,6 +27,8 @@ CACHED_TABLE_BYTES = 8 << 20
 _GATHER_BYTES_AHEAD = 4096
 # The indices that are checked at a time, and then used from the nearest cache.
 _CHECKED_PICKS = 512
+# Indices that serve so many groups repay a look for negative ones.
+_USES_WORTH_A_LOOK = 8
 
 
 class _GatherGroup(NamedTuple):
@@ -203,7 +205,11 @@ def gather(
     is_valid = True
     while start < stop and is_valid:
         end = min(start + block, stop)
-        wraps = not (checks and _are_between(index, start, end, 0, selection.n - 1))
+        if checks:
+            wraps = not _are_between(index, start, end, 0, selection.n - 1)
+        else:
+            is_reused = end - start >= _USES_WORTH_A_LOOK * selection.picks
+            wraps = not (is_reused and _are_between(index, 0, selection.picks, 0, selection.n - 1))
         is_valid = not (checks and wraps) or _are_between(index, start, end, -selection.n, selection.n - 1)
         if is_valid:
             _gather_tasks(start, end, picked, streaming, table, index, selection, wraps)
