@@ -13,13 +13,15 @@ from .._compiler.values import LARGEST_INT64
 from .._simd.lanes import Lanes
 from .._simd.loops import widths_for
 from .._simd.memory import load, store
-from .._simd.pointer import Pointer, prefetch, skip_bytes
+from .._simd.pointer import Pointer, skip_bytes
 from .._simd.vector import Vector, minimum, shuffle
 
 # A square that is transposed in registers has sides of at most so many elements, and so many bytes.
 _SQUARE_LANES, _SQUARE_BYTES = 8, 32
 # Single elements are loaded so many at a time, since a load may wait for an earlier store's address.
 _ELEMENTS_TOGETHER = 4
+# Shuffling more lanes than this is slow for small elements.
+_MOST_SHUFFLED = 8
 
 
 class Plane(NamedTuple):
@@ -82,19 +84,21 @@ def _load_spaced(first: Pointer, count: int, spacing: int) -> Vector:
         return _shuffled(load(first, Lanes.at(0, 1)), [0] * count)
     if spacing == -1:
         return _shuffled(load(first, Lanes.at(1 - count, count)), range(count - 1, -1, -1))
-    wanted = [lane * spacing for lane in range(count)]
+    # Each load starts on the last element of the one before. Most of the wanted elements then fall in lanes
+    # of their own, so that blends collect them and a single shuffle sorts them.
+    starts = [number * (count - 1) for number in range(spacing)]
     values = load(first, Lanes.at(0, count))
-    values = _shuffled(values, [min(element, count - 1) for element in wanted])
-    loaded = count
-    while missing := [element for element in wanted if element >= loaded]:
-        start = min(missing[0], wanted[-1] + 1 - count)
-        loaded = start + count
-        order = [
-            count + element - start if missing[0] <= element < loaded else lane
-            for lane, element in enumerate(wanted)
-        ]
+    missing = [lane * spacing for lane in range(count)]
+    lanes_of_found: list[int] = []
+    for start in starts:
+        order = list(range(count))
+        while missing and missing[0] < start + count:
+            lane = missing.pop(0) - start
+            goal = lane if lane not in lanes_of_found else min(set(range(count)) - set(lanes_of_found))
+            order[goal] = count + lane
+            lanes_of_found.append(goal)
         values = _shuffled(values, order, load(first, Lanes.at(start, count)))
-    return values
+    return _shuffled(values, lanes_of_found)
 
 
 def _by_vectors(copy: Copy, way: _Way) -> None:
@@ -104,8 +108,6 @@ def _by_vectors(copy: Copy, way: _Way) -> None:
         source = copy.source.at(row, 0)
         for column in each(0, copy.width, way.elements):
             first = lesser(column, copy.width - way.elements)
-            if way.vectors > 1:  # the columns of points are read in turn, and memory would idle meanwhile
-                prefetch(source + (first + copy.width) * way.spacing)
             for start in (first + more for more in range(0, way.elements, way.lanes)):
                 values = _load_spaced(source + start * way.spacing, way.lanes, way.spacing)
                 _put(goal, Lanes.at(start, way.lanes), values)
@@ -153,7 +155,7 @@ def copy_plane(copy: Copy) -> None:
     """Emit every way to copy, and take the first that fits the strides."""
     itemsize = max(copy.goal.itemsize, copy.source.itemsize)
     register = widths_for(itemsize).narrow
-    few_lanes = max(min(register // 2, 8), 1)
+    few_lanes = max(min(register // 2, _MOST_SHUFFLED), 1)
     side = min(register, _SQUARE_BYTES // itemsize, _SQUARE_LANES)
     has_packed_rows = copy.goal.step == copy.goal.itemsize
 
@@ -172,5 +174,5 @@ def copy_plane(copy: Copy) -> None:
 
     long_rows = [_Way(spacing, register) for spacing in (1, 0)]
     short_rows = [_Way(spacing, few_lanes) for spacing in (1, 0, -1, 2)]
-    columns_of_points = [_Way(spacing, few_lanes, vectors=4) for spacing in (3, 4)]
+    columns_of_points = [_Way(spacing, min(register, _MOST_SHUFFLED), vectors=4) for spacing in (3, 4)]
     by_first_of([*long_rows, *short_rows, *columns_of_points])
