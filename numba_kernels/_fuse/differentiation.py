@@ -71,9 +71,9 @@ def _values_and_gradients(
     """A slice of a variable is an array of its own on the tape, so its gradient is added afterwards."""
     arguments = [variable.place for variable in variables]
     slices = []
-    if tape.slices:
+    if all_slices := tape.slices():
         numbers = [variable.array_number for variable in variables]
-        slices = [part for part in tape.slices.values() if part.whole_number in numbers]
+        slices = [part for part in all_slices if part.whole_number in numbers]
         arguments += [part.place for part in slices]
     wanted = tuple(values), tuple(cotangents), tuple(arguments)
     arrays = computed(tape, wanted, (None,) * (len(values) + len(arguments)))

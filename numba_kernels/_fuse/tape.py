@@ -38,10 +38,18 @@ class ArraySlice(NamedTuple):
     indices: tuple[Any, ...]
 
 
-def _bounds_of(part: slice) -> tuple[int | None, ...]:
-    """As plain integers: a bound may be a 0-d array, which can change later."""
-    bounds = part.start, part.stop, part.step
-    return tuple([None if bound is None else operator.index(bound) for bound in bounds])
+def _spelled_out(index: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With a tuple of plain integers for each slice. A bound may be a 0-d array, which can change later."""
+    parts = []
+    for part in index:
+        if type(part) is slice:
+            start = None if part.start is None else operator.index(part.start)
+            stop = None if part.stop is None else operator.index(part.stop)
+            step = None if part.step is None else operator.index(part.step)
+            parts.append((start, stop, step))
+        else:
+            parts.append(part)
+    return tuple(parts)
 
 
 class Tape:
@@ -55,9 +63,8 @@ class Tape:
     failure: Exception | None = None
     #: The places of computed arrays that share their memory with another, as a view or its base.
     shared: tuple[int, ...] = ()
-    #: By their arrays' numbers.
-    slices: Mapping[int, ArraySlice] = {}
-    _sliced: Mapping[tuple[Any, ...], Note] = {}
+    #: By (the number of the array that is sliced, the index spelled out, whether it gives a scalar).
+    _sliced: dict[tuple[int, tuple[Any, ...], bool], Note] | None = None
     #: (a list or a dict that the formula got in place of an argument, its contents)
     _lent: tuple[tuple[Any, list[Any]], ...] = ()
     _reader: Reader | None = None
@@ -141,8 +148,9 @@ class Tape:
     def slice_of(self, number: int, index: tuple[Any, ...], is_scalar: bool = False) -> Any:
         """A stand-in for a basic slice of one of the arrays. Equal slices are read from memory once."""
         view = self.arrays[number][index]
-        bounds = [_bounds_of(part) if type(part) is slice else part for part in index]
-        key = number, is_scalar, *bounds
+        key = number, _spelled_out(index), is_scalar
+        if self._sliced is None:
+            self._sliced = {}
         if earlier := self._sliced.get(key):
             stand_in = _new(TracedScalar if is_scalar else TracedArray)
             stand_in.tape = self
@@ -150,16 +158,17 @@ class Tape:
             return stand_in
         self.arrays.append(view)
         stand_in = self.record(array_entry(view, is_scalar))
-        self._sliced = {**self._sliced, key: stand_in.note}
-        index = tuple([slice(*part) if type(part) is tuple else part for part in bounds])
-        whole = self.slices.get(number)
-        note = stand_in.note
-        if whole is None:
-            part = ArraySlice(note.place, number, (index,))
-        else:
-            part = ArraySlice(note.place, whole.whole_number, (*whole.indices, index))
-        self.slices = {**self.slices, note.array_number: part}
+        self._sliced[key] = stand_in.note
         return stand_in
+
+    def slices(self) -> list[ArraySlice]:
+        by_number: dict[int | None, ArraySlice] = {}
+        for (number, spelled_out, _), note in (self._sliced or {}).items():
+            index = tuple([slice(*part) if type(part) is tuple else part for part in spelled_out])
+            sliced = by_number.get(number, ArraySlice(note.place, number, ()))
+            indices = (*sliced.indices, index)
+            by_number[note.array_number] = ArraySlice(note.place, sliced.whole_number, indices)
+        return list(by_number.values())
 
     def arrays_to_slice(self, note: Note, cuts: slicing.AxisCuts) -> list[tuple[int, slicing.AxisCuts]]:
         if cuts not in note.arrays_to_slice:
