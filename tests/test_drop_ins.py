@@ -23,6 +23,14 @@ from .support.processes import finish, run_code, start_python
 from .support.upstream import serve_every_size
 
 needs_scipy = pytest.mark.skipif(not find_spec("scipy"), reason="needs scipy")
+
+
+def scipy_for(name):
+    """`scipy.special`. Before 1.17 its `logsumexp` had other dtypes, memory orders and edge cases."""
+    pytest.importorskip("scipy", minversion="1.17" if name == "logsumexp" else None)
+    return pytest.importorskip("scipy.special")
+
+
 SCIPY_NAMES = our_scipy.__all__
 seeds = st.integers(0, 1 << 32).map(np.random.default_rng)
 forms = st.sampled_from([np.copy, np.copy, awkward.fortran, awkward.every_other, awkward.byte_swapped])
@@ -99,7 +107,8 @@ def test_taking_a_few_rows_does_not_copy_the_table(form, dtype):
         assert_same_outcome(ours, theirs, assert_same_array)
         assert peak < a.nbytes / 8
     for wrong in ([400], 0), ([0], 2), ([0.5], 0, None, "round"), ([0], True), ([0], 0, np.empty(3)):
-        assert outcome(our_numpy.take, a, *wrong) is outcome(np.take, a, *wrong)
+        outcomes = [outcome(take, a, *wrong) for take in (our_numpy.take, np.take)]
+        assert_same_outcome(*outcomes, assert_same_array)
 
 
 @pytest.mark.parametrize("form", [np.copy, awkward.fortran, awkward.rotated_axes])
@@ -208,12 +217,10 @@ def test_add_at_reads_terms_that_it_also_writes(rng):
     assert_same_bits(ours, theirs)
 
 
-@needs_scipy
 @pytest.mark.parametrize("name", SCIPY_NAMES)
 @given(st.data(), seeds, shapes, forms)
 def test_scipy_functions(name, data, rng, shape, form):
-    import scipy.special
-
+    special = scipy_for(name)
     dtype = np.dtype(data.draw(st.sampled_from(["f4", "f4", "f8", "f8", "i1", "i8", "c16", "?"])))
     x = np.asarray(3 * rng.standard_normal(shape)).astype(dtype)
     if dtype.kind == "f":
@@ -229,19 +236,17 @@ def test_scipy_functions(name, data, rng, shape, form):
         else:
             assert_close(ours, theirs, "softmax", np.abs(theirs[np.isfinite(theirs)]).max(initial=1))
 
-    results = [outcome(getattr(module, name), x, **options) for module in (our_scipy, scipy.special)]
+    results = [outcome(getattr(module, name), x, **options) for module in (our_scipy, special)]
     assert_same_outcome(*results, compare)
 
 
-@needs_scipy
 @pytest.mark.parametrize("name", SCIPY_NAMES)
 @pytest.mark.parametrize("repeated", range(3))
 def test_a_broadcast_input_gives_scipys_order(name, repeated):
-    import scipy.special
-
+    special = scipy_for(name)
     x = np.broadcast_to(np.expand_dims(np.eye(4), repeated), (4, 4, 4))
     for axis in range(3):
-        ours, theirs = (getattr(module, name)(x, axis) for module in (our_scipy, scipy.special))
+        ours, theirs = (getattr(module, name)(x, axis) for module in (our_scipy, special))
         assert ours.strides == theirs.strides
         assert_close(ours, theirs, "softmax")
 
@@ -255,16 +260,14 @@ def test_several_axes_give_scipys_order(name):
         assert getattr(our_scipy, name)(x, (0, 2)).strides == getattr(scipy.special, name)(x, (0, 2)).strides
 
 
-@needs_scipy
 @pytest.mark.parametrize("return_sign", [False, True])
 def test_weighted_logsumexp_on_every_pair_of_awkward_terms(return_sign):
-    import scipy.special
-
+    special = scipy_for("logsumexp")
     terms = itertools.product([-np.inf, -800, -40, 0, 1, 800, np.inf, np.nan], [0, 1, -1, 0.25, -3])
     a, b = np.array(list(itertools.product(terms, repeat=2))).transpose(2, 0, 1)
     # With no finite result, SciPy lets an infinite term of weight 0 through, and overflows or underflows.
     with np.errstate(all="ignore"):
-        expected = scipy.special.logsumexp(np.where(b == 0, -np.inf, a), 1, b, return_sign=return_sign)
+        expected = special.logsumexp(np.where(b == 0, -np.inf, a), 1, b, return_sign=return_sign)
     actual = our_scipy.logsumexp(a, 1, b, return_sign=return_sign)
     is_sound = ~(abs(a) == 800).any(1) | np.isfinite(np.reshape(expected, (-1, len(a)))[0])
     np.testing.assert_allclose(np.array(actual)[..., is_sound], np.array(expected)[..., is_sound], 1e-14)

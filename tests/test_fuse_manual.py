@@ -48,7 +48,7 @@ def test_the_table_lists_just_what_is_offered():
 def test_each_listed_function_is_a_method_if_numpy_has_one():
     def methods(x):
         names = [function.__name__ for function in listed_functions()]
-        return [getattr(x, name) is not None for name in names if hasattr(np.ndarray, name)]
+        return [getattr(x, name) is not None for name in names if hasattr(np.ones(2), name)]
 
     assert nk.fuse(methods)(np.ones(2)) == methods(np.ones(2))
 
