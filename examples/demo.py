@@ -49,9 +49,11 @@ KERNELS = {
 
 def seconds(function, arguments):
     time.sleep(0.05)  # for the threads of the one before to stop spinning
-    times, end = [], time.perf_counter() + 0.1
+    timer = timeit.Timer(lambda: function(*arguments))
+    end = time.perf_counter() + 0.1
+    times = []
     while len(times) < 3 or time.perf_counter() < end:
-        times.append(timeit.timeit(lambda: function(*arguments), number=1))
+        times.append(timer.timeit(1))
     return statistics.median(times)
 
 
