@@ -15,7 +15,7 @@ from .text import duration, markdown_table, mebibytes, spread, times
 
 ROOT = Path(__file__).parent.parent
 #: After the core kernels, the README has the first featured case of each of these ops that the run has.
-HEADLINE_OPS = ("cross_entropy_and_grad", "rnnt_loss_and_grad", "ctc_loss_and_grad", "fuse", "fuse_everyday")
+HEADLINE_OPS = ("cross_entropy_and_grad", "rnnt_loss_and_grad", "ctc_loss_and_grad", "fuse")
 HEADLINE_OPS += ("attention", "gpt2_block", "sinkhorn")
 #: The goals that are summed up by themselves: (group, the goal's label) and what the page calls the ratio.
 COMPARISONS = {

@@ -23,13 +23,16 @@ from .picks import BATCH_PICKS, FilteredBatch, each_filtered_batch
 from .selection import ROWS_AHEAD, Selection, Slab, SlabArray, wrapped
 from .set_rows import set_rows, zeros_if
 
+#: A count is written for every addend, so a gap keeps two stretches' counts in different cache lines.
+SPARE_COUNTS = 256
+
 
 class ScatterScratch(NamedTuple):
     """What a variant does not use is null."""
 
     #: (stretches, n, part): the sums of 16-bit floats, or the totals of a variant that carries.
     rows: Working
-    #: (stretches, n) int16, for one that carries.
+    #: (stretches, n + SPARE_COUNTS) int16, for one that carries.
     counts: Bytes
 
     def rows_for(self, stretch: int, selection: Selection) -> Slab:
@@ -37,7 +40,7 @@ class ScatterScratch(NamedTuple):
         return Slab(self.rows + stretch * selection.n * selection.part, selection.part * size, size)
 
     def counts_for(self, stretch: int, selection: Selection) -> Pointer:
-        return retyped(self.counts, "int16") + stretch * selection.n
+        return retyped(self.counts, "int16") + stretch * (selection.n + SPARE_COUNTS)
 
 
 class _GroupSums(NamedTuple):

@@ -11,7 +11,7 @@ from ..._simd.pointer import as_bytes, words_at
 from .addends import Addends
 from .cuts import ScatterCuts, balanced_bounds
 from .picks import PickOrder, Picks
-from .scatter import ScatterScratch, scatter_by_destination
+from .scatter import SPARE_COUNTS, ScatterScratch, scatter_by_destination
 from .scatter_sorted import scatter_sorted
 from .selection import Selection, SlabArray
 
@@ -66,10 +66,9 @@ def _take_bytes(call: Call, size: int) -> Bytes:
 @inline
 def take_scratch(call: Call, selection: Selection, stretches: int, word: int, counts: bool) -> ScatterScratch:
     """Rows of elements of `word` bytes, and perhaps `counts`. For no `stretches`, it is null."""
-    rows = stretches * selection.n
-    return ScatterScratch(
-        _take_bytes(call, rows * selection.part * word), _take_bytes(call, rows * 2 * counts)
-    )
+    row_bytes = stretches * selection.n * selection.part * word
+    count_bytes = 2 * stretches * (selection.n + SPARE_COUNTS) if counts else 0
+    return ScatterScratch(_take_bytes(call, row_bytes), _take_bytes(call, count_bytes))
 
 
 @inline
