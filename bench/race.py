@@ -13,7 +13,7 @@ from .pool import LONG_PATIENCE
 
 #: Seconds of samples in a turn. A program's mean needs long enough to meet its rare stalls.
 TURN_SECONDS = {"programs": 0.2, "small": 0.01, "layouts": 0.01, None: 0.03}
-#: A peer that takes this many times as long as another is not timed again, if its calls are long.
+#: A peer that twice takes this many times as long as another is not timed again, if its calls are long.
 HOPELESS, LONG_CALL = 2.5, 0.005
 #: A peer's call this slow is timed once. Unless it compiles, that is the run that is checked.
 SLOW_CALL = 2.0
@@ -101,6 +101,8 @@ def _worth_a_turn(entry, goals, turns):
         return True
     if (best := min(turns[entry])) > SLOW_CALL:
         return False
+    if len(turns[entry]) < 2:  # one stall in its page faults must not put the quickest peer out of the race
+        return True
     fields = [goal.against for goal in goals if entry in goal.against]
     leaders = [min(min(turns[rival]) for rival in field if turns.get(rival)) for field in fields]
     return best < max(LONG_CALL, HOPELESS * max(leaders))

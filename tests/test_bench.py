@@ -13,7 +13,7 @@ from bench.calls import Unusable
 from bench.case import FASTEST
 from bench.cases import unseen
 from bench.pool import TUNED_ALLOCATOR, Pool
-from bench.race import Rules, race, until_steady
+from bench.race import Rules, _worth_a_turn, race, until_steady
 
 
 def record(group="targets", **turns):
@@ -37,6 +37,15 @@ def test_a_noisy_case_runs_again_up_to_a_limit_and_is_then_marked(most, attempts
     until_steady(raced := record(), lambda: {"ours": [1, 1, 1], "torch": next(theirs)}, most)
     (outcome,) = results.outcomes(raced)
     assert (raced["attempts"], outcome.ratio, text.spread(outcome.spread)) == (attempts, ratio, mark)
+
+
+def test_one_slow_turn_puts_no_peer_out_of_the_race():
+    def goes_on(*turns):
+        return _worth_a_turn("numpy", [FASTEST], {"ours": [0.01], "jax": [0.09], "numpy": list(turns)})
+
+    assert goes_on(0.3)
+    assert goes_on(0.3, 0.02)
+    assert not goes_on(0.3, 0.3)
 
 
 def test_a_move_is_the_same_in_either_direction():
