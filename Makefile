@@ -25,7 +25,7 @@ lint: .venv/ready
 	.venv/bin/mypy
 
 test-generic: .venv/ready
-	NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal tests/test_every_op.py tests/test_simd.py
+	NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal tests/test_every_op.py tests/test_simd.py tests/test_elementary.py
 
 test-huge: .venv/ready
 	.venv/bin/python -m pytest -m huge tests/test_huge.py
