@@ -96,3 +96,13 @@ def each(start: int, stop: int, step: int = 1) -> Iterator[int]:
         at = counter.value
         yield at
         counter.value = at + step
+
+
+def each_batch(start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
+    """(the first position, how many): `size` at a time, and then what is left singly.
+
+    The body is emitted for both counts, which are known while tracing. `start` must not exceed `stop`.
+    """
+    whole = stop - (stop - start) % size
+    yield from ((first, size) for first in each(start, whole, size))
+    yield from ((first, 1) for first in each(whole, stop))

@@ -91,6 +91,9 @@ class Scalar(Value):
     __mod__, __rmod__ = _operator(ir.IRBuilder.urem)
     __and__, __rand__ = _operator(ir.IRBuilder.and_)
     __or__, __ror__ = _operator(ir.IRBuilder.or_)
+    __xor__, __rxor__ = _operator(ir.IRBuilder.xor)
+    __lshift__, __rlshift__ = _operator(ir.IRBuilder.shl)
+    __rshift__, __rrshift__ = _operator(ir.IRBuilder.ashr)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = map(_comparison, ("==", "!="))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numba import types
 
-from .._compiler.control import branch, each, lesser
+from .._compiler.control import branch, each, each_batch, lesser
 from .._compiler.values import LARGEST_INT64
 from .._simd.lanes import Lanes
 from .._simd.loops import widths_for
@@ -142,13 +142,11 @@ def _by_squares(copy: Copy, side: int) -> None:
 
 def _by_elements(copy: Copy) -> None:
     one = Lanes.at(0, 1)
-    grouped = copy.width & -_ELEMENTS_TOGETHER
     for row in each(0, copy.height):
-        for first, last, count in (0, grouped, _ELEMENTS_TOGETHER), (grouped, copy.width, 1):
-            for column in each(first, last, count):
-                values = [load(copy.source.at(row, column + more), one) for more in range(count)]
-                for more, value in enumerate(values):
-                    _put(copy.goal.at(row, column + more), one, value)
+        for column, count in each_batch(0, copy.width, _ELEMENTS_TOGETHER):
+            values = [load(copy.source.at(row, column + more), one) for more in range(count)]
+            for more, value in enumerate(values):
+                _put(copy.goal.at(row, column + more), one, value)
 
 
 def copy_plane(copy: Copy) -> None:

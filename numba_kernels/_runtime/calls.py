@@ -15,7 +15,7 @@ from .._compiler.values import as_value, current_builder, scalar
 from .._simd.pointer import Pointer, address_of, as_bytes, words_at
 from .._simd.system import c_function, call_address
 from .faults import INTERNAL, TOO_LARGE, require
-from .signatures import ABSENT, Int64s, Integers, Slot, Strided, numba_type
+from .signatures import ABSENT, Bytes, Int64s, Integers, Slot, Strided, numba_type
 
 #: What a host is asked, each with up to four words:
 #: RUN(slot, tasks, work, frame), for the sum of the kernel's results; RESOLVE(slot), for its address;
@@ -108,6 +108,11 @@ class Call(NamedTuple):
             self.words[_ARENA_END] = self.words[_ARENA_NEXT] + size
         self.words[_ARENA_NEXT] += 8 * count
         return words_at(self.words[_ARENA_NEXT] - 8 * count)
+
+    @inline
+    def take_bytes(self, size: int) -> Bytes:
+        """`take`, for so many bytes."""
+        return as_bytes(self.take((size + 7) >> 3))
 
     @inline
     def allocate(self, wanted: Strided, size: int, how: int) -> Strided:

@@ -8,7 +8,7 @@ from ..._compiler.functions import inline
 from ..._runtime.calls import UNFILLED, Call, numbers
 from ..._runtime.kernels import planner
 from ..._runtime.signatures import Bytes, Int64s, Slot, Strided
-from ..._simd.pointer import as_bytes, as_int64
+from ..._simd.pointer import as_int64
 from ..mover import move_window
 from ..windows import AXIS_LENGTH, AXIS_WORDS, ENDLESS, READ, WHOLE, Operand
 from .strided import NO_AXES, c_order, is_contiguous, is_packed, merged, size_of
@@ -55,7 +55,7 @@ def contiguous(call: Call, array: Strided, mover: Mover) -> Bytes:
     source = in_c_order(call, array, mover)
     if not source.mover:
         return array.data
-    copy = as_bytes(call.take((size * mover.itemsize + 7) // 8))
+    copy = call.take_bytes(size * mover.itemsize)
     move_all(call, source, copy, size, READ, mover)
     return copy
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._compiler.functions import inline
 from ..._runtime.calls import Call
 from ..._runtime.signatures import Integers
-from ..._simd.pointer import LINE_BYTES, as_bytes
+from ..._simd.pointer import LINE_BYTES
 from ..strategies.elementwise import ALIGNED_FROM, Patching
 from ..strategies.nodes import ELEMENT
 from ..strategies.opened import Operands
@@ -122,6 +122,6 @@ def packed_if_reused(call: Call, array: Operand, mover: Mover, size: int) -> Ope
         if stride:
             next_moved = next_moved + AXIS_WORDS
             packed_stride *= length
-    copy = as_bytes(call.take((distinct * mover.itemsize + 7) // 8))
+    copy = call.take_bytes(distinct * mover.itemsize)
     move_all(call, Operand(array.data, array.mover, array.run, moved_axes), copy, distinct, READ, mover)
     return operand(call, copy, packed_axes, mover)

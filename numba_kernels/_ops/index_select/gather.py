@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numba import types
 
-from ..._compiler.control import Variable, branch, each, lesser
+from ..._compiler.control import Variable, branch, each, each_batch, lesser
 from ..._compiler.functions import inline, traced
 from ..._core.spans import copy_run
 from ..._runtime.kernels import kernel
@@ -58,16 +58,14 @@ class _GatherGroup(NamedTuple):
 @traced
 def _gather_words(group: _GatherGroup, upcoming: Pointer, upcoming_step: int) -> None:
     """Rows of one word, four at a time. On the way it asks for `upcoming` memory, a step for each pick."""
-    whole = group.last - (group.last - group.first) % 4
 
     def copy_words(group: _GatherGroup) -> None:
-        for first, last, step in (group.first, whole, 4), (whole, group.last, 1):
-            for pick in each(first, last, step):
-                if step > 1:
-                    prefetch(skip_bytes(upcoming, pick * upcoming_step))
-                words = [group.source_row(pick + more)[0] for more in range(step)]
-                for more, word in enumerate(words):
-                    group.goal.row(pick + more)[0] = word
+        for pick, count in each_batch(group.first, group.last, 4):
+            if count > 1:
+                prefetch(skip_bytes(upcoming, pick * upcoming_step))
+            words = [group.source_row(pick + more)[0] for more in range(count)]
+            for more, word in enumerate(words):
+                group.goal.row(pick + more)[0] = word
 
     group.as_dense_if_so(group.source.data.kind.itemsize, copy_words)
 

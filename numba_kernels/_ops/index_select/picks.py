@@ -16,7 +16,6 @@ from ..._simd.loops import each_register, widths_for
 from ..._simd.memory import load
 from ..._simd.pointer import WORDS, Pointer, address_of, on_stack, prefetch, stack_buffer_64, words_at
 from ..._simd.vector import select, to_64_bits
-from .scalars import shifted_down, shifted_up
 from .selection import ROWS_AHEAD, Selection, wrapped
 
 _BATCH_BITS = 10
@@ -48,7 +47,7 @@ class FilteredBatch(NamedTuple):
 
     def at(self, k: int) -> tuple[int, int]:
         """(destination, pick)"""
-        return shifted_down(self.chosen[k], _BATCH_BITS), self.first + (self.chosen[k] & (BATCH_PICKS - 1))
+        return self.chosen[k] >> _BATCH_BITS, self.first + (self.chosen[k] & (BATCH_PICKS - 1))
 
 
 def each_filtered_batch(
@@ -98,7 +97,7 @@ class PickOrder(NamedTuple):
 
     def at(self, k: int) -> tuple[int, int]:
         """(the number, the pick)"""
-        return shifted_down(self.keys[k], self.bits), self.keys[k] & (shifted_up(1, self.bits) - 1)
+        return self.keys[k] >> self.bits, self.keys[k] & ((1 << self.bits) - 1)
 
     def end_of(self, destination: int) -> int:
         has_one_each = address_of(self.ends) == 0

@@ -14,17 +14,6 @@ def widened(value: int) -> int:
     return scalar(builder, as_scalar(builder, value))
 
 
-def shifted_up(value: int, bits: int) -> int:
-    builder = current_builder()
-    return scalar(builder, builder.shl(as_scalar(builder, value), as_scalar(builder, bits)))
-
-
-def shifted_down(value: int, bits: int) -> int:
-    """It keeps the sign."""
-    builder = current_builder()
-    return scalar(builder, builder.ashr(as_scalar(builder, value), as_scalar(builder, bits)))
-
-
 def _top_bits(value: int, bits: int) -> int:
     builder = current_builder()
     return scalar(builder, builder.lshr(as_scalar(builder, value), as_scalar(builder, 64 - bits)))
@@ -32,7 +21,6 @@ def _top_bits(value: int, bits: int) -> int:
 
 def scrambled(value: int, bits: int) -> int:
     """A hash of 1 to 63 `bits`. It has two rounds, as one product gives some steps' multiples few values."""
-    builder = current_builder()
     product = value * _GOLDEN
-    folded = builder.xor(as_scalar(builder, product), as_scalar(builder, _top_bits(product, 32)))
-    return _top_bits(scalar(builder, folded) * _GOLDEN, bits)
+    folded = product ^ _top_bits(product, 32)
+    return _top_bits(folded * _GOLDEN, bits)

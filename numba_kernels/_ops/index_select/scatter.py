@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._compiler.control import branch, choose, each, lesser, when
+from ..._compiler.control import branch, choose, each, each_batch, lesser, when
 from ..._compiler.functions import traced
 from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Bytes, Int64s, Other, Working
@@ -53,12 +53,10 @@ class _GroupSums(NamedTuple):
 
     def add_elements(self, count: int, pick_at: Callable[[int, int], tuple[int, Addend]]) -> None:
         """Four picks are read before their stores, as a load may wait for every earlier store's address."""
-        whole = count & -4
-        for first, last, step in (0, whole, 4), (whole, count, 1):
-            for k in each(first, last, step):
-                for destination, addend in [pick_at(k, more) for more in range(step)]:
-                    self.reader.add(self.sums.row(destination), addend, Lanes.at(0, 1))
-                    self.note_addition(destination)
+        for k, together in each_batch(0, count, 4):
+            for destination, addend in [pick_at(k, more) for more in range(together)]:
+                self.reader.add(self.sums.row(destination), addend, Lanes.at(0, 1))
+                self.note_addition(destination)
 
     def add_rows(self, batch: FilteredBatch) -> None:
         sums, reader, note_addition = self

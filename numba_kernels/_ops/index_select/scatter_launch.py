@@ -59,8 +59,8 @@ class ScatterWork(NamedTuple):
 
 
 @inline
-def _take_bytes(call: Call, size: int) -> Bytes:
-    return as_bytes(call.take((size + 7) >> 3) if size else words_at(0))
+def _bytes_or_null(call: Call, size: int) -> Bytes:
+    return call.take_bytes(size) if size else as_bytes(words_at(0))
 
 
 @inline
@@ -68,7 +68,7 @@ def take_scratch(call: Call, selection: Selection, stretches: int, word: int, co
     """Rows of elements of `word` bytes, and perhaps `counts`. For no `stretches`, it is null."""
     row_bytes = stretches * selection.n * selection.part * word
     count_bytes = 2 * stretches * (selection.n + SPARE_COUNTS) if counts else 0
-    return ScatterScratch(_take_bytes(call, row_bytes), _take_bytes(call, count_bytes))
+    return ScatterScratch(_bytes_or_null(call, row_bytes), _bytes_or_null(call, count_bytes))
 
 
 @inline

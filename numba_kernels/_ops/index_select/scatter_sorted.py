@@ -16,7 +16,6 @@ from .addends import Addend, AddendReader, Addends, RowTile, ScatterVariant
 from .cuts import ScatterCuts
 from .long_sums import carried, carry_row, each_in_blocks, is_long
 from .picks import PickOrder, first_at_least
-from .scalars import shifted_up
 from .selection import ROWS_AHEAD, Selection, Slab, SlabArray
 from .set_rows import set_rows, zeros_if
 
@@ -70,7 +69,7 @@ class _SortedPicks(NamedTuple):
     def _keyed(self) -> Iterator[tuple[int, int, int]]:
         order = self.order
         done = Variable(self.low)
-        place = Variable(first_at_least(order.keys, self.picks, shifted_up(self.low, order.bits)))
+        place = Variable(first_at_least(order.keys, self.picks, self.low << order.bits))
 
         def upcoming() -> int:
             return branch(place.value < self.picks, lambda: order.at(place.value)[0], lambda: self.high)

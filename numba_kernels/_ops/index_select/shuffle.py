@@ -7,7 +7,7 @@ from ..._compiler.functions import inline, traced
 from ..._core.planning.strided import size_of
 from ..._runtime.calls import Call
 from ..._runtime.kernels import kernel
-from ..._runtime.signatures import Bytes, Other, Slot, Strided
+from ..._runtime.signatures import Bytes, Integers, Other, Slot, Strided
 from ..._simd.lanes import Lanes
 from ..._simd.memory import load, store
 from ..._simd.pointer import on_stack
@@ -81,10 +81,7 @@ def _row_bytes(array: Strided, axis: int) -> int:
 
 @inline
 def _slabs(picked: Strided, axis: int) -> int:
-    slabs = 1
-    for outer in range(axis):
-        slabs *= picked.shape[outer]
-    return slabs
+    return size_of(Integers(axis, picked.shape))
 
 
 @inline

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._compiler.control import Variable, each
+from ..._compiler.control import Variable, each_batch
 from ..._simd.pointer import Pointer, skip_bytes
 
 _UNROLLED = 4
@@ -14,11 +14,9 @@ def each_strided(
     count: int, goal: Pointer, goal_step: int, source: Pointer, source_step: int
 ) -> Iterator[tuple[Pointer, Pointer]]:
     """(goal, source) for `count` elements. Four share a turn of the loop, which costs more than each does."""
-    whole = count & -_UNROLLED
     goal_at, source_at = Variable(goal), Variable(source)
-    for first, last, step in (0, whole, _UNROLLED), (whole, count, 1):
-        for _ in each(first, last, step):
-            for _ in range(step):
-                yield goal_at.value, source_at.value
-                goal_at.value = skip_bytes(goal_at.value, goal_step)
-                source_at.value = skip_bytes(source_at.value, source_step)
+    for _, together in each_batch(0, count, _UNROLLED):
+        for _ in range(together):
+            yield goal_at.value, source_at.value
+            goal_at.value = skip_bytes(goal_at.value, goal_step)
+            source_at.value = skip_bytes(source_at.value, source_step)

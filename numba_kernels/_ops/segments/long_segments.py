@@ -11,7 +11,6 @@ from __future__ import annotations
 from ..._compiler.functions import inline
 from ..._runtime.calls import Call
 from ..._simd.memory import clear_bytes
-from ..._simd.pointer import as_bytes
 from ..index_select.long_sums import PLAIN_ADDENDS
 from ..index_select.picks import PickOrder, bit_length
 from ..index_select.selection import wrapped
@@ -31,7 +30,7 @@ def seems_to_have_long_segment(call: Call, goals: EdgeEnds) -> bool:
     samples = goals.edges // STRATUM
     # Segments that share a bucket only add to its tally.
     buckets = 1 << bit_length(min(goals.n, 2 * samples))
-    tallies = as_bytes(call.take((buckets + 7) >> 3))
+    tallies = call.take_bytes(buckets)
     clear_bytes(tallies, buckets)
     for sample in range(samples):
         bucket = wrapped(goals.samples[sample], goals.n) & (buckets - 1)

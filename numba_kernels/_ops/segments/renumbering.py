@@ -9,7 +9,7 @@ from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s, Other, Slot
 from ..._simd.pointer import as_bytes, prefetch
 from ..index_select.picks import bit_length
-from ..index_select.scalars import scrambled, shifted_up
+from ..index_select.scalars import scrambled
 from ..index_select.selection import ROWS_AHEAD
 from .edges import EdgeEnds
 
@@ -27,7 +27,7 @@ def renumber(
 
     `first_edges` is a hash table of 2^bits buckets, more than there are edges, for each segment's first edge.
     """
-    buckets = shifted_up(1, bits)
+    buckets = 1 << bits
     count = Variable(0)
 
     def bucket_of(segment: int) -> int:

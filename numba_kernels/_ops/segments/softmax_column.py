@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._compiler.control import each
+from ..._compiler.control import each, each_batch
 from ..._compiler.functions import inline, traced
 from ..._runtime.calls import Call
 from ..._runtime.kernels import kernel
@@ -18,7 +18,7 @@ from ..._runtime.signatures import Bytes, Other, Slot, Strided, Working, pointer
 from ..._simd.elementary import exp_nonpositive
 from ..._simd.lanes import Lanes
 from ..._simd.memory import load, store
-from ..._simd.pointer import Pointer, as_bytes, working_type
+from ..._simd.pointer import Pointer, working_type
 from ..._simd.vector import Vector
 from ..index_select.variants import widths_of
 from .edges import EdgeEnds
@@ -59,22 +59,17 @@ class EdgeColumn(NamedTuple):
         """Into `floats` of `table` for each segment. Four edges are read before their stores."""
         for segment in each(0, self.n):
             fold.write(table + floats * segment, fold.start)
-        whole = self.edges & -4
-        for first, last, step in (0, whole, 4), (whole, self.edges, 1):
-            for edge in each(first, last, step):
-                edges = [edge + more for more in range(step)]
-                read = [(table + floats * self.segments[at], values_at(Lanes.at(at, 1))) for at in edges]
-                fold.in_memory(iter(read))
+        for edge, count in each_batch(0, self.edges, 4):
+            edges = [edge + more for more in range(count)]
+            read = [(table + floats * self.segments[at], values_at(Lanes.at(at, 1))) for at in edges]
+            fold.in_memory(iter(read))
 
     def set_results(self, start: int, stop: int, formula: Callable[[Lanes, Vector], Vector]) -> None:
         """`formula` gets some edges, and their segments' entries in `table`."""
-        width = widths_of(self.result).narrow
-        whole = stop - (stop - start) % width
-        for first, last, step in (start, whole, width), (whole, stop, 1):
-            for edge in each(first, last, step):
-                entries = [load(self.table, Lanes.at(self.segments[edge + at], 1)) for at in range(step)]
-                lanes = Lanes.at(edge, step)
-                store(self.result, lanes, formula(lanes, joined(entries)))
+        for edge, count in each_batch(start, stop, widths_of(self.result).narrow):
+            entries = [load(self.table, Lanes.at(self.segments[edge + at], 1)) for at in range(count)]
+            lanes = Lanes.at(edge, count)
+            store(self.result, lanes, formula(lanes, joined(entries)))
 
 
 @kernel
@@ -116,9 +111,8 @@ def is_shuffled_column(result: Strided, x: Strided, ends: EdgeEnds) -> bool:
 
 @inline
 def normalise_column(call: Call, kernels: ColumnKernels, result: Strided, x: Strided, ends: EdgeEnds) -> None:
-    table_words = (ends.n * result.itemsize + 7) >> 3
-    table = as_bytes(call.take(table_words))
-    sums = as_bytes(call.take(_SUM_FLOATS * table_words))
+    table = call.take_bytes(ends.n * result.itemsize)
+    sums = call.take_bytes(_SUM_FLOATS * ends.n * result.itemsize)
     edges = ends.edges
     column = EdgeColumn(x.data, result.data, ends.flat, edges, ends.n, table, sums)
     column_peaks(call, kernels.peaks, 1, 32 * edges, column=column)

@@ -12,7 +12,6 @@ from ..._runtime.kernels import kernel
 from ..._runtime.signatures import Int64s, Other, Slot, Specialised
 from ..._simd.pointer import prefetch, words_at
 from ..index_select.picks import PickOrder, bit_length, first_at_least
-from ..index_select.scalars import shifted_up
 from ..index_select.selection import ROWS_AHEAD, wrapped
 from .edges import EdgeEnds
 
@@ -90,7 +89,7 @@ def sort_edges(
         next_place = place_of(share, edge)
         source = branch(gathers, lambda: wrapped(sources[edge], source_n), lambda: 0)
         place = next_place[0]
-        keys[place] = shifted_up(source, bits) | edge
+        keys[place] = (source << bits) | edge
         next_place[0] = place + 1
 
     for share in each(start, stop):
